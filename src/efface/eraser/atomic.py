@@ -1,0 +1,50 @@
+"""Writing so that a path holds its old content or the whole new one, never a part."""
+
+import os
+import secrets
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from efface.eraser.errors import InputError
+
+StrPath = str | os.PathLike[str]
+
+
+def check_destination(path: StrPath) -> Path:
+    """Refuse a file that could not be written, so that commands fail before their long work."""
+    path = Path(path)
+    if path.is_dir():
+        raise InputError(f"{path} is a folder. Name a file to write.")
+    if not path.parent.is_dir():
+        raise InputError(f"Cannot write {path}: there is no folder {path.parent}. Create it first.")
+    if not os.access(path.parent, os.W_OK):
+        raise InputError(f"Cannot write {path}: the folder {path.parent} is read-only.")
+    return path
+
+
+@contextmanager
+def replacing(path: StrPath) -> Iterator[Path]:
+    """Yield a hidden path to write a file or folder at, which takes `path`'s place on success."""
+    path = Path(os.path.realpath(path))  # write through a link rather than over it
+    if path.exists() and not (path.is_file() or path.is_dir()):
+        raise InputError(f"{path} is not a regular file. Name a file to write.")
+    draft = path.with_name(f".{path.name[:100]}.{secrets.token_hex(4)}.part")
+    try:
+        yield draft
+        if draft.is_file():
+            with draft.open("rb+") as file:
+                os.fsync(file.fileno())
+        if path.exists():
+            shutil.copymode(path, draft)
+        draft.replace(path)
+    finally:
+        if draft.is_dir():
+            shutil.rmtree(draft)
+        draft.unlink(missing_ok=True)
+
+
+def write_bytes(path: StrPath, content: bytes) -> None:
+    with replacing(check_destination(path)) as draft:
+        draft.write_bytes(content)

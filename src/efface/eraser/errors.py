@@ -1,0 +1,31 @@
+"""What efface raises and warns with."""
+
+import importlib
+import warnings
+from types import ModuleType
+
+
+class InputError(ValueError):
+    """Something the caller gave cannot be used. The message says what, where, and what to do."""
+
+
+class MissingExtra(ImportError):
+    """An optional dependency is not installed. The message has the command that installs it."""
+
+
+class EffaceWarning(UserWarning):
+    """The work goes on, but the caller should know how something was read or why it fell short."""
+
+
+def warn(message: str) -> None:
+    warnings.warn(message, EffaceWarning, stacklevel=3)
+
+
+def require(module: str, extra: str) -> ModuleType:
+    """Import a module that one of the package's extras provides."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise MissingExtra(
+            f'This needs {module}. In efface\'s source folder, run: pip install ".[{extra}]"'
+        ) from error

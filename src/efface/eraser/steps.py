@@ -1,0 +1,198 @@
+"""The kinds of step that every eraser is made of. Each maps rows to rows, one row at a time."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, fields, replace
+from typing import Any, ClassVar, Self
+
+from efface.eraser.ops import NUMPY, Array, Ops
+
+Layers = tuple[Array, ...]  # weight, bias, weight, bias, ...; a weight is inputs × outputs
+
+
+def activations(layers: Sequence[Array], x: Array, activate: Callable[[Array], Array]) -> list[Array]:
+    """Each layer's output. The last one is not activated."""
+    outputs = []
+    for index in range(0, len(layers), 2):
+        x = x @ layers[index]
+        x += layers[index + 1]
+        outputs.append(x := activate(x) if index + 2 < len(layers) else x)
+    return outputs
+
+
+def input_gradient(layers: Layers, hidden: list[Array], mix: Array, ops: Ops) -> Array:
+    """The gradient of `mix · output` with respect to a ReLU network's input: Wᵀ(mask ⊙ θ)."""
+    slope = mix @ layers[-2].T
+    for weight, output in zip(layers[-4::-2], hidden[::-1], strict=True):
+        slope = (ops.positive(output) * slope) @ weight.T
+    return slope
+
+
+@dataclass(frozen=True, eq=False)
+class Step:
+    """A field named `layers` or `maps` is a tuple of arrays; any other is an array or a plain setting."""
+
+    kind: ClassVar[str]
+
+    def __call__(self, x: Array, ops: Ops = NUMPY) -> Array:
+        raise NotImplementedError
+
+    @property
+    def rounds(self) -> int:
+        """How many rounds of an iterative method this step holds."""
+        return 0
+
+    def first(self, rounds: int) -> "Step":
+        """This step cut to its first rounds, of which there is at least one."""
+        return self
+
+    def arrays(self) -> dict[str, Array]:
+        named: dict[str, Array] = {}
+        for field in fields(self):
+            value = getattr(self, field.name)
+            if field.name in ARRAY_TUPLES:
+                named |= {f"{field.name}.{index}": array for index, array in enumerate(value)}
+            elif hasattr(value, "shape"):
+                named[field.name] = value
+        return named
+
+    def settings(self) -> dict[str, Any]:
+        taken = {name.partition(".")[0] for name in self.arrays()}
+        return {field.name: getattr(self, field.name) for field in fields(self) if field.name not in taken}
+
+    def with_arrays(self, named: dict[str, Array]) -> Self:
+        return replace(self, **gather(named))
+
+    def converted(self, convert: Callable[[Array], Array]) -> Self:
+        """The same step over another float type or back end."""
+        return self.with_arrays({name: convert(array) for name, array in self.arrays().items()})
+
+
+ARRAY_TUPLES = ("layers", "maps")
+
+
+def gather(named: dict[str, Array]) -> dict[str, Any]:
+    """Turn the flat names of `Step.arrays` back into constructor arguments."""
+    arguments = {name: array for name, array in named.items() if "." not in name}
+    for group in ARRAY_TUPLES:
+        if count := sum(name.startswith(f"{group}.") for name in named):
+            arguments[group] = tuple(named[f"{group}.{index}"] for index in range(count))
+    return arguments
+
+
+@dataclass(frozen=True, eq=False)
+class Affine(Step):
+    """x W + b. It may change the width, to enter or leave a smaller space."""
+
+    kind = "affine"
+    weight: Array
+    bias: Array
+
+    def __call__(self, x: Array, ops: Ops = NUMPY) -> Array:
+        return x @ self.weight + self.bias
+
+
+@dataclass(frozen=True, eq=False)
+class LowRankAffine(Step):
+    """x − (x R + c) W: an affine map that changes few directions, at the cost of those alone."""
+
+    kind = "low_rank_affine"
+    read: Array
+    offset: Array
+    write: Array
+    ranks: Sequence[int] = ()  # the rank after each round, if it was built in rounds
+
+    def __call__(self, x: Array, ops: Ops = NUMPY) -> Array:
+        return x - (x @ self.read + self.offset) @ self.write
+
+    @property
+    def rounds(self) -> int:
+        return len(self.ranks)
+
+    def first(self, rounds: int) -> "LowRankAffine":
+        ranks = tuple(self.ranks[:rounds])
+        kept = slice(ranks[-1])
+        return LowRankAffine(self.read[:, kept], self.offset[kept], self.write[kept], ranks)
+
+
+@dataclass(frozen=True, eq=False)
+class ProbeStep(Step):
+    """One round of IGBP: a move along the gradient of a ReLU probe."""
+
+    layers: Layers
+
+    @property
+    def rounds(self) -> int:
+        return 1
+
+
+@dataclass(frozen=True, eq=False)
+class ProbeProjection(ProbeStep):
+    """x − f(x) ∇f / ‖∇f‖²: onto the probe's local boundary (Iskander et al. 2023, equation 6).
+
+    With several outputs, which are stored centred, f is the largest.
+    """
+
+    kind = "probe_projection"
+    floor: Array  # added to ‖∇f‖², so that a row whose gradient vanishes stays where it is
+
+    def __call__(self, x: Array, ops: Ops = NUMPY) -> Array:
+        *hidden, score = activations(self.layers, x, ops.relu)
+        if self.layers[-1].shape[0] == 1:
+            mix = ops.positive(self.floor)  # a 1 × 1 one, which every row shares
+        else:
+            mix = ops.top(score)
+            score = ops.dot(score, mix)
+        slope = input_gradient(self.layers, hidden, mix, ops)
+        return x - slope * (score / (ops.dot(slope, slope) + self.floor))
+
+
+@dataclass(frozen=True, eq=False)
+class CrossEntropyAscent(ProbeStep):
+    """x + λ ∇L(f(x), ẑ) (equation 1), with the probe's own guess ẑ, since no label is at hand later."""
+
+    kind = "cross_entropy_ascent"
+    rate: Array
+
+    def __call__(self, x: Array, ops: Ops = NUMPY) -> Array:
+        *hidden, logits = activations(self.layers, x, ops.relu)
+        if self.layers[-1].shape[0] == 1:
+            error = ops.tanh(logits * 0.5) * 0.5 + 0.5 - ops.positive(logits)
+        else:
+            error = ops.softmax(logits) - ops.top(logits)
+        return x + input_gradient(self.layers, hidden, error, ops) * self.rate
+
+
+@dataclass(frozen=True, eq=False)
+class Mixture(Step):
+    """Σ p_c(x) (x A_c + b_c): affine maps, mixed by the probabilities of a ReLU router."""
+
+    kind = "mixture"
+    layers: Layers
+    maps: Layers  # A_0, b_0, A_1, b_1, ...
+
+    def __call__(self, x: Array, ops: Ops = NUMPY) -> Array:
+        shares = ops.softmax(activations(self.layers, x, ops.relu)[-1])
+        first, *others = (
+            (x @ self.maps[index] + self.maps[index + 1]) * ops.column(shares, index // 2)
+            for index in range(0, len(self.maps), 2)
+        )
+        return sum(others, first)
+
+
+@dataclass(frozen=True, eq=False)
+class Network(Step):
+    """A small feed-forward network, added to its input if `residual`."""
+
+    kind = "network"
+    layers: Layers
+    activation: str = "relu"
+    residual: bool = True
+
+    def __call__(self, x: Array, ops: Ops = NUMPY) -> Array:
+        output = activations(self.layers, x, {"relu": ops.relu, "tanh": ops.tanh}[self.activation])[-1]
+        return x + output if self.residual else output
+
+
+KINDS: dict[str, type[Step]] = {
+    step.kind: step for step in (Affine, LowRankAffine, ProbeProjection, CrossEntropyAscent, Mixture, Network)
+}

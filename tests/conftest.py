@@ -1,0 +1,73 @@
+import os
+from dataclasses import dataclass
+
+import hypothesis
+import pytest
+
+from efface.cli import main
+from tests.data import fast, two_classes
+
+hypothesis.settings.register_profile(
+    "seeded", derandomize=True, deadline=None, max_examples=40, database=None
+)
+hypothesis.settings.load_profile("seeded")
+os.environ["EFFACE_OFFLINE"] = "1"
+os.environ.pop("EFFACE_DATA", None)
+
+
+@pytest.fixture(autouse=True)
+def empty_cache(tmp_path_factory, monkeypatch):
+    monkeypatch.setenv("EFFACE_CACHE", str(tmp_path_factory.getbasetemp() / "no-cache"))
+
+
+@pytest.fixture
+def here(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
+@dataclass
+class Outcome:
+    code: int
+    out: str
+    err: str
+
+    def refused(self, *phrases):
+        """Exit 2 with one message, which has all the phrases."""
+        errors = [line for line in self.err.splitlines() if line.startswith("Error:")]
+        assert (self.code, len(errors)) == (2, 1), self
+        assert all(phrase in errors[0] for phrase in phrases), errors[0]
+        return True
+
+
+@pytest.fixture
+def run(capsys, here):
+    """Run an `efface` command line in an empty folder."""
+
+    def run(line, expect=0):
+        with pytest.raises(SystemExit) as stop:
+            main(line.split())
+        outcome = Outcome(stop.value.code or 0, *capsys.readouterr())
+        assert expect is None or outcome.code == expect, outcome
+        return outcome
+
+    return run
+
+
+@pytest.fixture
+def refuses(run):
+    return lambda line, *phrases: run(line, expect=2).refused(*phrases)
+
+
+@pytest.fixture(scope="session")
+def erasers():
+    """One of each method, and of each kind of step, all of width 12."""
+    X, z, y = two_classes()
+    three = (z == "b") + (X[:, 3] > 0.5) * 1
+    fitted = {name: estimator.fit(X, y, sensitive_features=z).eraser_ for name, estimator in fast().items()}
+    for name, changes in {"deep": {"hidden": (16, 16)}, "entropy": {"loss": "cross_entropy"}}.items():
+        fitted[name] = fast()["igbp"].set_params(**changes).fit(X, sensitive_features=z).eraser_
+        fitted[f"{name} of three"] = (
+            fast()["igbp"].set_params(**changes).fit(X, sensitive_features=three).eraser_
+        )
+    return fitted

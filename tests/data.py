@@ -1,0 +1,74 @@
+"""Small synthetic sets whose structure is known, and an independent judge of them."""
+
+from pathlib import Path
+
+import numpy as np
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import cross_val_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.svm import SVC
+
+import efface
+
+ROOT = Path(__file__).parent.parent
+SHARED = ROOT.parent / "shared" / "data"
+MODEL = "sentence-transformers/all-MiniLM-L6-v2"
+TEXTS = ["She is a nurse who has worked nights for many years.", "He operates.", "", "Dr Lee mends hearts."]
+
+
+def noise(rows=600, width=12, seed=0):
+    return np.random.default_rng(seed).standard_normal((rows, width), np.float32)
+
+
+def coin(rows, seed=0, sides=2):
+    return np.random.default_rng([seed, 1]).integers(sides, size=rows)
+
+
+def two_classes(rows=600, width=12, seed=0):
+    """Coordinate 0 holds the attribute, and coordinate 1 the task."""
+    X, z, y = noise(rows, width, seed), coin(rows, seed), coin(rows, seed + 100)
+    X[:, 0] += 4 * z - 2
+    X[:, 1] += 4 * y - 2
+    return X, np.array(["a", "b"])[z], y
+
+
+def xor(rows=3000, width=8):
+    X, first, second = noise(rows, width), coin(rows, 1), coin(rows, 2)
+    X[:, 0] = 0.4 * X[:, 0] + 2 * first - 1
+    X[:, 1] = 0.4 * X[:, 1] + 2 * second - 1
+    return X, first ^ second
+
+
+def read_by(model, X, z):
+    return cross_val_score(
+        make_pipeline(StandardScaler(), model), X, z, cv=3, scoring="balanced_accuracy"
+    ).mean()
+
+
+def linear_accuracy(X, z):
+    return read_by(LogisticRegression(class_weight="balanced"), X, z)
+
+
+def kernel_accuracy(X, z):
+    return read_by(SVC(), X, z)
+
+
+def fast():
+    """Every estimator, with little work to do."""
+    return {
+        "shield": efface.Shield(
+            rounds=3, min_neighbours=0.2, stages=("task", "transport", "rounds"), random_state=0
+        ),
+        "igbp": efface.IGBP(rounds=10, hidden=(32,), learning_rate=0.01, min_task=None, random_state=0),
+        "inlp": efface.INLP(random_state=0),
+        "rlace": efface.RLACE(random_state=0),
+        "kernel": efface.KernelErasure(landmarks=64, hidden=32, steps=250, random_state=0),
+        "leace": efface.LEACE(),
+    }
+
+
+def assert_agrees(ours, theirs):
+    """Where a ReLU flips, rounding moves a row by more, so back ends agree on a quantile."""
+    assert ours.shape == theirs.shape
+    assert np.quantile(np.abs(ours - theirs).max(-1), 0.99) < 1e-4
