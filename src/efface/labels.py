@@ -1,0 +1,176 @@
+"""Columns of labels as callers give them, turned into classes or a quantity."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+from efface.eraser.errors import InputError, warn
+
+AttributeType = Literal["classes", "quantity"]
+MAX_CODE_VALUES = 12  # more whole numbers than this, among blanks, are a quantity such as age
+TYPE_NAMES = {
+    "classes": "classes",
+    "categorical": "classes",
+    "quantity": "quantity",
+    "continuous": "quantity",
+}
+
+
+@dataclass(frozen=True)
+class Labels:
+    """Class numbers (−1 where missing) with their `names`, or floats (NaN where missing) with none."""
+
+    values: np.ndarray
+    names: tuple[str, ...] = ()
+
+    @property
+    def is_quantity(self) -> bool:
+        return self.values.dtype.kind == "f"
+
+    @property
+    def known(self) -> np.ndarray:
+        return ~np.isnan(self.values) if self.is_quantity else self.values >= 0
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def __getitem__(self, rows: Any) -> "Labels":
+        return Labels(self.values[rows], self.names)
+
+    def compacted(self) -> "Labels":
+        """Without the classes that no row has."""
+        if self.is_quantity:
+            return self
+        present = np.unique(self.values[self.known])
+        values = np.where(self.known, np.searchsorted(present, self.values), -1)
+        return Labels(values, tuple(self.names[index] for index in present))
+
+    def as_classes(self, bins: int = 4) -> "Labels":
+        """A quantity cut into equally filled ranges; classes as they are."""
+        if not self.is_quantity:
+            return self
+        edges = np.unique(np.quantile(self.values[self.known], np.linspace(0, 1, bins + 1)))
+        if len(edges) < 3:
+            return _classes(self.values, ~self.known)
+        values = np.where(self.known, np.digitize(self.values, edges[1:-1]), -1)
+        return Labels(values, tuple(f"{edges[i]:g} to {edges[i + 1]:g}" for i in range(len(edges) - 1)))
+
+
+def read_labels(labels: Any, kind: str | None = None, name: str = "sensitive_features") -> Labels:
+    """Strings, booleans and integers are classes, floats a quantity, several columns their combination."""
+    if isinstance(labels, Labels):
+        return labels
+    if kind is not None and kind not in TYPE_NAMES:
+        raise InputError(f"attribute_type must be 'classes' or 'quantity', not {kind!r}.")
+    columns = [_read_column(column, TYPE_NAMES.get(kind or ""), name) for column in _columns(labels, name)]
+    if len({len(column) for column in columns}) != 1:
+        raise InputError(f"The columns of {name} must be of one length, and there must be at least one.")
+    return combine(columns)
+
+
+def _columns(labels: Any, name: str) -> list[Any]:
+    if isinstance(labels, dict):
+        return list(labels.values())
+    if hasattr(labels, "iloc") and labels.ndim == 2:  # a data frame, whose columns have their own types
+        return [labels.iloc[:, index] for index in range(labels.shape[1])]
+    array = np.asarray(labels, dtype=object if isinstance(labels, list | tuple) else None)
+    if array.ndim == 1:
+        return [labels if hasattr(labels, "iloc") else array]
+    if array.ndim != 2:
+        raise InputError(f"{name} must have one label for each row, but its shape is {array.shape}.")
+    return list(array.T)
+
+
+def _is_missing(value: Any) -> bool:
+    if isinstance(value, str):
+        return not value.strip()
+    try:
+        return value is None or bool(value != value)
+    except TypeError:  # pandas' NA refuses to be a boolean
+        return True
+
+
+def _read_column(column: Any, kind: str | None, name: str) -> Labels:
+    declared = getattr(column, "dtype", None)
+    if kind is None and (str(declared) == "category" or getattr(declared, "kind", "f") in "biu"):
+        kind = "classes"
+    values = np.asarray(column)
+    if values.dtype.kind in "biuf":
+        missing, floats = np.isnan(values), values.dtype.kind == "f"
+    else:
+        cells = values.tolist()
+        missing = np.fromiter(map(_is_missing, cells), bool, len(cells))
+        types = {type(cell) for cell in values[~missing]}
+        floats = any(issubclass(cell_type, float | np.floating) for cell_type in types) and str not in types
+    if missing.all():
+        raise InputError(f"No row has a label in {name}.")
+    if kind == "classes" or (kind is None and not floats):
+        return _classes(values, missing)
+    numbers = _numbers(values, missing, name)
+    distinct = np.unique(numbers[~missing])
+    if kind is None and missing.any() and len(distinct) <= MAX_CODE_VALUES and (distinct % 1 == 0).all():
+        return _classes(numbers, missing)  # integer codes, which the blanks turned into floats
+    return Labels(numbers)
+
+
+def _numbers(values: np.ndarray, missing: np.ndarray, name: str) -> np.ndarray:
+    numbers = np.full(len(values), np.nan)
+    try:
+        numbers[~missing] = values[~missing].astype(np.float64)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{name} cannot be a quantity: {error}.") from error
+    if np.isinf(numbers).any():
+        raise InputError(f"{name} is infinite in row {np.isinf(numbers).argmax()} (counting from 0).")
+    return numbers
+
+
+def _class_name(value: Any) -> str:
+    return str(int(value)) if isinstance(value, float) and value.is_integer() else str(value)
+
+
+def _classes(values: np.ndarray, missing: np.ndarray) -> Labels:
+    present = values[~missing]
+    if present.dtype.kind == "O":
+        cells = present.tolist()
+        numeric = all(isinstance(cell, int | float | np.number) for cell in cells)
+        present = np.array(cells if numeric else [_class_name(cell) for cell in cells])
+    distinct, inverse = np.unique(present, return_inverse=True)
+    codes = np.full(len(values), -1)
+    codes[~missing] = inverse
+    return Labels(codes, tuple(map(_class_name, distinct.tolist())))
+
+
+def combine(columns: list[Labels]) -> Labels:
+    if len(columns) == 1:
+        return columns[0]
+    if any(column.is_quantity for column in columns):
+        warn("A quantity was cut into quartiles, to combine it with the attribute's other columns.")
+    columns = [column.as_classes() for column in columns]
+    table = np.stack([column.values for column in columns], axis=1)
+    known = (table >= 0).all(1)
+    combinations, inverse = np.unique(table[known], axis=0, return_inverse=True)
+    codes = np.full(len(table), -1)
+    codes[known] = inverse.ravel()
+    names = (" × ".join(c.names[i] for c, i in zip(columns, row, strict=True)) for row in combinations)
+    return Labels(codes, tuple(names))
+
+
+def check_attribute(attribute: Labels) -> None:
+    """Refuse labels, all known, from which nothing can be learned."""
+    if attribute.is_quantity:
+        if np.ptp(attribute.values) == 0:
+            raise InputError(f"The attribute is {attribute.values[0]:g} in every row: it must vary.")
+        return
+    counts = np.bincount(attribute.values)
+    hint = "If it is a number such as age, set attribute_type='quantity' (--attribute-type quantity)."
+    if len(counts) == 1:
+        raise InputError(f"The attribute has one class, {attribute.names[0]!r}. It needs at least two.")
+    if counts.max() == 1:
+        raise InputError(f"The attribute has a different label on every row. Is it an id? {hint}")
+    if counts.min() == 1:
+        lone = [repr(attribute.names[index]) for index in np.flatnonzero(counts == 1)]
+        raise InputError(
+            f"The attribute has a class of only one row: {', '.join(lone[:5])}"
+            f"{f' and {len(lone) - 5} more' if len(lone) > 5 else ''}. Merge it, or blank its label. {hint}"
+        )

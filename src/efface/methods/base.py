@@ -1,0 +1,157 @@
+"""What every estimator shares: the scikit-learn contract, checked input, and the eraser it yields."""
+
+import numbers
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from efface.dataset import Dataset, labelled, read_rows
+from efface.eraser import Eraser, sketch
+from efface.eraser.errors import InputError, warn
+from efface.eraser.steps import Step
+from efface.eraser.version import __version__
+
+FLOATS = [np.float64, np.float32, np.float16]
+Rule = tuple[Callable[[Any], bool], str]
+
+
+def _is_number(value: Any, kind: type = numbers.Real) -> bool:
+    return isinstance(value, kind) and not isinstance(value, bool)
+
+
+COUNT: Rule = (lambda value: _is_number(value, numbers.Integral) and value > 0, "a whole number above 0")
+POSITIVE: Rule = (lambda value: _is_number(value) and value > 0, "a number above 0")
+NOT_NEGATIVE: Rule = (lambda value: _is_number(value) and value >= 0, "a number, at least 0")
+SHARE: Rule = (lambda value: _is_number(value) and 0 <= value <= 1, "a share between 0 and 1")
+HELD_SHARE: Rule = (lambda value: _is_number(value) and 0 < value <= 0.5, "a share above 0, at most 0.5")
+SWITCH: Rule = (lambda value: isinstance(value, bool | np.bool_), "True or False")
+
+
+def one_of(*choices: Any) -> Rule:
+    return (lambda value: value in choices, " or ".join(map(repr, choices)))
+
+
+def either(*rules: Rule) -> Rule:
+    return (lambda value: any(holds(value) for holds, _ in rules), " or ".join(text for _, text in rules))
+
+
+def optional(rule: Rule) -> Rule:
+    return either(rule, one_of(None))
+
+
+def check_settings(settings: dict[str, Any], rules: dict[str, Rule]) -> None:
+    for name, (holds, expected) in rules.items():
+        if name in settings and not holds(settings[name]):
+            raise InputError(f"{name} must be {expected}, not {settings[name]!r}.")
+
+
+def seed_from(random_state: Any) -> int:
+    """A seed that can be recorded, so that even an unseeded fit can be repeated."""
+    if _is_number(random_state, numbers.Integral) and random_state >= 0:
+        return int(random_state)
+    if isinstance(random_state, np.random.RandomState):
+        return int(random_state.randint(2**31))
+    if random_state is None or isinstance(random_state, np.random.Generator):
+        return int(np.random.default_rng(random_state).integers(2**31))
+    raise InputError(f"The seed must be a whole number, at least 0, not {random_state!r}.")
+
+
+@dataclass
+class Fit:
+    """What a method found. `stopped` says why it went no further."""
+
+    steps: Sequence[Step]
+    stopped: str
+    history: list[dict[str, Any]] = field(default_factory=list)
+    finished: bool = True
+    points: Sequence[Sequence[Step]] = ()
+    extra: dict[str, Any] = field(default_factory=dict)
+
+
+class Estimator(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
+    """A method is a subclass with a `method` name, `rules` for its settings, and `_fit`."""
+
+    __metadata_request__fit: ClassVar = {"sensitive_features": True}
+    method: ClassVar[str]
+    rules: ClassVar[dict[str, Rule]] = {}
+    conditional: bool
+    attribute_type: str | None
+    random_state: Any
+
+    def fit(self, X: Any, y: Any = None, *, sensitive_features: Any = None) -> Self:
+        """Learn to erase `sensitive_features`, which is required. `y` is the task to keep, if any."""
+        given = self._read(X, y, sensitive_features, reset=True)
+        data = labelled(given)
+        seed = seed_from(self.random_state)
+        rng = np.random.default_rng(seed)
+        used = data.sample(getattr(self, "max_rows", None), rng)
+        rows = {"given": len(given), "unlabelled": len(given) - len(data), "used": len(used)}
+        fit = self._fit(used, rng)
+        self._finish(fit, used.attribute.names, rows, sketch.of(used.X), seed)
+        return self
+
+    def _fit(self, data: Dataset, rng: np.random.Generator) -> Fit:
+        raise NotImplementedError
+
+    def transform(self, X: Any) -> np.ndarray:
+        check_is_fitted(self, "eraser_")
+        return self.eraser_(self._validated(X, reset=False))
+
+    def _validated(self, X: Any, reset: bool) -> np.ndarray:
+        try:
+            minimum = 2 if reset else 1
+            checks = {"dtype": FLOATS, "ensure_all_finite": False, "ensure_min_samples": minimum}
+            return np.asarray(validate_data(self, X, reset=reset, **checks))
+        except ValueError as error:
+            raise InputError(str(error)) from error
+
+    def checked_settings(self) -> dict[str, Any]:
+        settings: dict[str, Any] = self.get_params()
+        check_settings(settings, {"conditional": SWITCH, "max_rows": optional(COUNT)} | self.rules)
+        return settings
+
+    def _read(self, X: Any, y: Any, sensitive_features: Any, reset: bool) -> Dataset:
+        self.checked_settings()
+        X = self._validated(X, reset)
+        return read_rows(
+            X, sensitive_features, y, conditional=self.conditional, attribute_type=self.attribute_type
+        )
+
+    def _finish(
+        self, fit: Fit, classes: Sequence[str], rows: dict[str, int], fitted: np.ndarray, seed: int | None
+    ) -> None:
+        settings = self.get_params() | {"random_state": seed}
+        settings.pop("verbose", None)
+        info = {
+            "method": self.method,
+            "efface": __version__,
+            "settings": {name: _plain(value) for name, value in settings.items()},
+            "classes": list(classes),
+            "rows": rows,
+            "history": fit.history,
+            "stopped": fit.stopped,
+            "finished": fit.finished,
+        }
+        self.eraser_ = Eraser(
+            fit.steps, self.n_features_in_, info | fit.extra, points=fit.points, fitted=fitted
+        )
+        self.n_unlabelled_ = rows["unlabelled"]
+        if not fit.finished:
+            warn(f"The eraser is unfinished. {fit.stopped}")
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.transformer_tags.preserves_dtype = ["float64", "float32", "float16"]
+        return tags
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, np.generic | np.ndarray):
+        return value.tolist()
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    return value if isinstance(value, str | int | float | None) else str(value)

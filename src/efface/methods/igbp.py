@@ -1,0 +1,248 @@
+"""Iterative gradient-based projection (Iskander, Radinsky and Belinkov 2023)."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from efface.dataset import Dataset
+from efface.eraser.eraser import run_steps
+from efface.eraser.errors import warn
+from efface.eraser.ops import Array
+from efface.eraser.steps import Step
+from efface.measures.utility import MAX_HEAD_ROWS, TaskHead, has_task, task_directions
+from efface.methods import base
+from efface.methods.backend import backend_for
+from efface.methods.base import Estimator, Fit
+from efface.methods.frame import Frame
+from efface.methods.probe import Probe, Schedule
+from efface.methods.rounds import Recipe, Round, train_rounds
+from efface.progress import progress_bar
+from efface.threads import one_core
+
+CHECK_EVERY = 10  # rounds between the costlier checks
+PATIENCE = 2  # checks of the task that may fail in a row: one alone is often noise
+MIN_HELD_ROWS = 50
+MAX_HELD_ROWS = 5_000
+CONFIRMING = Schedule(steps=300, rate=3e-3, anneal=True)
+
+
+def _is_widths(hidden: Any) -> bool:
+    is_count = base.COUNT[0]
+    return isinstance(hidden, tuple | list) and all(is_count(width) or width == "input" for width in hidden)
+
+
+class IGBP(Estimator):
+    """Each round trains a probe f of the attribute and moves every row to x − f(x) ∇f / ‖∇f‖².
+
+    Parameters
+    ----------
+    hidden : the probe's hidden widths; "input" stands for the vectors' own, and `()` is a linear probe.
+    rounds : the most rounds to run.
+    steps, batch_size, learning_rate, weight_decay : AdamW's, for each round. `epochs` replaces `steps`.
+    restart_every : rounds after which the probe starts afresh. In between it goes on learning.
+    loss : "projective", or "cross_entropy" for the paper's equation 1, with λ = `step_size`.
+    stop_margin : stop once probes score within this many points of chance on held-out rows. None never does.
+    min_task : with `y`, the share of the task's accuracy to keep on held-out rows. None sets no budget.
+    spare_task : when conditional, never move rows along what a balanced head of the task reads.
+    held_out : the share of rows set aside for the two stopping rules.
+    max_rows : larger inputs are sampled.
+    conditional : erase only what the task label does not explain.
+    device : a torch device such as "cuda". None trains in NumPy.
+    """
+
+    method = "igbp"
+    rules: ClassVar = {
+        "hidden": (_is_widths, "a tuple of layer widths, such as (128,) or ()"),
+        "rounds": base.COUNT,
+        "steps": base.COUNT,
+        "epochs": base.optional(base.COUNT),
+        "batch_size": base.COUNT,
+        "learning_rate": base.POSITIVE,
+        "weight_decay": base.NOT_NEGATIVE,
+        "restart_every": base.COUNT,
+        "loss": base.one_of("projective", "cross_entropy"),
+        "step_size": base.POSITIVE,
+        "stop_margin": base.optional(base.NOT_NEGATIVE),
+        "min_task": base.optional(base.SHARE),
+        "spare_task": base.SWITCH,
+        "held_out": base.HELD_SHARE,
+    }
+
+    def __init__(
+        self,
+        *,
+        hidden: Sequence[int | str] = (128,),
+        rounds: int = 120,
+        steps: int = 30,
+        epochs: int | None = None,
+        batch_size: int = 256,
+        learning_rate: float = 2e-3,
+        weight_decay: float = 0.01,
+        restart_every: int = 10,
+        loss: str = "projective",
+        step_size: float = 1.0,
+        stop_margin: float | None = 2.0,
+        min_task: float | None = 0.98,
+        spare_task: bool = True,
+        held_out: float = 0.1,
+        max_rows: int | None = 100_000,
+        conditional: bool = False,
+        attribute_type: str | None = None,
+        device: str | None = None,
+        verbose: bool | None = None,
+        random_state: Any = None,
+    ) -> None:
+        self.hidden = hidden
+        self.rounds = rounds
+        self.steps = steps
+        self.epochs = epochs
+        self.batch_size = batch_size
+        self.learning_rate = learning_rate
+        self.weight_decay = weight_decay
+        self.restart_every = restart_every
+        self.loss = loss
+        self.step_size = step_size
+        self.stop_margin = stop_margin
+        self.min_task = min_task
+        self.spare_task = spare_task
+        self.held_out = held_out
+        self.max_rows = max_rows
+        self.conditional = conditional
+        self.attribute_type = attribute_type
+        self.device = device
+        self.verbose = verbose
+        self.random_state = random_state
+
+    @classmethod
+    def paper(cls, **changes: Any) -> Self:
+        """Appendix D.1: a new probe as wide as the input each round, at a rate of 2e-4."""
+        settings: dict[str, Any] = {
+            "hidden": ("input",),
+            "learning_rate": 2e-4,
+            "epochs": 10,
+            "restart_every": 1,
+            "spare_task": False,
+        }
+        return cls(**settings | changes)
+
+    def _fit(self, data: Dataset, rng: np.random.Generator) -> Fit:
+        backend, frame = backend_for(self.device), Frame.of(data.X)
+        train, held = self._hold_out(data, rng)
+        if self.spare_task and data.conditional:
+            frame = frame.sparing(task_directions(train, frame.live, 1.0, rng))
+        rule = None if held is None else _ProbeRule(held, backend.put(frame.enter(held.X)), self.stop_margin)
+        budget = _TaskBudget.if_any(train, held, self.min_task, rng)
+        fit = Fit([], f"It ran all {self.rounds} rounds.")
+        steps: list[Step] = []
+        rounds = itertools.islice(train_rounds(train, frame, self._recipe(train), backend, rng), self.rounds)
+        try:
+            with progress_bar("IGBP", self.rounds, self.verbose) as advance:
+                for number, latest in enumerate(rounds, 1):
+                    entry: dict[str, Any] = {"round": number}
+                    at_chance = rule is not None and rule.at_chance(latest, entry, rng)
+                    fit.history.append(entry)
+                    steps.append(latest.step)
+                    advance(note=f"probe {entry['probe']:.1f}%" if entry.get("probe") else "")
+                    if at_chance:
+                        fit.stopped = f"A new probe scored within {self.stop_margin:g} points of chance."
+                        break
+                    if budget and number % CHECK_EVERY == 0 and budget.spent(steps, entry):
+                        break
+                if budget and (kept := budget.last_affordable(steps)) < len(steps):
+                    del steps[kept:]
+                    fit.stopped = budget.explain(kept)
+        except KeyboardInterrupt:
+            if not steps:
+                raise
+            fit.finished, fit.stopped = False, f"It was interrupted after {len(steps)} rounds."
+        if not steps:
+            warn(f"The eraser changes nothing. {fit.stopped}")
+        fit.steps, fit.history = steps, fit.history[: len(steps)]
+        fit.extra = {"chance": (held or train).chance}
+        return fit
+
+    def _hold_out(self, data: Dataset, rng: np.random.Generator) -> tuple[Dataset, Dataset | None]:
+        if self.stop_margin is None and (self.min_task is None or not has_task(data)):
+            return data, None
+        if len(data) * self.held_out < MIN_HELD_ROWS:
+            warn(f"{len(data)} rows are too few to hold some out, so IGBP's stopping rules are off.")
+            return data, None
+        return data.split(min(self.held_out, MAX_HELD_ROWS / len(data)), rng)
+
+    def _recipe(self, train: Dataset) -> Recipe:
+        hidden = [train.X.shape[1] if width == "input" else int(width) for width in self.hidden]
+        steps = self.epochs * math.ceil(len(train) / self.batch_size) if self.epochs else self.steps
+        schedule = Schedule(steps, self.learning_rate, self.batch_size, self.weight_decay)
+        return Recipe(
+            hidden, schedule, self.restart_every, None if self.loss == "projective" else self.step_size
+        )
+
+
+class _ProbeRule:
+    """The first stopping rule: a probe does no better than chance on held-out rows."""
+
+    def __init__(self, held: Dataset, rows: Array, margin: float | None) -> None:
+        self.held, self.rows = held, rows
+        self.limit = -math.inf if margin is None else held.chance + margin
+
+    def at_chance(self, latest: Round, entry: dict[str, Any], rng: np.random.Generator) -> bool:
+        entry["probe"] = round(self.held.score(latest.probe.guess(self.rows)), 2)
+        self.rows = latest.probe.backend.run([latest.framed], self.rows)
+        if entry["probe"] > self.limit or entry["round"] % CHECK_EVERY:
+            return False
+        # A barely trained probe scores chance too, so a wider one, trained longer, must agree.
+        stronger = Probe(self.rows.shape[1], [256], latest.probe.examples, rng).train(latest.rows, CONFIRMING)
+        entry["stronger_probe"] = round(self.held.score(stronger.guess(self.rows)), 2)
+        return bool(entry["stronger_probe"] <= self.limit)
+
+
+class _TaskBudget:
+    """The second stopping rule: a refitted task head keeps its accuracy on held-out rows."""
+
+    def __init__(self, train: Dataset, held: Dataset, share: float) -> None:
+        self.train, self.held, self.share = train, held, share
+        self.rows = np.concatenate([train.X, held.X]).astype(np.float32)  # after the affordable rounds
+        self.original = self._accuracy(self.rows)
+        self.affordable = self.failures = 0
+
+    @classmethod
+    def if_any(
+        cls, train: Dataset, held: Dataset | None, share: float | None, rng: np.random.Generator
+    ) -> "_TaskBudget | None":
+        if held is None or share is None or not (has_task(train) and has_task(held)):
+            return None
+        return cls(train.sample(MAX_HEAD_ROWS, rng), held, share)
+
+    def _accuracy(self, rows: np.ndarray) -> float:
+        with one_core():
+            head = TaskHead(self.train.with_rows(rows[: len(self.train)]))
+            return head.score(self.held.with_rows(rows[len(self.train) :]))
+
+    def _affords(self, steps: Sequence[Step]) -> bool:
+        rows = run_steps(steps[self.affordable :], self.rows)
+        self.latest = self._accuracy(rows)
+        if self.latest < self.original - (1 - self.share) * abs(self.original):
+            return False
+        self.rows, self.affordable = rows, len(steps)
+        return True
+
+    def spent(self, steps: Sequence[Step], entry: dict[str, Any]) -> bool:
+        self.failures = 0 if self._affords(steps) else self.failures + 1
+        entry["task"] = round(self.latest, 2)
+        return self.failures >= PATIENCE
+
+    def last_affordable(self, steps: Sequence[Step]) -> int:
+        """Look between the last check that passed and the next."""
+        for count in range(min(len(steps), self.affordable + CHECK_EVERY), self.affordable, -1):
+            if self._affords(steps[:count]):
+                break
+        return self.affordable
+
+    def explain(self, kept: int) -> str:
+        return (
+            f"After round {kept}, the task's held-out score fell under {self.share:g} of its original "
+            f"{self.original:.1f}%. To go further, lower min_task or erase conditionally."
+        )

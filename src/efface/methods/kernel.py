@@ -1,0 +1,145 @@
+"""Kernelised concept erasure (Ravfogel et al. 2022b)."""
+
+import math
+from typing import Any, ClassVar
+
+import numpy as np
+
+from efface.dataset import Dataset
+from efface.eraser.ops import Array
+from efface.eraser.steps import Layers
+from efface.methods import base
+from efface.methods.backend import TorchBackend
+from efface.methods.base import Estimator, Fit
+from efface.methods.frame import Frame
+from efface.methods.moments import matrix_power
+from efface.methods.probe import Schedule, TrainableNetwork
+from efface.methods.rlace import game_outcome, game_rank, play
+from efface.progress import progress_bar
+
+GAME_STEPS = 400
+REMOVED_WEIGHT = 10.0  # at 1, the network only shrinks the removed directions, and they can be read again
+
+
+class NystromFeatures:
+    """φ(x) = k(x, L) k(L, L)^−½ for landmark rows L, so that φ(a) · φ(b) approximates k(a, b)."""
+
+    def __init__(
+        self, landmarks: Array, kernel: str, gamma: float, degree: int, backend: TorchBackend
+    ) -> None:
+        self.landmarks, self.kernel, self.degree, self.torch = landmarks, kernel, degree, backend.xp
+        self.gamma = gamma / landmarks.shape[1]
+        gram = backend.get(self.similarity(landmarks)).astype(np.float64)
+        self.whiten = backend.put(matrix_power(gram, -0.5, floor=1e-4))
+
+    def similarity(self, x: Array) -> Array:
+        if self.kernel == "laplacian":
+            return (-self.gamma * self.torch.cdist(x, self.landmarks, p=1)).exp()
+        products = x @ self.landmarks.T
+        if self.kernel == "polynomial":
+            return (self.gamma * products + 1) ** self.degree
+        squares = x.square().sum(1, keepdim=True) + self.landmarks.square().sum(1)
+        return (self.gamma * (2 * products - squares)).exp()
+
+    def __call__(self, x: Array) -> Array:
+        return self.similarity(x) @ self.whiten
+
+
+class KernelErasure(Estimator):
+    """Play RLACE's game on kernel features, then train a network to move rows to the erased features.
+
+    It needs torch (the `train` extra) to fit, but not to apply.
+
+    Parameters
+    ----------
+    kernel : "rbf", "polynomial" or "laplacian".
+    gamma : the kernel's γ times the width, on centred rows of unit scale.
+    degree : of the polynomial kernel.
+    landmarks : the number of Nyström features.
+    rank : how many feature directions to remove. None takes one fewer than the classes.
+    hidden, steps : the width and the training batches of the network that finds the pre-image.
+    """
+
+    method = "kernel"
+    rules: ClassVar = {
+        "kernel": base.one_of("rbf", "polynomial", "poly", "laplacian"),
+        "gamma": base.POSITIVE,
+        "degree": base.COUNT,
+        "landmarks": base.COUNT,
+        "rank": base.optional(base.COUNT),
+        "hidden": base.COUNT,
+        "steps": base.COUNT,
+    }
+
+    def __init__(
+        self,
+        *,
+        kernel: str = "rbf",
+        gamma: float = 0.1,
+        degree: int = 2,
+        landmarks: int = 1024,
+        rank: int | None = None,
+        hidden: int = 256,
+        steps: int = 600,
+        max_rows: int | None = 50_000,
+        conditional: bool = False,
+        attribute_type: str | None = None,
+        device: str | None = None,
+        verbose: bool | None = None,
+        random_state: Any = None,
+    ) -> None:
+        self.kernel = kernel
+        self.gamma = gamma
+        self.degree = degree
+        self.landmarks = landmarks
+        self.rank = rank
+        self.hidden = hidden
+        self.steps = steps
+        self.max_rows = max_rows
+        self.conditional = conditional
+        self.attribute_type = attribute_type
+        self.device = device
+        self.verbose = verbose
+        self.random_state = random_state
+
+    def _fit(self, data: Dataset, rng: np.random.Generator) -> Fit:
+        backend, frame = TorchBackend(self.device or "cpu"), Frame.of(data.X)
+        rows = backend.put(frame.enter(data.X))
+        kernel = "polynomial" if self.kernel == "poly" else self.kernel
+        landmarks = rows[backend.put(rng.permutation(len(rows))[: self.landmarks])]
+        features = NystromFeatures(landmarks, kernel, self.gamma, self.degree, backend)
+        mapped = np.concatenate([backend.get(features(block)) for block in rows.split(2048)])
+        centre, spread = mapped.mean(0), math.sqrt(mapped.var(0).sum())
+        mapped = (mapped - centre) / spread
+        rank = game_rank(self.rank, data, mapped.shape[1])
+        basis, history = play(data.with_rows(mapped), rank, GAME_STEPS, rng, self.verbose)
+        removed, origin, wanted = backend.put(basis), backend.put(centre), backend.put(mapped)
+        wanted -= wanted @ removed @ removed.T
+
+        def loss(moved: Array, batch: Array) -> Array:
+            """The distance from the erased features, plus the part that is left in the removed directions."""
+            reached = (features(moved) - origin) / spread
+            return ((reached - wanted[batch]).square().sum() + REMOVED_WEIGHT * (reached @ removed).square().sum()) / len(
+                batch
+            )
+
+        layers = self._train_pre_image(rows, loss, backend, rng)
+        return Fit([frame.residual_network(layers)], game_outcome(history), history)
+
+    def _train_pre_image(
+        self, rows: Array, loss: Any, backend: TorchBackend, rng: np.random.Generator
+    ) -> Layers:
+        network = TrainableNetwork([rows.shape[1], self.hidden, rows.shape[1]], rng, backend)
+        network.layers[-2] *= 0  # start from the identity
+        schedule = Schedule(self.steps, rate=2e-3, anneal=True)
+        with progress_bar("Pre-image", self.steps, self.verbose) as advance:
+            for step in range(self.steps):
+                batch = backend.put(rng.integers(len(rows), size=min(schedule.batch_size, len(rows))))
+                outputs = network.forward(rows[batch])
+                moved = (outputs[0] + outputs[-1]).requires_grad_()
+                with backend.xp.enable_grad():
+                    (error,) = backend.xp.autograd.grad(loss(moved, batch), moved)
+                network.backward(outputs, error)
+                network.update(schedule.rate_at(step))
+                advance()
+        return network.snapshot()

@@ -1,0 +1,148 @@
+"""Training ReLU networks, with the backward pass written out.
+
+These networks are so small that a framework's bookkeeping costs as much as their arithmetic.
+"""
+
+import itertools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from efface.dataset import Dataset
+from efface.eraser.ops import Array
+from efface.eraser.steps import Layers, activations
+from efface.methods.backend import CPU, Backend
+
+
+class TrainableNetwork:
+    """A ReLU network and its AdamW state. All parameters lie in one buffer, so an update is a few calls."""
+
+    def __init__(
+        self, widths: Sequence[int], rng: np.random.Generator, backend: Backend = CPU, momentum: float = 0.9
+    ) -> None:
+        self.backend, self.momentum = backend, momentum
+        arrays = []
+        for inputs, outputs in itertools.pairwise(widths):
+            arrays += [rng.uniform(-1, 1, (inputs, outputs)) / math.sqrt(inputs), np.zeros(outputs)]
+        self._values = backend.put(np.concatenate([array.ravel() for array in arrays]))
+        self._slopes, self._mean, self._square, self._scratch = (self._values * 0 for _ in range(4))
+        ends = list(itertools.accumulate(array.size for array in arrays))
+        self.layers, self._gradients = (
+            [flat[end - a.size : end].reshape(a.shape) for a, end in zip(arrays, ends, strict=True)]
+            for flat in (self._values, self._slopes)
+        )
+        self._updates = 0
+
+    def forward(self, x: Array) -> list[Array]:
+        """The input, then each layer's output."""
+        return [x, *activations(self.layers, x, self.backend.ops.relu)]
+
+    def backward(self, outputs: list[Array], error: Array) -> list[Array]:
+        """The parameters' gradients, given the loss's gradient at the last output."""
+        for index in reversed(range(len(outputs) - 1)):
+            self.backend.xp.matmul(outputs[index].T, error, out=self._gradients[2 * index])
+            self._gradients[2 * index + 1][:] = error.sum(0)
+            if index:
+                weight = self.layers[2 * index]
+                error = error * weight.T if weight.shape[1] == 1 else error @ weight.T
+                error *= outputs[index] > 0
+        return self._gradients
+
+    def update(self, rate: float, weight_decay: float = 0.0) -> None:
+        """AdamW. The moments are kept as plain decayed sums, and their factors folded into the rate."""
+        xp, scratch = self.backend.xp, self._scratch
+        self._updates += 1
+        mean_factor = (1 - self.momentum) / (1 - self.momentum**self._updates)
+        root_factor = math.sqrt(0.001 / (1 - 0.999**self._updates))
+        self._mean *= self.momentum
+        self._mean += self._slopes
+        self._square *= 0.999
+        self._square += xp.multiply(self._slopes, self._slopes, out=scratch)
+        xp.sqrt(self._square, out=scratch)
+        scratch += 1e-8 / root_factor
+        xp.divide(self._mean, scratch, out=scratch)
+        scratch *= rate * mean_factor / root_factor
+        if weight_decay:
+            self._values *= 1 - rate * weight_decay
+        self._values -= scratch
+
+    def forget_momentum(self) -> None:
+        self._mean *= 0
+        self._square *= 0
+        self._updates = 0
+
+    def snapshot(self) -> Layers:
+        return tuple(map(self.backend.get, self.layers))
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """A fixed number of batches, so that the cost does not grow with the rows."""
+
+    steps: int
+    rate: float
+    batch_size: int = 256
+    weight_decay: float = 0.01
+    anneal: bool = False
+
+    def rate_at(self, step: int) -> float:
+        return self.rate * (min(1, 2 * (1 - step / self.steps)) if self.anneal else 1)
+
+
+class Examples:
+    """A dataset's targets on a back end, and batches of row numbers drawn by its weights."""
+
+    def __init__(self, data: Dataset, backend: Backend = CPU) -> None:
+        self.backend = backend
+        self.is_quantity = not data.n_classes
+        self.outputs = data.n_classes if data.n_classes > 2 else 1
+        self.targets = backend.put(
+            np.eye(self.outputs)[data.target] if self.outputs > 1 else data.target[:, None] * 1.0
+        )
+        self._cumulative = np.cumsum(data.weights)
+
+    def batches(self, schedule: Schedule, rng: np.random.Generator) -> Array:
+        size = min(schedule.batch_size, len(self._cumulative))
+        draws = rng.random((schedule.steps, size)) * self._cumulative[-1]
+        return self.backend.put(np.searchsorted(self._cumulative, draws))
+
+    def error(self, output: Array, rows: Array) -> Array:
+        """The gradient of the mean cross-entropy, or of half the mean squared error."""
+        if self.outputs > 1:
+            output = self.backend.ops.softmax(output)
+        elif not self.is_quantity:
+            output = self.backend.ops.tanh(output * 0.5) * 0.5 + 0.5
+        return (output - self.targets[rows]) / len(rows)
+
+
+class Probe(TrainableNetwork):
+    """A network that learns the attribute from rows of about unit scale."""
+
+    def __init__(
+        self,
+        width: int,
+        hidden: Sequence[int],
+        examples: Examples,
+        rng: np.random.Generator,
+        momentum: float = 0.9,
+    ) -> None:
+        super().__init__([width, *hidden, examples.outputs], rng, examples.backend, momentum)
+        self.examples, self.rng = examples, rng
+
+    def train(self, X: Array, schedule: Schedule) -> "Probe":
+        for step, rows in enumerate(self.examples.batches(schedule, self.rng)):
+            outputs = self.forward(X[rows])
+            self.backward(outputs, self.examples.error(outputs[-1], rows))
+            self.update(schedule.rate_at(step), schedule.weight_decay)
+        return self
+
+    def output(self, X: Array) -> np.ndarray:
+        return self.backend.get(self.forward(X)[-1])
+
+    def guess(self, X: Array) -> np.ndarray:
+        output = self.output(X)
+        if self.examples.outputs > 1:
+            return np.asarray(output.argmax(1))
+        return output[:, 0] if self.examples.is_quantity else (output[:, 0] > 0).astype(int)
