@@ -1,0 +1,1 @@
+"""Leakage, compression, fairness and utility, and `audit`, which gathers them."""

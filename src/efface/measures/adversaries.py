@@ -1,0 +1,138 @@
+"""Models that try to read the attribute. Each learns from standardised rows and guesses for others."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
+from sklearn.kernel_ridge import KernelRidge
+from sklearn.linear_model import RidgeCV
+from sklearn.svm import SVC
+
+from efface.dataset import Dataset
+from efface.eraser.steps import activations
+from efface.measures.utility import fit_logistic, nearest
+from efface.methods.backend import CPU
+from efface.methods.probe import Examples, Probe, Schedule
+
+Guess = Callable[[Dataset, np.ndarray, np.random.Generator], np.ndarray]
+MLP_HIDDEN = (512, 512)
+
+
+def linear(known: Dataset, unknown: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    if known.n_classes:
+        return np.asarray(fit_logistic(known.X, known.target, known.weights, C=0.1).predict(unknown))
+    return np.asarray(
+        RidgeCV(np.logspace(-1, 6, 15)).fit(known.X.astype(float), known.target).predict(unknown)
+    )
+
+
+def _gaussian_kernel(A: np.ndarray, B: np.ndarray, gamma: float) -> np.ndarray:
+    kernel = A @ (2 * gamma * B).T
+    kernel -= gamma * np.vecdot(A, A)[:, None]
+    kernel -= gamma * np.vecdot(B, B)
+    return np.asarray(np.exp(kernel, out=kernel))
+
+
+def rbf(known: Dataset, unknown: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    gamma = 1 / (float(known.X.var(0).sum()) or 1)
+    model = SVC(kernel="precomputed") if known.n_classes else KernelRidge(kernel="precomputed")
+    model.fit(_gaussian_kernel(known.X, known.X, gamma), known.target, sample_weight=known.weights)
+    return np.asarray(model.predict(_gaussian_kernel(unknown, known.X, gamma)))
+
+
+def neighbours(known: Dataset, unknown: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """A weighted vote of the nearest rows by cosine."""
+    count = math.isqrt(len(known)) // (3 if known.n_classes else 1)
+    near = nearest(unknown, known.X, max(count, 1))
+    if not known.n_classes:
+        return np.asarray(known.target[near].mean(1))
+    votes = rng.random((len(unknown), known.n_classes)) * 1e-9  # ties fall at random
+    np.add.at(votes, (np.arange(len(unknown))[:, None], known.target[near]), known.weights[near])
+    return np.asarray(votes.argmax(1))
+
+
+def trees(known: Dataset, unknown: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    boosting = HistGradientBoostingClassifier if known.n_classes else HistGradientBoostingRegressor
+    model = boosting(
+        max_iter=max(10, 100 // max(known.n_classes, 2)),  # an iteration grows a tree for each class
+        learning_rate=0.2 if known.n_classes else 0.08,
+        max_leaf_nodes=12,
+        min_samples_leaf=min(20, max(2, len(known) // 20)),
+        l2_regularization=1.0,
+        early_stopping=False,
+        random_state=int(rng.integers(2**31)),
+    )
+    # Binning here is many times faster than the model's own weighted quantiles.
+    edges = np.quantile(known.X[:1000], np.linspace(0, 1, 17)[1:-1], axis=0)
+    binned, binned_unknown = (sum((edge < X).view(np.uint8) for edge in edges) for X in (known.X, unknown))
+    return np.asarray(model.fit(binned, known.target, sample_weight=known.weights).predict(binned_unknown))
+
+
+def losses(data: Dataset, output: np.ndarray) -> np.ndarray:
+    """Each row's cross-entropy in nats, or its squared error."""
+    if not data.n_classes:
+        return np.asarray((output[:, 0] - data.target) ** 2)
+    logits = np.c_[np.zeros(len(output)), output] if output.shape[1] == 1 else output
+    return np.asarray(np.logaddexp.reduce(logits, axis=1) - logits[np.arange(len(logits)), data.target])
+
+
+def _bouts(data: Dataset, steps: int, limit: int, rng: np.random.Generator) -> Iterator[Probe]:
+    probe = Probe(data.X.shape[1], MLP_HIDDEN, Examples(data), rng)
+    for _ in range(limit // steps):
+        yield probe.train(data.X, Schedule(steps, rate=1e-3))
+
+
+def early_stopped_output(known: Dataset, unknown: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """The two-layer MLP's output when it did best on held-out rows; zeros if it never beat guessing."""
+    train, held = known.split(0.2, rng)
+    width = Examples(known).outputs
+    if not len(held) or not len(train):
+        return np.zeros((len(unknown), width))
+    lowest = np.average(losses(held, np.zeros((len(held), width))), weights=held.weights)
+    best, stale = None, 0
+    for probe in _bouts(train, steps=min(10, 2 + len(train) // 256), limit=300, rng=rng):
+        loss = np.average(losses(held, probe.output(held.X)), weights=held.weights)
+        if loss < lowest - 1e-3:
+            lowest, best, stale = loss, probe.snapshot(), 0
+        elif (stale := stale + 1) == 4:
+            break
+    return np.zeros((len(unknown), width)) if best is None else activations(best, unknown, CPU.ops.relu)[-1]
+
+
+def mlp(known: Dataset, unknown: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Two hidden layers of 512, the adversary of Iskander et al. 2023."""
+    if not known.n_classes:
+        return early_stopped_output(known, unknown, rng)[:, 0]
+    watched = known.sample(500, rng)
+    for probe in _bouts(known, steps=25, limit=300, rng=rng):
+        if losses(watched, probe.output(watched.X)).mean() < 0.01:  # it has learned the rows by heart
+            break
+    return probe.guess(unknown)
+
+
+def small_mlp(known: Dataset, unknown: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """A lighter adversary, for when many erasers are to be scored."""
+    probe = Probe(known.X.shape[1], [128], Examples(known), rng)
+    schedule = Schedule(200, 4e-3, anneal=True) if known.n_classes else Schedule(40, 2e-3, anneal=True)
+    return probe.train(known.X, schedule).guess(unknown)
+
+
+@dataclass(frozen=True)
+class Adversary:
+    name: str
+    guess: Guess
+    whitened: bool = False  # whether its rows have unit variance in every direction
+
+
+ADVERSARIES = (
+    Adversary("linear", linear),
+    Adversary("rbf_svm", rbf),
+    Adversary("nearest_neighbours", neighbours),
+    Adversary("boosted_trees", trees),
+    Adversary("mlp", mlp),
+    Adversary("whitened_linear", linear, whitened=True),
+    Adversary("whitened_mlp", mlp, whitened=True),
+)
+LIGHT_ADVERSARIES = (*ADVERSARIES[:3], Adversary("small_mlp", small_mlp))

@@ -1,0 +1,41 @@
+"""Minimum description length of the attribute, given the rows."""
+
+import itertools
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from efface.dataset import Dataset
+from efface.labels import Labels
+from efface.measures.adversaries import early_stopped_output, losses
+from efface.measures.utility import Standardiser
+from efface.threads import side_by_side
+
+PERCENTAGES = (2.0, 3.0, 4.4, 6.5, 9.5, 14.0, 21.0, 31.0, 45.7, 67.6, 100.0)
+
+
+def compression(data: Dataset, seed: int) -> float:
+    """C = L_uniform / L_online (Voita and Titov 2020; Iskander et al. 2023, appendix D.3.1).
+
+    The first block is sent uniformly, and each later one by a probe trained on those before it.
+    Rows carry their balancing weights, so an attribute that is independent of them gives about 1,
+    however rare its classes. A quantity is coded by its quartile.
+    """
+    if not data.n_classes:
+        data = replace(data, attribute=Labels(data.target).as_classes())
+    rng = np.random.default_rng(seed)
+    _, group = np.unique(data.group_ids, return_inverse=True)
+    order = np.argsort(rng.permutation(group.max() + 1)[group], kind="stable")  # a group's rows stay together
+    data = data.with_rows(Standardiser.of(data.X)(data.X))[order]
+    ends = sorted({max(2, round(len(data) * percentage / 100)) for percentage in PERCENTAGES})
+    weights, uniform = data.weights, math.log(data.n_classes)
+
+    def code_length(block: tuple[int, int]) -> float:
+        start, end = block
+        sent = data[start:end]
+        output = early_stopped_output(data[:start], sent.X, np.random.default_rng([seed, start]))
+        return float(weights[start:end] @ losses(sent, output))
+
+    later = side_by_side(code_length, reversed(list(itertools.pairwise(ends))))
+    return float(weights.sum() * uniform / (weights[: ends[0]].sum() * uniform + sum(later)))

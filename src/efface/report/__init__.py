@@ -1,0 +1,24 @@
+"""Results as an HTML page, as JSON and in the terminal."""
+
+import json
+from pathlib import Path
+
+from efface.eraser.atomic import StrPath, check_destination, write_bytes
+from efface.eraser.errors import InputError
+from efface.measures.result import Result
+
+
+def check_report_path(path: StrPath) -> Path:
+    if Path(path).suffix.lower() not in (".html", ".htm", ".json"):
+        raise InputError(f"Cannot tell which kind of report {path} should be. End it with .html or .json.")
+    return check_destination(path)
+
+
+def save(result: Result, path: StrPath) -> None:
+    if check_report_path(path).suffix.lower() == ".json":
+        text = json.dumps(result.to_dict(), indent=1, allow_nan=False) + "\n"
+    else:
+        from efface.report.page import render  # Matplotlib is slow to import
+
+        text = render(result)
+    write_bytes(path, text.encode("utf-8", "backslashreplace"))

@@ -1,0 +1,71 @@
+"""What a comparison's report says."""
+
+from efface.comparison import Comparison, Summary
+from efface.report.audit import LIMITS
+from efface.report.document import Document, Grid, Plot, Section, number, repeat_section
+
+COLUMNS = {
+    "task": "Task ↑",
+    "gap": "TPR gap ↓",
+    "leakage": "Leakage ↓",
+    "linear_leakage": "Linear ↓",
+    "compression": "Compression ↓",
+    "neighbours": "Neighbours ↑",
+}
+
+
+def _cell(summary: Summary, figure: str, digits: int = 1) -> str:
+    mean, deviation = number(summary.mean[figure], digits), summary.deviation[figure]
+    return mean if deviation is None else f"{mean} ± {number(deviation, digits)}"
+
+
+def describe(comparison: Comparison) -> Document:
+    methods = comparison.methods
+    columns = {figure: title for figure, title in COLUMNS.items() if methods[0].mean[figure] is not None}
+    results = [
+        (s.method, *(_cell(s, figure, 2 if figure == "compression" else 1) for figure in columns))
+        for s in methods
+    ]
+    times = [(s.method, _cell(s, "fit_seconds"), f"{s.mean['rows_per_second']:,.0f}") for s in methods[1:]]
+
+    def plot(figure: str, title: str) -> Plot:
+        marks = {summary.method: (summary.mean[figure], summary.mean["leakage"]) for summary in methods}
+        return Plot(
+            f"Leakage against {title.lower()} for each method; the table has the figures.",
+            lambda plots: plots.trade_off(marks, comparison.recommended, title, comparison.chance),
+        )
+
+    kept = {"neighbours": "Neighbours kept", "task": "Task score"}
+    text = (
+        f"Leakage is the strongest adversary's {comparison.metric}; chance is {comparison.chance:.1f}%. "
+        f"Methods were fitted on {comparison.rows['fitted']:,} rows and scored on {comparison.rows['scored']:,} others."
+    )
+    caption = (
+        f"Mean ± standard deviation over {len(comparison.provenance['seeds'])} seeds (%, but for compression)"
+    )
+    verdict = (
+        f"Recommended: {comparison.recommended}." if comparison.recommended else "No method is recommended."
+    )
+    return Document(
+        f"Erasers of {comparison.attribute}, compared",
+        [verdict, comparison.reason],
+        LIMITS,
+        [
+            Section("Results", text, [Grid(caption, ("Method", *columns.values()), results)]),
+            Section(
+                "Leakage against what was kept",
+                "Lower and further right is better. The star is the recommendation.",
+                plots=[plot(figure, title) for figure, title in kept.items() if figure in columns],
+            ),
+            Section(
+                "Time",
+                grids=[
+                    Grid(
+                        "On the machine that ran this", ("Method", "Fit (s)", "Rows applied a second"), times
+                    )
+                ],
+            ),
+            repeat_section(comparison.provenance),
+        ],
+        [f"{method} was left out: {reason}" for method, reason in comparison.skipped.items()],
+    )

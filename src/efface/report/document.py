@@ -1,0 +1,76 @@
+"""A report's content, written once for both the page and the terminal."""
+
+import importlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+MISSING = "–"
+
+
+@dataclass(frozen=True)
+class Bar:
+    """A cell that the page also draws, on a scale from 0 to 100."""
+
+    value: float
+    interval: Sequence[float]
+    chance: float
+    strongest: bool = False
+
+    def __str__(self) -> str:
+        return f"{self.value:.1f}"
+
+
+@dataclass(frozen=True)
+class Grid:
+    caption: str
+    columns: Sequence[str]
+    rows: Sequence[Sequence[str | Bar]]
+    in_terminal: bool = True
+    prose: bool = False  # whether its cells are words rather than numbers
+
+
+@dataclass(frozen=True)
+class Plot:
+    """`draw` takes `efface.report.plots`, which only the page imports, and returns a figure."""
+
+    description: str
+    draw: Callable[[Any], Any]
+    wide: bool = False
+
+
+@dataclass(frozen=True)
+class Section:
+    title: str
+    text: str = ""
+    grids: Sequence[Grid] = ()
+    plots: Sequence[Plot] = ()
+
+
+@dataclass(frozen=True)
+class Document:
+    title: str
+    finding: Sequence[str]
+    limits: str  # what the finding does not prove
+    sections: Sequence[Section]
+    warnings: Sequence[str] = ()
+    figures: dict[str, str] = field(default_factory=dict)  # the headline numbers
+
+
+def number(value: float | None, digits: int = 1) -> str:
+    return MISSING if value is None else f"{round(value, digits) + 0:.{digits}f}"
+
+
+def repeat_section(provenance: dict[str, Any], **more: str) -> Section:
+    rows = [
+        (name.replace("_", " "), str(value))
+        for name, value in provenance.items()
+        if not isinstance(value, dict)
+    ]
+    rows += [*more.items(), ("versions", ", ".join(f"{n} {v}" for n, v in provenance["versions"].items()))]
+    rows += [(f"SHA-256 of {name}", digest) for name, digest in provenance["sha256"].items()]
+    return Section("To repeat this", grids=[Grid("", ("What", "Value"), rows, in_terminal=False, prose=True)])
+
+
+def document_of(result: Any) -> Document:
+    return importlib.import_module(f"efface.report.{result.kind}").describe(result)

@@ -1,0 +1,163 @@
+import json
+
+import jsonschema
+import numpy as np
+import pytest
+from fairlearn.metrics import MetricFrame, demographic_parity_difference, true_positive_rate
+from scipy.stats import binomtest, norm
+
+import efface
+from efface.dataset import read_rows
+from efface.labels import read_labels
+from efface.measures.compression import compression
+from efface.measures.fairness import judge_head, label_gaps
+from efface.measures.leakage import interval
+from efface.measures.utility import Neighbourhoods, movement
+from tests.data import ROOT, coin, noise, two_classes
+
+
+def quick(X, z, **options):
+    return efface.audit(X, sensitive_features=z, quick=True, **options)
+
+
+def codes(report):
+    return [caution.code for caution in report.warnings]
+
+
+@pytest.mark.parametrize("trick", ["shrunk", "variances", "near-constant"])
+def test_exposes_what_was_hidden_rather_than_removed(trick):
+    X, z = noise(900, 24), coin(900)
+    if trick == "variances":
+        X[:, :12] *= 1 + z[:, None]
+    else:
+        X[:, 0] += 5 * z
+        X[:, 0] *= 1e-3 if trick == "shrunk" else 1e-9
+    if trick == "shrunk":
+        X = X @ np.linalg.qr(noise(24, 24, seed=1))[0]
+    assert quick(X, z).after.leakage > 85
+
+
+def test_rarely_finds_leakage_in_independent_labels():
+    reports = [quick(noise(150, 40, seed), coin(150, seed), random_state=seed) for seed in range(20)]
+    assert sum(report.after.found for report in reports) <= 2
+
+
+def test_scores_match_what_theory_allows():
+    X, z = noise(3000, 4), coin(3000, sides=10) == 0
+    X[:, 0] += 2 * z
+    report = quick(X, z, max_rows=2000)
+    assert (report.chance, report.rows["scored"]) == (pytest.approx(50), 2000)
+    assert report.after.leakage == pytest.approx(100 * norm.cdf(1), abs=3)
+    assert "a sample of the 3,000" in " ".join(str(report).split())
+    report = quick(X[:900], X[:900, 1] + noise(900, 1, seed=2)[:, 0])
+    assert (report.chance, report.metric) == (0, "R²")
+    assert report.after.interval[0] < 50 < report.after.interval[1] < 65
+
+
+def test_conditional_ignores_what_the_task_explains():
+    X, _, y = two_classes(900)
+    z = y ^ (coin(900, 5, sides=5) == 0)
+    assert quick(X, z, y=y).after.found
+    assert not quick(X, z, y=y, conditional=True).after.found
+
+
+def test_groups_stop_adversaries_from_recognising_people():
+    person = np.arange(600) // 10
+    X, z = noise(60, 30)[person] + noise(600, 30, seed=1) / 10, coin(60)[person]
+    assert quick(X, z).after.leakage > 95
+    assert not quick(X, z, groups=person).after.found
+
+
+def test_fitted_rows_and_scores_below_chance_are_flagged():
+    X, z, _ = two_classes(400, 150)
+    eraser = efface.LEACE().fit(X, sensitive_features=z).eraser_
+    report = quick(X, z, eraser=eraser)
+    assert {"fitted_rows", "below_chance"} <= set(codes(report))
+    assert report.excess > 20
+
+
+def test_file_function_and_arrays_give_one_result(erasers, here):
+    X, z, y = two_classes(150, seed=1)
+    erasers["leace"].save("e")
+    ways = [{"eraser": "e"}, {"eraser": lambda rows: erasers["leace"](rows)}, {"erased": erasers["leace"](X)}]
+    first, *others = (quick(X, z, y=y, **way) for way in ways)
+    assert all(other.after == first.after and other.kept == first.kept for other in others)
+    assert first.before.leakage > 90 > 70 > first.after.leakage
+
+
+def test_normalising_can_bring_leakage_back():
+    X, z = noise(900, 6), coin(900)
+    X[:, 0] = 3 + X[:, 0] / 10
+    X[:, 1:] *= 1 + 2 * z[:, None]
+    raw, served = (quick(X, z, erased=X, normalize=flag).after.scores[0] for flag in (False, True))
+    assert raw.adversary == "linear"
+    assert raw.score < 60 < 85 < served.score
+
+
+def test_old_head_suffers_where_a_new_one_does_not():
+    X, z, y = two_classes(300)
+    report = quick(X, z, y=y, erased=-X)
+    assert report.kept.frozen_task.accuracy < 10 < 90 < report.after.task.accuracy
+    assert report.kept.neighbours == 100
+
+
+def test_compression_is_one_for_noise_and_high_for_a_plain_signal():
+    X, z, _ = two_classes(1000)
+    assert compression(read_rows(X, coin(1000, 9)), 0) == pytest.approx(1, abs=0.05)
+    assert compression(read_rows(X, z), 0) > 3
+
+
+def test_interval_is_wilsons_for_equal_weights():
+    z = np.arange(200) % 2
+    guesses = np.where(np.arange(200) < 140, z, 1 - z)
+    expected = binomtest(140, 200).proportion_ci(method="wilson")
+    np.testing.assert_allclose(
+        interval(read_rows(noise(200), z), guesses, norm.ppf(0.975)), 100 * np.array(expected)
+    )
+
+
+def test_gaps_agree_with_fairlearn():
+    z, y = coin(900, 1, sides=3), coin(900, 2, sides=4)
+    guesses = np.where(coin(900, 3, sides=6) > z, y, coin(900, 4, sides=4))
+    ours = judge_head(read_rows(noise(900), z, y), guesses)
+    columns = [
+        {"y_true": y == label, "y_pred": guesses == label, "sensitive_features": z} for label in range(4)
+    ]
+    gaps = np.array(
+        [100 * MetricFrame(metrics=true_positive_rate, **column).difference() for column in columns]
+    )
+    np.testing.assert_allclose([label.gap for label in ours.labels], gaps)
+    assert ours.gap == pytest.approx(np.sqrt((gaps**2).mean()))
+    assert ours.parity == pytest.approx(
+        100 * max(demographic_parity_difference(**column) for column in columns)
+    )
+
+
+def test_empty_cell_is_missing_not_zero():
+    gaps = label_gaps(read_labels(list("xxy")), np.array([0, 1, 1]), read_labels(list("abb")))
+    assert (gaps[0].gap, gaps[1].gap, gaps[1].rates) == (100, None, {"a": None, "b": 100})
+
+
+def test_neighbours_and_movement():
+    X = noise(400)
+    assert Neighbourhoods(X).kept(noise(400, seed=1)) == pytest.approx(100 * 10 / 399, abs=1)
+    assert movement(X, X + np.eye(12)[0])["median"] == pytest.approx(100 / np.sqrt(12), rel=0.05)
+
+
+def test_command_writes_the_schema_and_gates(run, here):
+    X, z, y = two_classes(1500)
+    np.savez("d.npz", X=X, z=z, y=y, split=np.where(np.arange(1500) < 800, "train", "test"))
+    np.savez("few.npz", X=noise(60), z=z[:60])
+    data = "d.npz --attribute z --task y --split-column split"
+    run(f"fit {data} --method leace -o e")
+    run(f"audit {data} --eraser e --quick --max-leakage 12 -o r.json")
+    report = json.loads((here / "r.json").read_text())
+    jsonschema.validate(report, json.loads((ROOT / "docs/audit.schema.json").read_text()))
+    assert (report["rows"]["scored"], report["rows"]["fitted"], report["warnings"]) == (700, 800, [])
+    assert {score["protocol"] for score in report["after"]["scores"]} == {"fresh", "seen"}
+    assert report["before"]["leakage"] > 95 > 62 > report["after"]["leakage"]
+    run("apply e d.npz -o after.npy")
+    run(f"audit {data} --erased after.npy --quick -o same.json")
+    assert json.loads((here / "same.json").read_text())["after"] == report["after"]
+    assert "points from chance" in run(f"audit {data} --quick --max-leakage 12", expect=1).err
+    assert "too few rows" in run("audit few.npz --attribute z --quick --max-leakage 50", expect=1).err

@@ -1,0 +1,52 @@
+import json
+
+import numpy as np
+import pytest
+
+import efface
+from efface.comparison import Summary, recommend
+from tests.data import two_classes
+
+
+def test_interrupted_comparison_resumes(run, here, monkeypatch):
+    X, z, y = two_classes(240)
+    np.savez("d.npz", X=X, z=z, y=y)
+    fitted, fit = [], efface.INLP.fit
+
+    def counted(self, *arguments, **options):
+        fitted.append(self.random_state)
+        if len(fitted) == 2:
+            raise KeyboardInterrupt
+        return fit(self, *arguments, **options)
+
+    monkeypatch.setattr(efface.INLP, "fit", counted)
+    line = "compare d.npz --attribute z --task y --method inlp --seeds 2 --quick -o r.json"
+    run(line, expect=130)
+    assert not (here / "r.json").exists()
+    run(line)
+    assert fitted == [0, 1, 1]
+    assert {path.name for path in here.iterdir()} == {"d.npz", "r.json"}
+    untouched, inlp = json.loads((here / "r.json").read_text())["methods"]
+    leakages = [each["leakage"] for each in inlp["runs"]]
+    assert inlp["mean"]["leakage"] == pytest.approx(np.mean(leakages))
+    assert inlp["deviation"]["leakage"] == pytest.approx(np.std(leakages, ddof=1))
+    assert inlp["mean"]["leakage"] < untouched["mean"]["leakage"] - 15
+
+
+def test_method_that_cannot_run_is_named():
+    X, z, _ = two_classes(120)
+    result = efface.compare(
+        X, sensitive_features=z, methods={"wide": efface.RLACE(rank=99)}, seeds=1, quick=True
+    )
+    assert "rank is 99" in result.skipped["wide"]
+    assert result.recommended is None
+
+
+def test_recommendation_weighs_what_was_kept_and_then_speed():
+    table = {"untouched": (99, 90, 0), "ruinous": (50, 70, 9), "slow": (60, 89, 1), "fast": (60.5, 89, 5)}
+    summaries = [
+        Summary(name, dict(zip(("leakage", "task", "rows_per_second"), row, strict=True)), {}, [])
+        for name, row in table.items()
+    ]
+    assert recommend(summaries)[0] == "fast"
+    assert recommend(summaries[:2])[0] is None
