@@ -1,0 +1,113 @@
+"""Label columns from a table, with the forgiveness that typed-in labels need."""
+
+import json
+import re
+import unicodedata
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from efface.eraser.errors import InputError, warn
+from efface.io import cells, jsonl
+from efface.io.layout import some
+from efface.io.source import Table
+from efface.labels import Labels, read_labels
+
+INTEGER = re.compile(r"[-+]?\d{1,18}")
+NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?")
+NO_NUMBER = {"na", "n/a", "#n/a", "nan", "none", "null", "-", "?"}  # missing, but only among numbers
+
+
+def _key(text: str) -> str:
+    return " ".join(unicodedata.normalize("NFC", text).split()).casefold()
+
+
+def find_column(table: Table, wanted: str) -> str:
+    matches = [name for name in table.names if name == wanted]
+    matches = matches or [name for name in table.names if _key(name) == _key(wanted)]
+    if len(matches) > 1:
+        raise InputError(f"{table.path} has {len(matches)} columns named {wanted!r}. Rename one.")
+    if not matches:
+        others = f"Its columns: {some(table.names)}." if table.names else "Give the labels with --labels."
+        raise InputError(f"{table.path} has no column {wanted!r}. {others}")
+    if matches[0] != wanted:
+        warn(f"{table.path}: the column {matches[0]!r} was taken for {wanted!r}.")
+    return matches[0]
+
+
+class LabelColumns:
+    """Some columns of a table, each turned into labels on request."""
+
+    def __init__(self, table: Table, wanted: Sequence[str], n_vectors: int | None = None) -> None:
+        self.table = table
+        self._names = {name: find_column(table, name) for name in wanted}
+        columns = list(dict.fromkeys(self._names.values()))
+        pieces = list(table.pieces(columns))
+        if not any(map(len, pieces)):
+            raise InputError(f"{table.path} has no rows.")
+        try:
+            self._content = pa.concat_tables(pieces, promote_options="permissive")
+        except pa.ArrowException as error:
+            raise InputError(
+                f"{table.path}: a label column changes its type between files ({error})."
+            ) from error
+        if n_vectors is not None and len(self._content) < n_vectors:
+            # Then its empty rows may be rows with no label. If the counts agree, they are.
+            padded = table.with_empty_rows(columns)
+            if padded is not None and len(padded) == n_vectors:
+                self._content = padded
+
+    def __len__(self) -> int:
+        return len(self._content)
+
+    def labels(
+        self, name: str, kind: str | None = None, rows: np.ndarray | None = None, exact: bool = False
+    ) -> Labels:
+        """`exact` is for ids, in which case matters."""
+        field = self._content.schema.field(self._names[name])
+        column = cells.whole(
+            self._content[field.name] if rows is None else self._content[field.name].take(rows)
+        )
+        place = f"the column {field.name!r} of {self.table.path}"
+        if pa.types.is_nested(column.type):
+            raise InputError(f"There must be one label in each cell of {place}, but it holds {column.type}.")
+        if pa.types.is_floating(column.type) or pa.types.is_decimal(column.type):
+            return read_labels(column.cast(pa.float64()).to_numpy(zero_copy_only=False), kind, place)
+        # Each distinct cell is interpreted once, so that millions of rows cost little.
+        coded = cells.as_text(column).fill_null("").dictionary_encode()
+        codes, texts = coded.indices.to_numpy(), coded.dictionary.to_pylist()
+        if jsonl.holds_json(field):
+            texts = [str(json.loads(text)) if text else "" for text in texts]
+        numbers = (
+            None if exact else _numbers(texts, self.table.untyped or not cells.is_text(column.type), place)
+        )
+        values = numbers or ([text.strip() for text in texts] if exact else _merged(texts, codes, place))
+        return read_labels(np.array(values, object), kind, place)[codes]
+
+    def is_test(self, name: str) -> np.ndarray:
+        split = self.labels(name, "classes")
+        return np.isin(
+            split.values, [index for index, text in enumerate(split.names) if _key(text) == "test"]
+        )
+
+
+def _numbers(texts: list[str], allowed: bool, place: str) -> list[float | None] | None:
+    keys = [_key(text) for text in texts]
+    numeric = [key for key in keys if key and key not in NO_NUMBER]
+    if not (allowed and numeric and all(map(NUMBER.fullmatch, numeric))):
+        return None
+    if markers := [text for text, key in zip(texts, keys, strict=True) if key in NO_NUMBER]:
+        warn(f"Among the numbers in {place}, {some(markers)} was taken for a missing label.")
+    convert = int if all(map(INTEGER.fullmatch, numeric)) else float
+    return [convert(key.replace(",", ".")) if key and key not in NO_NUMBER else None for key in keys]
+
+
+def _merged(texts: list[str], codes: np.ndarray, place: str) -> list[str]:
+    """Spellings that differ in case or spacing all become the commonest of them."""
+    spellings: dict[str, list[str]] = {}
+    for index in np.argsort(-np.bincount(codes), kind="stable"):
+        spellings.setdefault(_key(texts[index]), []).append(texts[index])
+    if merged := [group for key, group in spellings.items() if key and len(group) > 1]:
+        warn(f"In {place}, spellings were taken as one class: {'; '.join(map(some, merged[:3]))}.")
+    return [spellings[_key(text)][0].strip() for text in texts]
