@@ -1,0 +1,61 @@
+"""Tests of the meaning that a vocabulary has kept."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.stats import rankdata
+
+from efface.eraser.atomic import StrPath
+from efface.words.bias import FREQUENT, correlation
+from efface.words.lists import read_rows, read_scored_pairs
+from efface.words.vectors import Coverage, NotCovered, WordVectors
+
+
+@dataclass(frozen=True)
+class Similarity:
+    pearson: float
+    spearman: float
+    coverage: Coverage
+
+
+def similarity(vectors: WordVectors, pairs: StrPath = "simlex999") -> Similarity:
+    """The correlation of cosines with people's scores.
+
+    `pairs` is a file, "simlex999" (Hill et al. 2015) or "wordsim353" (Finkelstein et al. 2002).
+    """
+    scored = read_scored_pairs(pairs)
+    rows, coverage = vectors.cover([entry[:2] for entry in scored])
+    if len(rows) < 3:
+        raise NotCovered(str(pairs), coverage)
+    missing = set(coverage.missing)
+    human = [score for first, second, score in scored if missing.isdisjoint((first, second))]
+    cosines = np.vecdot(vectors.unit(rows[:, 0]), vectors.unit(rows[:, 1]))
+    return Similarity(correlation(cosines, human), correlation(rankdata(cosines), rankdata(human)), coverage)
+
+
+@dataclass(frozen=True)
+class Analogies:
+    accuracy: float
+    coverage: Coverage
+
+
+def analogies(
+    vectors: WordVectors, questions: Sequence[Sequence[str]] | None = None, limit: int = FREQUENT
+) -> Analogies:
+    """How often d is the word nearest b − a + c, but for those three (Mikolov et al. 2013).
+
+    Questions and answers are taken from the first `limit` words.
+    """
+    if questions is None:
+        questions = [row for row in read_rows("questions-words.txt") if len(row) == 4]
+    rows, coverage = vectors.cover(questions, limit)
+    if not len(rows):
+        raise NotCovered("the analogies", coverage)
+    unit, right = vectors.unit(slice(limit)), 0
+    for start in range(0, len(rows), 512):
+        block = rows[start : start + 512]
+        closeness = (unit[block[:, 1]] - unit[block[:, 0]] + unit[block[:, 2]]) @ unit.T
+        np.put_along_axis(closeness, block[:, :3], -np.inf, axis=1)
+        right += int((closeness.argmax(1) == block[:, 3]).sum())
+    return Analogies(100 * right / len(rows), coverage)
