@@ -1,0 +1,1 @@
+"""Encoding text, and fine-tuning encoders. Needs the `text` extra."""

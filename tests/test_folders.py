@@ -1,0 +1,120 @@
+"""Folders of Parquet files: resuming, and Ray."""
+
+import os
+import signal
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import efface
+from efface.integrations.ray import connected
+from efface.io import parquet
+from efface.workflows.apply import apply_file
+from tests.data import MODEL, TEXTS, assert_agrees, two_classes
+
+X, Z, _ = two_classes()
+
+
+@pytest.fixture
+def parts(here):
+    (here / "in").mkdir()
+    frame = pd.DataFrame({"id": range(600), "z": Z, "v": list(X)})
+    for number in range(4):
+        frame[150 * number :][:150].to_parquet(here / "in" / f"{number}.parquet", index=False)
+    return here / "in"
+
+
+def assert_erased(folder, eraser):
+    out = pd.read_parquet(folder)
+    assert out.id.tolist() == list(range(600))
+    assert_agrees(np.stack(out.v), eraser(X))
+
+
+def test_full_disk_leaves_nothing_that_looks_whole_and_the_rerun_resumes(
+    run, here, parts, erasers, monkeypatch
+):
+    erasers["igbp"].save("e")
+    written, write_table = [], parquet.pq.ParquetWriter.write_table
+
+    def filling(self, table):
+        written.append(table["id"][0].as_py())
+        write_table(self, table)
+        if len(written) == 3:
+            raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr(parquet.pq.ParquetWriter, "write_table", filling)
+    assert run("apply e in -o out", expect=2).refused("No space")
+    assert not (here / "out").exists()
+    assert "2 of 4 files" in run("apply e in -o out").err
+    assert written == [0, 150, 300, 300, 450]
+    assert_erased("out", erasers["igbp"])
+
+
+def test_only_a_folder_that_efface_wrote_is_replaced(refuses, here, parts, erasers):
+    for name in ("igbp", "leace"):
+        apply_file(erasers[name], "in", "out")
+    assert_erased("out", erasers["leace"])
+    erasers["igbp"].save("e")
+    (here / "out" / "mine.txt").touch()
+    assert refuses("apply e in -o out", "mine.txt")
+    assert refuses("apply e in -o in", "overlap")
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    with connected("local") as run:
+        yield run
+
+
+def test_local_ray_keeps_to_loopback(cluster):
+    import ray
+
+    assert [node["NodeManagerAddress"] for node in ray.nodes()] == ["127.0.0.1"]
+    assert list(cluster(os.getenv, ["RAY_USAGE_STATS_ENABLED"])) == ["0"]
+
+
+def test_ray_agrees_with_numpy_for_every_method(cluster, parts, erasers):
+    for eraser in list(erasers.values())[:6]:
+        apply_file(eraser, "in", "out", ray="local")
+        assert_erased("out", eraser)
+
+
+@pytest.mark.parametrize("method", ["leace", "rlace --set max_rows=200"])
+def test_ray_fits_the_same_file(cluster, run, here, parts, method):
+    run(f"fit in --attribute z --method {method} -o here")
+    run(f"fit in --attribute z --method {method} --ray local -o there")
+    np.testing.assert_allclose(efface.load("there")(X), efface.load("here")(X), atol=1e-6)
+
+
+def test_killed_worker_loses_and_repeats_no_row(cluster, here, parts, erasers):
+    mark = here / "killed"
+
+    class Mortal(efface.Eraser):
+        def __call__(self, rows):
+            if np.array_equal(rows[0], X[300]) and not mark.exists():
+                mark.touch()
+                os.kill(os.getpid(), signal.SIGKILL)
+            return super().__call__(rows)
+
+    apply_file(Mortal(erasers["igbp"].steps, 12), "in", "out", ray="local")
+    assert mark.exists()
+    assert_erased("out", erasers["igbp"])
+    assert sorted(path.name for path in (here / "out").iterdir()) == [
+        *(f"{n}.parquet" for n in range(4)),
+        "_efface.json",
+    ]
+
+
+def test_bad_row_on_a_worker_is_one_message(cluster, refuses, parts, erasers):
+    pd.DataFrame({"id": [0], "z": ["a"], "v": [np.full(12, np.nan, "f4")]}).to_parquet(parts / "9.parquet")
+    erasers["leace"].save("e")
+    assert refuses("apply e in -o out --ray local", "9.parquet", "row 0")
+
+
+def test_encode_on_ray(cluster, run, here):
+    (here / "texts").mkdir()
+    pd.DataFrame({"text": TEXTS}).to_parquet("texts/0.parquet")
+    run(f"encode texts --text text --model {MODEL} --ray local -o there")
+    run(f"encode texts --text text --model {MODEL} -o here.npy")
+    np.testing.assert_allclose(np.stack(pd.read_parquet("there").embedding), np.load("here.npy"), atol=1e-5)
