@@ -1,0 +1,77 @@
+"""The `efface` command. It parses, calls and prints."""
+
+import signal
+import sys
+import warnings
+from typing import Any
+
+import typer
+
+from efface.cli import erasers, evidence, text, words
+from efface.cli.output import INTERRUPTED, say
+from efface.eraser.errors import EffaceWarning, InputError, MissingExtra
+from efface.eraser.version import __version__
+
+app = typer.Typer(
+    help="Remove an attribute from embeddings, and measure how much is left.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for command in (
+    evidence.demo,
+    erasers.fit,
+    erasers.apply,
+    evidence.audit,
+    evidence.compare,
+    erasers.inspect,
+    erasers.pick,
+    erasers.chain,
+    erasers.export,
+    text.encode,
+    text.finetune,
+):
+    app.command()(command)
+app.add_typer(words.app, name="words")
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        typer.echo(f"efface {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: bool = typer.Option(False, "--version", callback=_print_version, is_eager=True),
+) -> None:
+    pass
+
+
+def main(arguments: list[str] | None = None) -> None:
+    """Exit with 0 on success, 1 for a failed --max-leakage, 2 for bad input and 130 when interrupted."""
+    noted = set()
+    show_other = warnings.showwarning
+
+    def note(message: Any, category: type[Warning], *where: Any, **more: Any) -> None:
+        if category is not EffaceWarning:
+            show_other(message, category, *where, **more)
+        elif str(message) not in noted:
+            noted.add(str(message))
+            say(f"Note: {message}")
+
+    # A polite kill then cleans up as Ctrl-C does.
+    former = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("always", EffaceWarning)
+            warnings.showwarning = note
+            app(arguments, prog_name="efface")
+    except (InputError, MissingExtra, OSError) as error:
+        say(f"Error: {error}")
+        sys.exit(2)
+    except KeyboardInterrupt:
+        sys.exit(INTERRUPTED)
+    finally:
+        signal.signal(signal.SIGTERM, former)

@@ -1,0 +1,99 @@
+"""Commands for word vectors."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from efface.cli import options as o
+from efface.cli.output import report, wrote
+from efface.eraser.atomic import check_destination
+from efface.report import check_report_path
+
+app = typer.Typer(help="Debias and test word vectors.", no_args_is_help=True, rich_markup_mode=None)
+VectorFile = Annotated[
+    Path, typer.Argument(help="GloVe, word2vec or fastText vectors, or a spaCy model folder.")
+]
+
+
+def _list(text: str) -> object:
+    return o.option(f"{text} A file, or a published list's name.", metavar="LIST")
+
+
+@app.command()
+def debias(
+    vectors: VectorFile,
+    output: o.Output,
+    method: Annotated[str, o.option("vae, autoencoder, hard, soft, or any method of fit.")] = "vae",
+    seed: o.Seed = 0,
+    pairs: Annotated[
+        str | None, _list("Word pairs that define your own attribute, in place of gender.")
+    ] = None,
+    keep: Annotated[str | None, _list("Words to leave alone.")] = None,
+    stereotypes: Annotated[str | None, _list("Words that have the attribute, and should not.")] = None,
+    neutral: Annotated[str | None, _list("Words that have nothing to do with it.")] = None,
+    exclude: Annotated[str | None, _list("Words to drop from every list, so as to test on them.")] = None,
+    builtin: Annotated[
+        bool, o.option("Use the built-in gender lists, and download nothing.", "--builtin")
+    ] = False,
+    preset: o.Preset = None,
+    settings: o.Settings = None,
+    format: Annotated[
+        str | None, o.option("glove, word2vec, word2vec-binary or spacy. By default the input's.")
+    ] = None,
+    save_eraser: Annotated[
+        Path | None, o.option("Also save the map, for words outside the vocabulary.")
+    ] = None,
+    device: o.Device = None,
+) -> None:
+    """Take an attribute from the words that should not have it, and write a new file."""
+    from efface import words
+
+    if save_eraser is not None:
+        o.check_apart(check_destination(save_eraser), vectors, output)
+    original = words.load(vectors)
+    original.check_saveable(output, format)
+    lexicon = words.Lexicon.from_files(pairs, stereotypes, neutral, exclude, builtin)
+    options = o.parse_settings(settings, preset=preset, device=device, verbose=True, random_state=seed)
+    result = words.debias(
+        original, method, lexicon=lexicon, keep=words.read_words(keep) if keep else (), **options
+    )
+    result.vectors.save(output, format)
+    wrote(output, f"{len(original):,} words")
+    if save_eraser is not None:
+        result.eraser.save(save_eraser)
+        wrote(save_eraser)
+
+
+@app.command()
+def audit(
+    vectors: VectorFile,
+    output: o.Report = None,
+    against: Annotated[Path | None, o.option("The vectors before debiasing.")] = None,
+    pair: Annotated[tuple[str, str], o.option("Two words whose difference is the attribute.")] = (
+        "he",
+        "she",
+    ),
+    professions: Annotated[str | None, _list("Words that should not have the attribute.")] = None,
+    weat: Annotated[Path | None, o.option("Your own WEAT tests, as JSON. See docs/words.md.")] = None,
+    show: Annotated[str | None, _list("Words whose neighbours to list.")] = None,
+    seed: o.Seed = 0,
+) -> None:
+    """Test word vectors for bias and for meaning."""
+    from efface import words
+    from efface.words.audit import SHOWN_WORDS
+    from efface.words.lists import read_weats
+
+    if output is not None:
+        o.check_apart(check_report_path(output), vectors, against, weat)
+    result = words.audit(
+        words.load(vectors),
+        None if against is None else words.load(against),
+        pair=pair,
+        professions=words.read_words(professions) if professions else None,
+        weats=read_weats(weat) if weat else None,
+        shown=words.read_words(show) if show else SHOWN_WORDS,
+        verbose=True,
+        random_state=seed,
+    )
+    report(result, output)

@@ -1,0 +1,23 @@
+"""Where the jobs over a folder's files run: here, or on Ray."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from efface.eraser.errors import InputError
+
+Runner = Callable[[Callable[[Any], Any], Sequence[Any]], Iterable[Any]]  # like `map`, and in order
+
+
+@contextmanager
+def runner_for(ray_address: str | None, data: Path) -> Iterator[Runner]:
+    if ray_address is None:
+        yield map
+        return
+    if not data.is_dir():
+        raise InputError(f"--ray shares out the files of a Parquet folder, and {data} is not a folder.")
+    from efface.integrations.ray import connected
+
+    with connected(ray_address) as run:
+        yield run
