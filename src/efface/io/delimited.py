@@ -66,7 +66,7 @@ class DelimitedTable(TextCells):
             use_threads=False,
         )
         parse = pacsv.ParseOptions(
-            self.dialect.separator,
+            delimiter=self.dialect.separator,
             newlines_in_values=True,
             ignore_empty_lines=False,
             invalid_row_handler=on_ragged,
