@@ -61,6 +61,9 @@ class Eraser:
         self._info = json.loads(json.dumps(dict(info or {})))
         self._fitted = _frozen(np.empty(0, np.uint64) if fitted is None else fitted)
         self._steps_by_type: dict[type, list[Step]] = {}
+        # Linear erasers are kept and run in float64. In float32 a ten-millionth of the erased score
+        # would stay, in a direction where nothing else hides it from a whitening adversary.
+        self._is_exact = all(array.itemsize > 4 for step in self._steps for array in step.arrays().values())
 
     @property
     def steps(self) -> tuple[Step, ...]:
@@ -106,7 +109,7 @@ class Eraser:
         self.check_width(vectors.shape[-1] if vectors.ndim else 0)
         rows = vectors.reshape(-1, self._width)
         check_finite(rows)
-        dtype = np.float64 if rows.itemsize > 4 else np.float32
+        dtype = np.float64 if rows.itemsize > 4 or self._is_exact else np.float32
         if dtype not in self._steps_by_type:
             cast = [step.converted(lambda array: array.astype(dtype, copy=False)) for step in self._steps]
             self._steps_by_type[dtype] = cast
