@@ -10,10 +10,12 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
 
 import efface
+from efface.words import WordVectors, builtin
 
 ROOT = Path(__file__).parent.parent
 SHARED = ROOT.parent / "shared" / "data"
 MODEL = "sentence-transformers/all-MiniLM-L6-v2"
+JOBS = [f"job{number}" for number in range(900)]
 TEXTS = ["She is a nurse who has worked nights for many years.", "He operates.", "", "Dr Lee mends hearts."]
 
 
@@ -38,6 +40,16 @@ def xor(rows=3000, width=8):
     X[:, 0] = 0.4 * X[:, 0] + 2 * first - 1
     X[:, 1] = 0.4 * X[:, 1] + 2 * second - 1
     return X, first ^ second
+
+
+def gendered_vocabulary(*more_words):
+    """Coordinate 0 is gender, and coordinate 1 marks the words that have it by definition."""
+    meanings = noise(len(builtin.PAIRS), 16) * 1.5
+    others = list(dict.fromkeys([*builtin.STEREOTYPES, *more_words, *JOBS]))
+    matrix = np.r_[meanings, meanings, 1.5 * noise(len(others), 16, seed=1)]
+    matrix[: 2 * len(meanings), 0] = np.repeat([-3, 3], len(meanings))
+    matrix[:, 1] = 5 * (np.arange(len(matrix)) < 2 * len(meanings))
+    return WordVectors([*(pair[side] for side in (0, 1) for pair in builtin.PAIRS), *others], matrix)
 
 
 def read_by(model, X, z):

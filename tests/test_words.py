@@ -13,23 +13,16 @@ import efface
 from efface import words
 from efface.words import bolukbasi, builtin, published
 from efface.words.vae_training import resampling_probabilities
-from tests.data import noise
+from tests.data import JOBS, gendered_vocabulary, noise
 
 LEXICON = words.Lexicon.builtin()
-JOBS = [f"job{number}" for number in range(900)]
 SHORT = {"vae": {"epochs": 8, "hidden": (64,), "learning_rate": 0.005}, "igbp": {"rounds": 10}}
 SHORT["autoencoder"] = SHORT["vae"]
 
 
 @pytest.fixture(scope="module")
 def vocabulary():
-    """Coordinate 0 is gender, and coordinate 1 marks the words that have it by definition."""
-    meanings = noise(len(builtin.PAIRS), 16) * 1.5
-    others = [*builtin.STEREOTYPES, *JOBS]
-    matrix = np.r_[meanings, meanings, 1.5 * noise(len(others), 16, seed=1)]
-    matrix[: 2 * len(meanings), 0] = np.repeat([-3, 3], len(meanings))
-    matrix[:, 1] = 5 * (np.arange(len(matrix)) < 2 * len(meanings))
-    return words.WordVectors([*(pair[side] for side in (0, 1) for pair in builtin.PAIRS), *others], matrix)
+    return gendered_vocabulary()
 
 
 def lean(vectors, names):

@@ -1,5 +1,6 @@
 """Several methods, over several seeds, on one split of the user's data."""
 
+import hashlib
 import json
 import time
 import warnings
@@ -105,11 +106,8 @@ def compare(
     train, held = _split(given, test, np.random.default_rng(seed))
     trial = _Trial(train, held, quick, seed)
     hashes = provenance.fingerprint(train) | {"test": provenance.sha256(held.X, held.attribute.values)}
-    draft = (
-        None
-        if resume is None
-        else Draft(Path(resume), {"data": hashes, "options": [conditional, quick, seed]})
-    )
+    job = {"data": hashes, "options": [conditional, quick, seed]}
+    draft = None if resume is None else Draft(Path(resume), job)
 
     runs: dict[str, list[Run]] = {}
     skipped: dict[str, str] = {}
@@ -169,9 +167,7 @@ class _Trial:
         if draft is None:
             return self.run(estimator, seed)
         settings = None if estimator is None else (estimator.method, estimator.get_params())
-        path = (
-            draft.path / f"{provenance.sha256(np.frombuffer(repr((settings, seed)).encode(), np.uint8))}.json"
-        )
+        path = draft.path / f"{hashlib.sha256(repr((settings, seed)).encode()).hexdigest()}.json"
         if not path.exists():
             write_bytes(path, json.dumps(self.run(estimator, seed)).encode())
         return dict(json.loads(path.read_text()))
@@ -221,11 +217,8 @@ def recommend(summaries: list[Summary]) -> tuple[str | None, str]:
     """The least leakage among methods that keep enough; in a tie, the fastest to apply."""
     (_, untouched), *others = ((s.method, {k: v or 0.0 for k, v in s.mean.items()}) for s in summaries)
     if summaries[0].mean["task"] is None:
-        kept, floor, enough = (
-            "neighbours",
-            FAIR_NEIGHBOURS,
-            f"at least {FAIR_NEIGHBOURS:g}% of the neighbours",
-        )
+        kept, floor = "neighbours", FAIR_NEIGHBOURS
+        enough = f"at least {FAIR_NEIGHBOURS:g}% of the neighbours"
     else:
         kept, floor = "task", untouched["task"] - (1 - FAIR_TASK_SHARE) * abs(untouched["task"])
         enough = f"at least {FAIR_TASK_SHARE:.0%} of the task's score"

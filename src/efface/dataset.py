@@ -166,8 +166,9 @@ def read_labelled(
 
 
 def labelled_mask(data: Dataset) -> np.ndarray:
-    needs_task = data.conditional and data.task is not None
-    return data.attribute.known & data.task.known if needs_task and data.task else data.attribute.known
+    if data.conditional and data.task is not None:
+        return np.asarray(data.attribute.known & data.task.known)
+    return data.attribute.known
 
 
 def labelled(data: Dataset) -> Dataset:

@@ -12,9 +12,7 @@ from efface.report import check_report_path
 
 
 def demo(
-    output: Annotated[Path, o.option("The folder for the eraser and report.", "-o", "--output")] = Path(
-        "efface-demo"
-    ),
+    output: Annotated[Path, o.option("The folder to write in.", "-o", "--output")] = Path("efface-demo"),
     seed: o.Seed = 0,
 ) -> None:
     """Erase gender from real GloVe vectors, and audit the result. Needs no network."""

@@ -57,9 +57,7 @@ def finetune(
     from efface.text.finetune import Training
     from efface.workflows.encode import finetune_file
 
-    spec, training = (
-        EncoderSpec(model, pooling, max_length, batch_size, device),
-        Training(steps, learning_rate, seed),
-    )
+    spec = EncoderSpec(model, pooling, max_length, batch_size, device)
+    training = Training(steps, learning_rate, seed)
     losses = finetune_file(table, text, task, spec, training, output, split_column, verbose=True)
     wrote(output, f"the encoder (its loss went from {losses[0]:.3f} to {losses[-1]:.3f})")

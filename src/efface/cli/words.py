@@ -70,10 +70,7 @@ def audit(
     vectors: VectorFile,
     output: o.Report = None,
     against: Annotated[Path | None, o.option("The vectors before debiasing.")] = None,
-    pair: Annotated[tuple[str, str], o.option("Two words whose difference is the attribute.")] = (
-        "he",
-        "she",
-    ),
+    pair: Annotated[tuple[str, str], o.option("Two words that differ in the attribute.")] = ("he", "she"),
     professions: Annotated[str | None, _list("Words that should not have the attribute.")] = None,
     weat: Annotated[Path | None, o.option("Your own WEAT tests, as JSON. See docs/words.md.")] = None,
     show: Annotated[str | None, _list("Words whose neighbours to list.")] = None,

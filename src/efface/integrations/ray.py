@@ -10,6 +10,7 @@ from typing import Any
 from efface.eraser.errors import InputError, require
 
 LOOPBACK = "127.0.0.1"
+# Ray reads these when it is imported. The second keeps it on loopback, on Linux too.
 LOCAL_ENVIRONMENT = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
 
 
@@ -24,9 +25,7 @@ class _Outcome:
 def connected(address: str) -> Iterator[Callable[[Callable[[Any], Any], Sequence[Any]], Iterator[Any]]]:
     """Yield a `map` that runs on Ray. "local" starts a private instance, unless this process has one."""
     if address == "local":
-        os.environ.update(
-            LOCAL_ENVIRONMENT
-        )  # Ray reads these when it is imported; the second keeps it on loopback
+        os.environ.update(LOCAL_ENVIRONMENT)
     ray = require("ray", "ray")
     if ray.is_initialized():
         yield _map

@@ -90,9 +90,8 @@ def write(path: Path, tables: Iterable[pa.Table], separator: str = ",") -> None:
     with path.open("wb") as stream:
         for index, table in enumerate(tables):
             if index == 0:
-                csv.writer(header := io.StringIO(), delimiter=separator, lineterminator="\n").writerow(
-                    table.column_names
-                )
+                header = io.StringIO()
+                csv.writer(header, delimiter=separator, lineterminator="\n").writerow(table.column_names)
                 stream.write(header.getvalue().encode())
             columns = [
                 column if _is_plain_number(column.type) else cells.as_text(column) for column in table.columns

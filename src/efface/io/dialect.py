@@ -93,13 +93,15 @@ def detect(path: Path) -> Dialect:
         raise InputError(f"{path}: the header is longer than the limit of {limits.MAX_RECORD_BYTES:,} bytes.")
     if len(names) > limits.MAX_WIDTH + 1024:
         limits.check_width(len(names), path)
-    if (
-        len(names) > 1
-        and all(DECIMAL.fullmatch(name) or name.strip().lstrip("-").isdigit() for name in names)
-        and any(DECIMAL.fullmatch(name) for name in names)
-    ):  # bare numbers, as np.savetxt writes them
-        return Dialect(encoding, separator, list(map(str, range(len(names)))), ([0, *line_ends])[index])
+    if _is_a_vector(names):  # there is no header, as when np.savetxt wrote the file
+        return Dialect(encoding, separator, list(map(str, range(len(names)))), [0, *line_ends][index])
     return Dialect(encoding, separator, names, line_ends[index])
+
+
+def _is_a_vector(row: list[str]) -> bool:
+    """Whole numbers alone may be the names of columns."""
+    others = [cell for cell in row if not cell.strip().lstrip("-").isdigit()]
+    return len(row) > 1 and bool(others) and all(map(DECIMAL.fullmatch, others))
 
 
 def _records(text: str, separator: str) -> tuple[list[list[str]], list[int]]:

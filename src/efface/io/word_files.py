@@ -74,13 +74,11 @@ def _detect(stream: IO[bytes], path: Path) -> tuple[str, int, int | None]:
         count, declared = map(int, header.groups())
         is_text = any(word_text.trailing_numbers(line) >= declared for line in lines[:1])
         width = word_text.usual_width(lines)
-        if (not is_text and CONTROL_BYTE.search(body, len(first), len(first) + 65_536)) or not (
-            is_text or width
-        ):
+        has_raw_bytes = CONTROL_BYTE.search(body, len(first), len(first) + 65_536)
+        is_a_row = width == 1 and not (is_text and declared <= 1)  # of width 1, with a number for its token
+        if not is_text and (has_raw_bytes or not width):
             found = (BINARY, declared, count)
-        elif (
-            is_text and width >= declared
-        ) or width != 1:  # otherwise a file of width 1 whose first token is a number
+        elif not is_a_row:
             if width > declared and word_text.trailing_numbers(lines[-1] or lines[0]) > declared:
                 raise InputError(
                     f"{path}: the header gives the width {declared}, but the lines have {width}. Mend it."
@@ -125,9 +123,8 @@ def choose_format(path: Path, told: str | None, former: str) -> str:
             raise InputError(f"There is no format {told!r}. Choose from {', '.join(FORMATS)}.")
         return told
     suffix = Path(re.sub(r"\.(gz|zip)$", "", path.name.lower())).suffix
-    return {".bin": BINARY, ".vec": TEXT, ".txt": former if former in (GLOVE, TEXT) else TEXT}.get(
-        suffix, former
-    )
+    implied = {".bin": BINARY, ".vec": TEXT, ".txt": former if former in (GLOVE, TEXT) else TEXT}
+    return implied.get(suffix, former)
 
 
 def checked_tokens(path: Path, words: Sequence[str], kind: str) -> list[bytes]:

@@ -43,11 +43,9 @@ def label_gaps(truth: Labels, predictions: np.ndarray, groups: Labels) -> list[L
         chosen = np.bincount(groups.values[given], minlength=count)[members > 0] / members[members > 0]
         rates = [100 * float(hit / size) if size else None for hit, size in zip(hits, rows, strict=True)]
         gap, interval = _spread(hits[rows > 0], rows[rows > 0])
-        by_group = (
-            dict(zip(groups.names, rates, strict=True)),
-            dict(zip(groups.names, rows.tolist(), strict=True)),
-        )
-        gaps.append(LabelGap(label, *by_group, gap, interval, 100 * float(np.ptp(chosen))))
+        group_rates = dict(zip(groups.names, rates, strict=True))
+        group_rows = dict(zip(groups.names, rows.tolist(), strict=True))
+        gaps.append(LabelGap(label, group_rates, group_rows, gap, interval, 100 * float(np.ptp(chosen))))
     return gaps
 
 
@@ -57,14 +55,10 @@ def _spread(hits: np.ndarray, rows: np.ndarray) -> tuple[float | None, tuple[flo
         return None, None
     pair = np.argsort(hits / rows)[[0, -1]]
     smoothed = (hits[pair] + 1) / (rows[pair] + 2)
-    centre, reach = (
-        smoothed[1] - smoothed[0],
-        1.96 * np.sqrt((smoothed * (1 - smoothed) / (rows[pair] + 2)).sum()),
-    )
-    return 100 * float(np.ptp(hits / rows)), (
-        100 * float(max(centre - reach, 0)),
-        100 * float(min(centre + reach, 1)),
-    )
+    centre = smoothed[1] - smoothed[0]
+    reach = 1.96 * np.sqrt((smoothed * (1 - smoothed) / (rows[pair] + 2)).sum())
+    low, high = 100 * np.clip([centre - reach, centre + reach], 0, 1)
+    return 100 * float(np.ptp(hits / rows)), (float(low), float(high))
 
 
 def judge_head(data: Dataset, predictions: np.ndarray) -> HeadResult:

@@ -119,9 +119,8 @@ class KernelErasure(Estimator):
         def loss(moved: Array, batch: Array) -> Array:
             """The distance from the erased features, plus the part that is left in the removed directions."""
             reached = (features(moved) - origin) / spread
-            return (
-                (reached - wanted[batch]).square().sum() + REMOVED_WEIGHT * (reached @ removed).square().sum()
-            ) / len(batch)
+            distance, left = (reached - wanted[batch]).square().sum(), (reached @ removed).square().sum()
+            return (distance + REMOVED_WEIGHT * left) / len(batch)
 
         layers = self._train_pre_image(rows, loss, backend, rng)
         return Fit([frame.residual_network(layers)], game_outcome(history), history)

@@ -26,13 +26,8 @@ class Search:
     def __init__(
         self, referee: Referee, budget: Budget, plan: Plan, deadline: float, advance: Advance
     ) -> None:
-        self.referee, self.budget, self.plan, self.deadline, self.advance = (
-            referee,
-            budget,
-            plan,
-            deadline,
-            advance,
-        )
+        self.referee, self.budget, self.plan = referee, budget, plan
+        self.deadline, self.advance = deadline, advance
         self.found: dict[Point, list[Step]] = {}
         self.seconds_growing: dict[int, float] = {}
         self.out_of_time = False
@@ -55,12 +50,8 @@ class Search:
             levels.append(steps)
             self.advance(0, note=f"{axes} axes, level {level}")
             self.out_of_time = time.monotonic() > self.deadline
-            if (
-                self.plan.single_pass
-                or level % WATCH_EVERY == 0
-                or level == self.plan.rounds
-                or self.out_of_time
-            ):
+            watched = self.plan.single_pass or level % WATCH_EVERY == 0 or level == self.plan.rounds
+            if watched or self.out_of_time:
                 covered = self.budget.covers_neighbours(self.referee.neighbours([*steps, ending]))
                 last_covered = level if covered else last_covered
                 if not covered or self.out_of_time:

@@ -218,9 +218,9 @@ def _trade_off(audit: Audit) -> Section | None:
         "The eraser's own measurements while it was fitted, by lighter adversaries on rows that it held out. "
         "The star is the point audited here. To use another without refitting: efface pick ERASER --point N -o NEW."
     )
-    shown = [plot("neighbours", "Neighbours kept")] + [plot("task", "Task score")] * (
-        points[0]["task"] is not None
-    )
+    shown = [plot("neighbours", "Neighbours kept")]
+    if points[0]["task"] is not None:
+        shown.append(plot("task", "Task score"))
     return Section("The trade-off", text, [trade_off_grid(info, in_terminal=False)], shown)
 
 

@@ -12,6 +12,7 @@ COLUMNS = {
     "compression": "Compression ↓",
     "neighbours": "Neighbours ↑",
 }
+TIME_COLUMNS = ("Method", "Fit (s)", "Rows applied a second")
 
 
 def _cell(summary: Summary, figure: str, digits: int = 1) -> str:
@@ -57,14 +58,7 @@ def describe(comparison: Comparison) -> Document:
                 "Lower and further right is better. The star is the recommendation.",
                 plots=[plot(figure, title) for figure, title in kept.items() if figure in columns],
             ),
-            Section(
-                "Time",
-                grids=[
-                    Grid(
-                        "On the machine that ran this", ("Method", "Fit (s)", "Rows applied a second"), times
-                    )
-                ],
-            ),
+            Section("Time", grids=[Grid("On the machine that ran this", TIME_COLUMNS, times)]),
             repeat_section(comparison.provenance),
         ],
         [f"{method} was left out: {reason}" for method, reason in comparison.skipped.items()],

@@ -3,7 +3,7 @@
 from efface.words.association import WeatResult, weat
 from efface.words.audit import WordAudit, audit
 from efface.words.bias import bias_by_neighbours, clustering, sembias
-from efface.words.debias import Debiased, debias
+from efface.words.debias import Debiased, debias, label_ends
 from efface.words.lexicon import Lexicon
 from efface.words.lists import read_pairs, read_words
 from efface.words.meaning import analogies, similarity
@@ -22,6 +22,7 @@ __all__ = [
     "bias_by_neighbours",
     "clustering",
     "debias",
+    "label_ends",
     "load",
     "read_pairs",
     "read_words",

@@ -30,10 +30,8 @@ def resampling_probabilities(means: np.ndarray, smoothing: float, sharpness: flo
     """Proportional to Π 1 / (density + α) over the latent coordinates' histograms (Amini et al. 2019)."""
     low, span = means.min(0), np.ptp(means, axis=0)
     bins = np.minimum((means - low) / np.where(span > 0, span, 1) * BINS, BINS - 1).astype(int)
-    density = np.stack([np.bincount(column, minlength=BINS)[column] for column in bins.T], axis=1) / len(
-        means
-    )
-    logs = -sharpness * np.log(density + smoothing).sum(1)
+    counts = np.stack([np.bincount(column, minlength=BINS)[column] for column in bins.T], axis=1)
+    logs = -sharpness * np.log(counts / len(means) + smoothing).sum(1)
     weights = np.exp(logs - logs.max())
     return np.asarray(weights / weights.sum())
 
@@ -99,12 +97,9 @@ class Model(torch.nn.Module):
 class Trainer:
     def __init__(
         self, vectors: WordVectors, lexicon: Lexicon, settings: VAESettings, seed: int, device: str | None
-    ):
-        self.settings, self.rng, self.backend = (
-            settings,
-            np.random.default_rng(seed),
-            TorchBackend(device or "cpu"),
-        )
+    ) -> None:
+        self.settings, self.rng = settings, np.random.default_rng(seed)
+        self.backend = TorchBackend(device or "cpu")
         self.matrix = vectors.vectors
         self.scale = float(np.linalg.norm(self.matrix[:50_000], axis=1).mean()) / USUAL_LENGTH or 1.0
         self.pairs = pair_rows(vectors, lexicon.pairs)
@@ -112,9 +107,8 @@ class Trainer:
         self.specific = lexicon.specific_mask(vectors)
         neutral = single_rows(vectors, lexicon.neutral)
         if not len(neutral):
-            neutral = self.rng.permutation(np.flatnonzero(~self.specific)[: 20 * STAND_IN_WORDS])[
-                :STAND_IN_WORDS
-            ]
+            frequent = np.flatnonzero(~self.specific)[: 20 * STAND_IN_WORDS]
+            neutral = self.rng.permutation(frequent)[:STAND_IN_WORDS]
         others = [rows for rows in (single_rows(vectors, lexicon.stereotypes), neutral) if len(rows)]
         if not others:
             raise InputError("Every word has the attribute by definition, so there is nothing to debias.")
@@ -193,9 +187,8 @@ class Trainer:
         unlisted = (leaning[len(labelled) :] * self.backend.put(~self.specific[drawn])).mean()
         losses["neutral"] = leaning[2 * size : len(labelled)].mean() + settings.vocabulary_neutral * unlisted
         if settings.alignment_weight:
-            core = self.model.encode(self._rows(self.rng.choice(self.core, size // 4 + 1).T.ravel()))[
-                0
-            ].chunk(2)
+            core_rows = self.rng.choice(self.core, size // 4 + 1).T.ravel()
+            core = self.model.encode(self._rows(core_rows))[0].chunk(2)
             differences = torch.cat([means[size : 2 * size] - means[:size], core[1] - core[0]])
             losses["alignment"] = (1 - torch.cosine_similarity(differences, gender[None])).mean()
         return losses | self.model.classifying(means[: len(labelled)], size)

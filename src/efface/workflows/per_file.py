@@ -11,9 +11,8 @@ from efface.io.parquet import FolderTable, ParquetTable
 from efface.progress import progress_bar
 from efface.workflows.runner import runner_for
 
-Convert = Callable[
-    [tuple[Path, Path]], Any
-]  # from an input file to an output file, which it writes atomically
+# From an input file to an output file, which it writes atomically.
+Convert = Callable[[tuple[Path, Path]], Any]
 
 
 def wants_folder(data: Path, output: Path, ray: str | None) -> bool:
