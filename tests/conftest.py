@@ -65,7 +65,8 @@ def erasers():
     X, z, y = two_classes()
     three = (z == "b") + (X[:, 3] > 0.5) * 1
     fitted = {name: estimator.fit(X, y, sensitive_features=z).eraser_ for name, estimator in fast().items()}
-    for name, changes in {"deep": {"hidden": (16, 16)}, "entropy": {"loss": "cross_entropy"}}.items():
+    entropy = {"loss": "cross_entropy", "step_size": 0.3}  # a step that overshoots magnifies rounding
+    for name, changes in {"deep": {"hidden": (16, 16)}, "entropy": entropy}.items():
         fitted[name] = fast()["igbp"].set_params(**changes).fit(X, sensitive_features=z).eraser_
         fitted[f"{name} of three"] = (
             fast()["igbp"].set_params(**changes).fit(X, sensitive_features=three).eraser_

@@ -3,16 +3,18 @@ import json
 import os
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 import safetensors.numpy
+import threadpoolctl
 from hypothesis import given
 from hypothesis import strategies as st
 
 import efface
 from efface.eraser.steps import KINDS
-from tests.data import ROOT, fast, noise, two_classes
+from tests.data import ROOT, assert_agrees, fast, noise, two_classes
 
 SAVED = ROOT / "tests" / "saved"
 
@@ -33,6 +35,15 @@ def test_file_has_one_sorted_key_and_ordinary_permissions(erasers, here):
     assert (key, text) == ("efface", json.dumps(json.loads(text), sort_keys=True))
     (here / "plain").touch()
     assert (here / "e.safetensors").stat().st_mode == (here / "plain").stat().st_mode
+
+
+def test_long_jobs_on_several_threads_give_the_same_rows_and_give_the_cores_back(erasers):
+    rows, cores = noise(6000), threadpoolctl.threadpool_info()
+    expected = np.concatenate([erasers["igbp"](part) for part in np.split(rows, 12)])
+    with ThreadPoolExecutor(4) as callers:
+        for erased in callers.map(erasers["igbp"], [rows] * 8):
+            assert_agrees(erased, expected)
+    assert threadpoolctl.threadpool_info() == cores
 
 
 def test_serving_imports_only_numpy_and_safetensors(erasers, here):

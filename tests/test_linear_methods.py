@@ -60,6 +60,15 @@ def test_partial_fit_on_sorted_batches_equals_fit(cuts, conditional, quantity):
     np.testing.assert_allclose(streamed.transform(X), whole.transform(X), atol=1e-8)
 
 
+def test_large_fit_in_parts_equals_the_fit_at_once(monkeypatch):
+    def erased():
+        return efface.LEACE(conditional=True).fit_transform(X, X[:, 1], sensitive_features=Z)
+
+    at_once = erased()
+    monkeypatch.setattr("efface.methods.leace.PART_ROWS", 200)
+    np.testing.assert_allclose(erased(), at_once, atol=1e-9)
+
+
 def test_leace_does_not_write_the_score_into_a_nearly_constant_coordinate():
     rows, z, _ = two_classes(4000)
     rows[:, 5] *= 1e-9

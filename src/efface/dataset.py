@@ -29,6 +29,10 @@ class Dataset:
     def with_rows(self, X: np.ndarray) -> "Dataset":
         return replace(self, X=X)
 
+    def with_binned_conditions(self) -> "Dataset":
+        """A task that is a quantity, binned over all the rows, so that their parts have the same conditions."""
+        return replace(self, task=self.task.as_classes()) if self.conditional and self.task else self
+
     @property
     def n_classes(self) -> int:
         """0 for a quantity."""

@@ -3,6 +3,7 @@
 import copy
 import json
 from collections.abc import Iterable, Mapping, Sequence
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -13,17 +14,24 @@ from efface.eraser.atomic import StrPath, check_destination, write_bytes
 from efface.eraser.errors import InputError
 from efface.eraser.rows import as_floats, check_finite
 from efface.eraser.steps import Step
+from efface.eraser.threads import side_by_side
 
 BLOCK_ROWS = 512  # a block and its temporaries stay in the processor's cache through every step
+LONG_JOB = 50_000  # rows × steps, from which a thread for each core is worth starting
 
 
 def run_steps(steps: Sequence[Step], rows: np.ndarray, dtype: Any = np.float32) -> np.ndarray:
     """Take a matrix through steps whose arrays are of `dtype`, block by block."""
-    result = None
-    for start in range(0, max(len(rows), 1), BLOCK_ROWS):
+
+    def through(start: int) -> np.ndarray:
         block = np.ascontiguousarray(rows[start : start + BLOCK_ROWS], dtype)
         for step in steps:
             block = step(block)
+        return block
+
+    threaded = len(rows) * len(steps) >= LONG_JOB and find_spec("threadpoolctl") is not None
+    starts, result = range(0, max(len(rows), 1), BLOCK_ROWS), None
+    for start, block in zip(starts, (side_by_side if threaded else map)(through, starts), strict=True):
         if result is None:
             result = np.empty((len(rows), block.shape[1]), rows.dtype)
         result[start : start + BLOCK_ROWS] = block

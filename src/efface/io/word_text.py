@@ -10,8 +10,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from efface.eraser.errors import InputError, warn
+from efface.eraser.threads import side_by_side
 from efface.io import limits
-from efface.threads import side_by_side
 
 BLOCK_BYTES, WRITTEN_VALUES = 2**20, 2**17
 ENDS_IN_DECIMAL = re.compile(rb"\s-?\d+\.\d+$")

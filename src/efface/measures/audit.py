@@ -13,6 +13,7 @@ from efface.eraser import Eraser, load
 from efface.eraser.errors import InputError, warn
 from efface.eraser.rows import as_matrix
 from efface.eraser.sketch import row_hashes
+from efface.eraser.threads import side_by_side
 from efface.labels import Labels
 from efface.measures import provenance
 from efface.measures.adversaries import ADVERSARIES, LIGHT_ADVERSARIES
@@ -24,7 +25,6 @@ from efface.measures.result import Audit, Caution, CurvePoint, Kept, Side, below
 from efface.measures.utility import Neighbourhoods, TaskHead, has_task, movement, unit_rows
 from efface.methods.base import COUNT, check_settings, optional, seed_from
 from efface.progress import progress_bar
-from efface.threads import side_by_side
 
 MAX_ROWS = 7_500
 MIN_ROWS = 12

@@ -7,10 +7,10 @@ from dataclasses import replace
 import numpy as np
 
 from efface.dataset import Dataset
+from efface.eraser.threads import side_by_side
 from efface.labels import Labels
 from efface.measures.adversaries import early_stopped_output, losses
 from efface.measures.utility import Standardiser
-from efface.threads import side_by_side
 
 PERCENTAGES = (2.0, 3.0, 4.4, 6.5, 9.5, 14.0, 21.0, 31.0, 45.7, 67.6, 100.0)
 

@@ -8,9 +8,9 @@ import numpy as np
 from scipy.special import ndtri
 
 from efface.dataset import Dataset
+from efface.eraser.threads import side_by_side
 from efface.measures.adversaries import Adversary
 from efface.measures.utility import Standardiser, whitener
-from efface.threads import side_by_side
 
 FOLDS = 3
 FRESH, SEEN = "fresh", "seen"

@@ -7,7 +7,7 @@ from sklearn.decomposition import PCA
 from sklearn.manifold import TSNE
 
 from efface.dataset import Dataset
-from efface.threads import side_by_side
+from efface.eraser.threads import side_by_side
 
 OVERALL_ROWS, LABEL_ROWS, MIN_ROWS, MAX_LABELS = 600, 300, 20, 4
 

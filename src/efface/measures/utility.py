@@ -8,8 +8,8 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression, Ridge
 
 from efface.dataset import Dataset
+from efface.eraser.threads import one_core
 from efface.methods.moments import Scatter, new_directions
-from efface.threads import one_core
 
 NEIGHBOURS = 10
 MAX_HEAD_ROWS = 10_000

@@ -12,6 +12,7 @@ from efface.eraser.eraser import run_steps
 from efface.eraser.errors import warn
 from efface.eraser.ops import Array
 from efface.eraser.steps import Step
+from efface.eraser.threads import one_core
 from efface.measures.utility import MAX_HEAD_ROWS, TaskHead, has_task, task_directions
 from efface.methods import base
 from efface.methods.backend import backend_for
@@ -20,7 +21,6 @@ from efface.methods.frame import Frame
 from efface.methods.probe import Probe, Schedule
 from efface.methods.rounds import Recipe, Round, train_rounds
 from efface.progress import progress_bar
-from efface.threads import one_core
 
 CHECK_EVERY = 10  # rounds between the costlier checks
 PATIENCE = 2  # checks of the task that may fail in a row: one alone is often noise

@@ -8,13 +8,13 @@ from sklearn.linear_model import Ridge
 
 from efface.dataset import Dataset
 from efface.eraser.steps import LowRankAffine
+from efface.eraser.threads import one_core
 from efface.measures.utility import fit_logistic
 from efface.methods import base
 from efface.methods.base import Estimator, Fit
 from efface.methods.frame import Frame
 from efface.methods.moments import new_directions
 from efface.progress import progress_bar
-from efface.threads import one_core
 
 MIN_HELD_ROWS = 50
 

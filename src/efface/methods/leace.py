@@ -1,6 +1,8 @@
 """Least-squares concept erasure (Belrose et al. 2023)."""
 
-from dataclasses import dataclass
+import operator
+from dataclasses import dataclass, replace
+from functools import reduce
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -9,9 +11,11 @@ from efface.dataset import Dataset, labelled, labelled_mask
 from efface.eraser import sketch
 from efface.eraser.errors import InputError
 from efface.eraser.steps import LowRankAffine
+from efface.eraser.threads import side_by_side
 from efface.methods.base import Estimator, Fit
 from efface.methods.moments import Moments
 
+PART_ROWS = 16_384
 UNRESOLVED = 1e-6  # an eigenvalue of the correlation matrix that float32 rows cannot tell from zero
 
 
@@ -82,8 +86,10 @@ class LEACE(Estimator):
     def fit(self, X: Any, y: Any = None, *, sensitive_features: Any = None) -> Self:
         """Learn to erase `sensitive_features`, which is required, forgetting any earlier batches."""
         given = self._read(X, y, sensitive_features, reset=True)
-        data = labelled(given)
-        self.fit_tally(Tally(Moments.of(data), sketch.of(data.X), len(given)))
+        data = labelled(given).with_binned_conditions()
+        parts = (data[start : start + PART_ROWS] for start in range(0, len(data), PART_ROWS))
+        tallies = side_by_side(Tally.of, parts) if len(data) > PART_ROWS else [Tally.of(data)]
+        self.fit_tally(replace(reduce(operator.add, tallies), given=len(given)))
         self._solve()
         return self
 

@@ -9,10 +9,10 @@ import numpy as np
 from efface.dataset import Dataset
 from efface.eraser.eraser import run_steps
 from efface.eraser.steps import Step
+from efface.eraser.threads import one_core
 from efface.measures.adversaries import LIGHT_ADVERSARIES, Adversary, linear
 from efface.measures.leakage import attack, strongest
 from efface.measures.utility import MAX_HEAD_ROWS, Neighbourhoods, TaskHead, has_task
-from efface.threads import one_core
 
 ADVERSARIES = (*LIGHT_ADVERSARIES, Adversary("whitened_linear", linear, whitened=True))
 SEEN_ROWS = 3_000
@@ -53,11 +53,16 @@ class Referee:
         train = train.with_rows(train.X.astype(np.float32, copy=False))
         self._seen, self._head_rows = train.sample(SEEN_ROWS, rng), train.sample(MAX_HEAD_ROWS, rng)
         self._neighbourhoods, self._seed = Neighbourhoods(self.held.X), int(rng.integers(2**31))
+        self._latest: tuple[list[Step], np.ndarray] = [], self.held.X
         self.has_task = has_task(self._head_rows) and has_task(held)
         self.untouched_task = next(self.tasks([], [[]]))
 
     def neighbours(self, steps: Sequence[Step]) -> float:
-        return self._neighbourhoods.kept(run_steps(steps, self.held.X))
+        """The search asks about ever longer erasers, so the rows before the last step are kept to go on from."""
+        body = list(steps[:-1])
+        done, rows = self._latest if body[: len(self._latest[0])] == self._latest[0] else ([], self.held.X)
+        self._latest = body, run_steps(body[len(done) :], rows)
+        return self._neighbourhoods.kept(run_steps(steps[-1:], self._latest[1]))
 
     def tasks(self, steps: Sequence[Step], exits: Sequence[Sequence[Step]]) -> Iterator[float | None]:
         """A refitted head's score, for each way of ending the steps."""

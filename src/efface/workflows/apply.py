@@ -10,10 +10,10 @@ from pathlib import Path
 from efface.eraser import Eraser
 from efface.eraser.atomic import StrPath
 from efface.eraser.rows import check_finite
+from efface.eraser.threads import side_by_side
 from efface.io.formats import check_output, open_vectors, write_vectors
 from efface.io.source import Batch, Source
 from efface.progress import progress_bar
-from efface.threads import side_by_side
 from efface.workflows.per_file import convert_folder, wants_folder
 
 

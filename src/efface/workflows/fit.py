@@ -1,7 +1,6 @@
 """Fitting an eraser on a file of any size."""
 
 import operator
-from dataclasses import replace
 from functools import reduce
 
 from efface.dataset import labelled
@@ -25,9 +24,8 @@ def fit_file(selection: Selection, estimator: Estimator, ray: str | None = None)
     estimator.set_params(conditional=selection.conditional, attribute_type=selection.attribute_type)
     with runner_for(ray, selection.data) as run:
         if isinstance(estimator, LEACE):
-            if labels.task is not None and labels.conditional:
-                labels = replace(labels, task=labels.task.as_classes())
-            return estimator.fit_tally(reduce(operator.add, run(_tally, file.shares(rows, labels)))).eraser_
+            shares = file.shares(rows, labels.with_binned_conditions())
+            return estimator.fit_tally(reduce(operator.add, run(_tally, shares))).eraser_
         limit = estimator.checked_settings()["max_rows"]
         data = file.load(rows, labels, limit, seed_from(estimator.random_state), run)
     eraser = estimator.fit(data.X, data.task, sensitive_features=data.attribute).eraser_
