@@ -11,18 +11,24 @@ import runpy
 import time
 import warnings
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 import efface
 from efface.methods.registry import METHODS
+from efface.methods.shield import STAGES
 
 SETS = {"glove": False, "bios": True, "dialect": True, "language": True, "age": False}  # whether conditional
 FIGURES = ("leak", "chance", "seen_linear", "seen_rbf", "neighbours", "task", "gap", "simlex", "fit_seconds")
 ERASERS: dict[str, Callable[..., Any]] = {
     **METHODS,
-    "single-pass": lambda **settings: efface.Shield(single_pass=True, **settings),
+    "single-pass": partial(efface.Shield, single_pass=True),
+    **{
+        f"without-{stage}": partial(efface.Shield, stages=[other for other in STAGES if other != stage])
+        for stage in STAGES
+    },
 }
 
 
@@ -48,7 +54,9 @@ def own_audit(name: str, data: Any, eraser: efface.Eraser) -> str:
 
 
 def line(scores: dict[str, float]) -> str:
-    return "  ".join(f"{key} {scores[key]:.{3 if key == 'simlex' else 1}f}" for key in FIGURES if key in scores)
+    return "  ".join(
+        f"{key} {scores[key]:.{3 if key == 'simlex' else 1}f}" for key in FIGURES if key in scores
+    )
 
 
 def main() -> None:
@@ -68,11 +76,15 @@ def main() -> None:
             for seed in range(options.seeds):
                 started = time.perf_counter()
                 eraser = fit(method, name, data, seed)
-                runs.append({"fit_seconds": time.perf_counter() - started} | judge["score"](name, eraser, data))
+                runs.append(
+                    {"fit_seconds": time.perf_counter() - started} | judge["score"](name, eraser, data)
+                )
                 print(f"{name}, {method}, seed {seed}: {line(runs[-1])}", flush=True)
                 if options.audit and seed == 0:
                     fresh = max(score for key, score in runs[0].items() if key.startswith("fresh"))
-                    print(f"  on unseen rows: judge {fresh}, audit {own_audit(name, data, eraser)}", flush=True)
+                    print(
+                        f"  on unseen rows: judge {fresh}, audit {own_audit(name, data, eraser)}", flush=True
+                    )
             if len(runs) > 1:
                 mean = {key: np.mean([run[key] for run in runs]) for key in runs[0]}
                 print(f"{name}, {method}, mean: {line(mean)}", flush=True)
