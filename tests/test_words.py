@@ -78,9 +78,8 @@ def test_soft_debiasing_is_stationary_for_its_objective(vocabulary):
 
     def slope(T):
         T = torch.tensor(T, requires_grad=True)
-        (
-            ((W @ T) @ (W @ T).T - W @ W.T).square().mean() + 0.2 * ((N @ T) @ (b @ T)).square().mean()
-        ).backward()
+        change, bias = (W @ T) @ (W @ T).T - W @ W.T, (N @ T) @ (b @ T)
+        (change.square().mean() + (W @ b).square().mean() * bias.square().mean()).backward()
         return T.grad.norm()
 
     assert slope(bolukbasi.soft(vocabulary, LEXICON).weight) < 1e-4 * slope(np.eye(16))

@@ -3,6 +3,7 @@
 import copy
 import json
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -21,12 +22,12 @@ LONG_JOB = 50_000  # rows × steps, from which a thread for each core is worth s
 
 
 def run_steps(steps: Sequence[Step], rows: np.ndarray, dtype: Any = np.float32) -> np.ndarray:
-    """Take a matrix through steps whose arrays are of `dtype`, block by block."""
+    """Take a matrix through steps whose arrays are of `dtype` or wider, block by block."""
 
     def through(start: int) -> np.ndarray:
         block = np.ascontiguousarray(rows[start : start + BLOCK_ROWS], dtype)
         for step in steps:
-            block = step(block)
+            block = step(block).astype(dtype, copy=False)
         return block
 
     threaded = len(rows) * len(steps) >= LONG_JOB and find_spec("threadpoolctl") is not None
@@ -37,6 +38,13 @@ def run_steps(steps: Sequence[Step], rows: np.ndarray, dtype: Any = np.float32) 
         result[start : start + BLOCK_ROWS] = block
     assert result is not None
     return result
+
+
+def _widened(dtype: Any, array: np.ndarray) -> np.ndarray:
+    """Linear steps stay float64. In float32 a ten-millionth of the erased score would be left, in a direction
+    where nothing else hides it from a whitening adversary.
+    """
+    return array.astype(np.promote_types(array.dtype, dtype), copy=False)
 
 
 def _frozen(array: np.ndarray) -> np.ndarray:
@@ -69,9 +77,6 @@ class Eraser:
         self._info = json.loads(json.dumps(dict(info or {})))
         self._fitted = _frozen(np.empty(0, np.uint64) if fitted is None else fitted)
         self._steps_by_type: dict[type, list[Step]] = {}
-        # Linear erasers are kept and run in float64. In float32 a ten-millionth of the erased score
-        # would stay, in a direction where nothing else hides it from a whitening adversary.
-        self._is_exact = all(array.itemsize > 4 for step in self._steps for array in step.arrays().values())
 
     @property
     def steps(self) -> tuple[Step, ...]:
@@ -117,10 +122,9 @@ class Eraser:
         self.check_width(vectors.shape[-1] if vectors.ndim else 0)
         rows = vectors.reshape(-1, self._width)
         check_finite(rows)
-        dtype = np.float64 if rows.itemsize > 4 or self._is_exact else np.float32
+        dtype = np.float64 if rows.itemsize > 4 else np.float32
         if dtype not in self._steps_by_type:
-            cast = [step.converted(lambda array: array.astype(dtype, copy=False)) for step in self._steps]
-            self._steps_by_type[dtype] = cast
+            self._steps_by_type[dtype] = [step.converted(partial(_widened, dtype)) for step in self._steps]
         return run_steps(self._steps_by_type[dtype], rows, dtype).reshape(vectors.shape)
 
     def check_width(self, width: int, source: str = "these vectors") -> None:

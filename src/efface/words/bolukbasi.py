@@ -37,18 +37,20 @@ def hard(vectors: WordVectors, lexicon: Lexicon) -> tuple[np.ndarray, LowRankAff
     return debiased, step
 
 
-def soft(vectors: WordVectors, lexicon: Lexicon, strength: float = 0.2) -> Affine:
+def soft(vectors: WordVectors, lexicon: Lexicon, strength: float = 1.0) -> Affine:
     """The linear map T that minimises ‖(TW)ᵀTW − WᵀW‖² + λ ‖(TN)ᵀTb‖², for neutral words N.
 
-    Both terms are means over words, so that λ means the same for any vocabulary. The authors solve a
-    semidefinite program for X = TᵀT. Its stationary point needs only a linear system, in u = Xb.
+    Both terms are means over words, and λ is `strength` times the words' mean square along b. In any
+    vocabulary, products with b then shrink by about 1 / (1 + strength). The authors solve a semidefinite
+    program for X = TᵀT. Its stationary point needs only a linear system, in u = Xb.
     """
     along, unit = bias_direction(vectors, lexicon), vectors.unit(slice(None))
     specific = unit[lexicon.specific_mask(vectors)].astype(np.float64)
     gram = (unit.T @ unit).astype(np.float64)
     neutral = (gram - specific.T @ specific) / max(len(unit) - len(specific), 1)
     inverse, identity = matrix_power(gram / len(unit), -1), np.eye(vectors.width)
-    pull, dual = strength / 2 * inverse @ neutral, inverse @ along
+    penalty = strength * (along @ gram @ along) / len(unit)
+    pull, dual = penalty / 2 * inverse @ neutral, inverse @ along
     image = np.linalg.solve(identity + (along @ dual) * pull + np.outer(dual, along @ pull), along)
     change = np.outer(pull @ image, dual)
     return Affine(matrix_power(identity - change - change.T, 0.5, floor=0), np.zeros(vectors.width))
