@@ -23,7 +23,7 @@ def apply(*paths: Path) -> tuple[float, float]:
     eraser, data, output = map(str, paths)
 
     def work() -> None:
-        with contextlib.suppress(SystemExit):
+        with contextlib.suppress(SystemExit), contextlib.redirect_stdout(None):
             command(["apply", eraser, data, "-o", output])
 
     return seconds(work), megabytes()

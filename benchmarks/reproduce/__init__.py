@@ -1,0 +1,1 @@
+"""Both papers' experiments, through efface's public interface. `make reproduce` runs them."""

@@ -1,0 +1,47 @@
+"""Finished runs on disk, so that an interrupted reproduction goes on where it stopped."""
+
+import hashlib
+import json
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from efface.eraser.atomic import write_bytes
+
+Run = dict[str, Any]
+
+
+def digest(*inputs: Any) -> str:
+    """Of arrays by their content, and of anything else by its text."""
+    parts = (
+        np.ascontiguousarray(x).tobytes() if isinstance(x, np.ndarray) else repr(x).encode() for x in inputs
+    )
+    return hashlib.sha256(b"".join(hashlib.sha256(part).digest() for part in parts)).hexdigest()[:16]
+
+
+class Store:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        (folder / "runs").mkdir(parents=True, exist_ok=True)
+
+    def path(self, suffix: str, *inputs: Any) -> Path:
+        return self.folder / "runs" / f"{digest(*inputs)}{suffix}"
+
+    def run(self, title: str, work: Callable[[], Run], *inputs: Any) -> Run:
+        """The work's result, done once for this title and these inputs."""
+        if not (path := self.path(".json", title, *inputs)).exists():
+            print(title, flush=True)
+            write_bytes(path, json.dumps(work()).encode())
+        return json.loads(path.read_text())
+
+
+def cell(values: Sequence[float], digits: int = 1, published: str = "") -> str:
+    """The mean and deviation, then in brackets the paper's figure."""
+    deviation = f" ± {np.std(values, ddof=1):.{digits}f}" if len(values) > 1 else ""
+    return beside(f"{np.mean(values):.{digits}f}{deviation}", published)
+
+
+def beside(ours: str, published: str) -> str:
+    return f"{ours} [{published}]" if published else ours
