@@ -155,6 +155,22 @@ def test_label_cells(here, text, names, values):
     np.testing.assert_array_equal(found.values, values)
 
 
+@pytest.mark.parametrize("stray", ["#DIV/0!", "about 40", "inf"])
+def test_one_bad_cell_does_not_turn_a_quantity_into_classes(here, stray):
+    (here / "l.csv").write_text(f"id,age\n0,{stray}\n" + "".join(f"{row},{row}.5\n" for row in range(1, 9)))
+    columns = LabelColumns(open_table("l.csv"), ["age"])
+    with pytest.raises(efface.InputError, match=stray):
+        columns.labels("age")
+    assert len(columns.labels("age", "classes").names) == 9
+
+
+def test_output_survives_a_narrow_code_page(run, monkeypatch):
+    CLEAN.with_info(classes=["日本", "b"]).save("e")
+    monkeypatch.setattr("sys.stdout", narrow := io.TextIOWrapper(io.BytesIO(), "ascii", write_through=True))
+    run("inspect e")
+    assert rb"\u65e5" in narrow.buffer.getvalue()
+
+
 def test_fit_never_reads_a_test_row_and_equals_python(run):
     rows, z = np.r_[np.full((3, 12), np.nan, np.float32), X], np.r_[["c", "d", ""], Z]
     np.savez("d.npz", X=rows, gender=z, split=["test", " Test", "test"] + ["train"] * 40)

@@ -1,5 +1,6 @@
 """The `efface` command. It parses, calls and prints."""
 
+import io
 import signal
 import sys
 import warnings
@@ -61,6 +62,8 @@ def main(arguments: list[str] | None = None) -> None:
             noted.add(str(message))
             say(f"Note: {message}")
 
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a narrow code page must not cost the user the result
+        sys.stdout.reconfigure(errors="backslashreplace")
     # A polite kill then cleans up as Ctrl-C does.
     former = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:

@@ -81,7 +81,7 @@ def detect(path: Path) -> Dialect:
         raise InputError(f"{path} is empty.")
     if "\0" in text:
         raise InputError(
-            f"{path} is not a table or vectors in a format that efface reads. See docs/formats.md."
+            f"{path} has NUL bytes, so it is not a text table. See docs/formats.md for what efface reads."
         )
     csv.field_size_limit(max(csv.field_size_limit(), limits.MAX_RECORD_BYTES))
     samples = {separator: _records(text, separator) for separator in SEPARATORS}

@@ -4,6 +4,7 @@ import json
 import re
 import unicodedata
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -79,10 +80,12 @@ class LabelColumns:
         codes, texts = coded.indices.to_numpy(), coded.dictionary.to_pylist()
         if jsonl.holds_json(field):
             texts = [str(json.loads(text)) if text else "" for text in texts]
-        numbers = (
-            None if exact else _numbers(texts, self.table.untyped or not cells.is_text(column.type), place)
-        )
-        values = numbers or ([text.strip() for text in texts] if exact else _merged(texts, codes, place))
+        values: list[Any] | None = [text.strip() for text in texts] if exact else None
+        if not exact and (self.table.untyped or jsonl.holds_json(field) or not cells.is_text(column.type)):
+            values = _numbers(texts, place)
+            if values is None and kind != "classes":
+                _refuse_stray_text(texts, codes, place)
+        values = values or _merged(texts, codes, place)
         return read_labels(np.array(values, object), kind, place)[codes]
 
     def is_test(self, name: str) -> np.ndarray:
@@ -92,15 +95,29 @@ class LabelColumns:
         )
 
 
-def _numbers(texts: list[str], allowed: bool, place: str) -> list[float | None] | None:
+def _numbers(texts: list[str], place: str) -> list[float | None] | None:
     keys = [_key(text) for text in texts]
     numeric = [key for key in keys if key and key not in NO_NUMBER]
-    if not (allowed and numeric and all(map(NUMBER.fullmatch, numeric))):
+    if not (numeric and all(map(NUMBER.fullmatch, numeric))):
         return None
     if markers := [text for text, key in zip(texts, keys, strict=True) if key in NO_NUMBER]:
         warn(f"Among the numbers in {place}, {some(markers)} was taken for a missing label.")
     convert = int if all(map(INTEGER.fullmatch, numeric)) else float
     return [convert(key.replace(",", ".")) if key and key not in NO_NUMBER else None for key in keys]
+
+
+def _refuse_stray_text(texts: list[str], codes: np.ndarray, place: str) -> None:
+    """One bad cell would otherwise turn a quantity into as many classes as it has values."""
+    keys = [_key(text) for text in texts]
+    decimals = sum(bool(NUMBER.fullmatch(key)) and not INTEGER.fullmatch(key) for key in keys)
+    strays = [
+        index for index, key in enumerate(keys) if key and key not in NO_NUMBER and not NUMBER.fullmatch(key)
+    ]
+    if strays and decimals > 4 * len(strays):
+        raise InputError(
+            f"Among the numbers in {place} is {texts[strays[0]][:40]!r}, in {(codes == strays[0]).sum()} of its rows. "
+            "Mend or empty those cells."
+        )
 
 
 def _merged(texts: list[str], codes: np.ndarray, place: str) -> list[str]:

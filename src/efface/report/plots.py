@@ -80,12 +80,12 @@ def trade_off(
             zorder=3 + star,
         )
     axes.margins(0.14)
-    _label_apart(figure, axes, marks)
+    _label_apart(figure, axes, dict(sorted(marks.items(), key=lambda mark: -mark[1][0])))
     return figure
 
 
 def _label_apart(figure: Figure, axes: Axes, marks: Mapping[str, tuple[float, float]]) -> None:
-    """Give each label the nearest free place, with a thread to its mark."""
+    """Give each label in turn the nearest free place, on its right if it can, with a thread to its mark."""
     figure.draw_without_rendering()
     centres = axes.transData.transform(list(marks.values()))
     taken = [Bbox.from_bounds(x - 4, y - 4, 8, 8) for x, y in centres]
@@ -94,7 +94,7 @@ def _label_apart(figure: Figure, axes: Axes, marks: Mapping[str, tuple[float, fl
         for side, rise in places:
             thread = {"arrowstyle": "-", "color": "0.6", "linewidth": 0.5, "shrinkA": 0} if rise else None
             where = {"textcoords": "offset points", "ha": "left" if side > 0 else "right", "va": "center"}
-            label = axes.annotate(_short(name), point, (8 * side, rise), arrowprops=thread, **where)  # type: ignore[arg-type]
+            label = axes.annotate(_short(name), point, (9 * side, rise), arrowprops=thread, **where)  # type: ignore[arg-type]
             label.get_window_extent()  # places the text
             box = Text.get_window_extent(label)  # without its thread
             inside = axes.bbox.x0 <= box.x0 and box.x1 <= figure.bbox.x1

@@ -13,20 +13,7 @@ from efface.io.source import reading
 from efface.words import published
 
 # A first row made of these alone is a header. In a list of pairs, "female, male" may be either, and is kept.
-HEADINGS = {
-    "word",
-    "words",
-    "token",
-    "term",
-    "word1",
-    "word2",
-    "word 1",
-    "word 2",
-    "first",
-    "second",
-    "a",
-    "b",
-}
+HEADINGS = {"word", "words", "token", "word1", "word2", "word 1", "word 2", "first", "second", "a", "b"}
 
 
 def _locate(source: StrPath) -> Path:
@@ -69,9 +56,9 @@ def read_rows(source: StrPath) -> list[list[str]]:
             raise InputError(f"{path} is not a word list ({error}).") from error
         rows = [[cell.strip() for cell in row if cell.strip()] for row in cells]
         if (
-            len(rows) > 1
-            and {cell.lower() for cell in rows[0]} <= HEADINGS
+            rows
             and path.suffix.lower() in (".csv", ".tsv")
+            and {cell.lower() for cell in rows[0]} <= HEADINGS
         ):
             del rows[0]
     if rows := [row for row in rows if row]:
