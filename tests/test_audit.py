@@ -13,7 +13,7 @@ from efface.measures.compression import compression
 from efface.measures.fairness import judge_head, label_gaps
 from efface.measures.leakage import interval
 from efface.measures.utility import Neighbourhoods, movement
-from tests.data import ROOT, coin, noise, two_classes
+from tests.data import ROOT, coin, noise, two_classes, xor
 
 
 def quick(X, z, **options):
@@ -105,6 +105,10 @@ def test_compression_is_one_for_noise_and_high_for_a_plain_signal():
     X, z, _ = two_classes(1000)
     assert compression(read_rows(X, coin(1000, 9)), 0) == pytest.approx(1, abs=0.05)
     assert compression(read_rows(X, z), 0) > 3
+
+
+def test_compression_sees_a_signal_that_is_not_linear():
+    assert compression(read_rows(*xor(1000, 40)), 0) > 1.05
 
 
 def test_interval_is_wilsons_for_equal_weights():

@@ -11,13 +11,12 @@ from sklearn.linear_model import RidgeCV
 from sklearn.svm import SVC
 
 from efface.dataset import Dataset
-from efface.eraser.steps import activations
 from efface.measures.utility import fit_logistic, nearest
-from efface.methods.backend import CPU
 from efface.methods.probe import Examples, Probe, Schedule
 
 Guess = Callable[[Dataset, np.ndarray, np.random.Generator], np.ndarray]
-MLP_HIDDEN = (512, 512)
+Rating = Callable[[Dataset, np.ndarray], tuple[float, float]]  # of an output: its loss, and a factor for it
+MLP_HIDDEN, PATIENCE = (512, 512), 4
 
 
 def linear(known: Dataset, unknown: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -84,27 +83,37 @@ def _bouts(data: Dataset, steps: int, limit: int, rng: np.random.Generator) -> I
         yield probe.train(data.X, Schedule(steps, rate=1e-3))
 
 
-def early_stopped_output(known: Dataset, unknown: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """The two-layer MLP's output when it did best on held-out rows; zeros if it never beat guessing."""
+def early_stopped_output(
+    known: Dataset, unknown: np.ndarray, rng: np.random.Generator, steps: int, rate: Rating
+) -> np.ndarray:
+    """The two-layer MLP's output when held-out rows rated it best; zeros if it never beat guessing.
+
+    It is rated every `steps` batches, and its output is scaled by the factor that came with its best rating.
+    """
     train, held = known.split(0.2, rng)
     width = Examples(known).outputs
+    output, stale = np.zeros((len(unknown), width)), 0
     if not len(held) or not len(train):
-        return np.zeros((len(unknown), width))
-    lowest = np.average(losses(held, np.zeros((len(held), width))), weights=held.weights)
-    best, stale = None, 0
-    for probe in _bouts(train, steps=min(10, 2 + len(train) // 256), limit=300, rng=rng):
-        loss = np.average(losses(held, probe.output(held.X)), weights=held.weights)
+        return output
+    lowest, _ = rate(held, np.zeros((len(held), width)))
+    for probe in _bouts(train, steps, limit=300, rng=rng):
+        loss, factor = rate(held, probe.output(held.X))
         if loss < lowest - 1e-3:
-            lowest, best, stale = loss, probe.snapshot(), 0
-        elif (stale := stale + 1) == 4:
+            lowest, output, stale = loss, factor * probe.output(unknown), 0
+        elif (stale := stale + 1) == PATIENCE:
             break
-    return np.zeros((len(unknown), width)) if best is None else activations(best, unknown, CPU.ops.relu)[-1]
+    return output
+
+
+def _mean_loss(held: Dataset, output: np.ndarray) -> tuple[float, float]:
+    return float(losses(held, output).mean()), 1.0
 
 
 def mlp(known: Dataset, unknown: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Two hidden layers of 512, the adversary of Iskander et al. 2023."""
     if not known.n_classes:
-        return early_stopped_output(known, unknown, rng)[:, 0]
+        steps = min(10, 2 + len(known) // 320)  # a regression overfits within a few batches
+        return early_stopped_output(known, unknown, rng, steps, _mean_loss)[:, 0]
     watched = known.sample(500, rng)
     for probe in _bouts(known, steps=25, limit=300, rng=rng):
         if losses(watched, probe.output(watched.X)).mean() < 0.01:  # it has learned the rows by heart

@@ -13,6 +13,21 @@ from efface.measures.adversaries import early_stopped_output, losses
 from efface.measures.utility import Standardiser
 
 PERCENTAGES = (2.0, 3.0, 4.4, 6.5, 9.5, 14.0, 21.0, 31.0, 45.7, 67.6, 100.0)
+TEMPERINGS = (1.0, 0.5, 0.25, 0.12, 0.06)
+
+
+def _tempered(held: Dataset, logits: np.ndarray) -> tuple[float, float]:
+    """The least loss, plus its standard error, that scaling the logits gives; and that scale.
+
+    A probe that ranks rows well but is too sure of itself would otherwise seem to have learned nothing.
+    """
+    shares = held.weights / held.weights.sum()
+
+    def bound(factor: float) -> float:
+        each = losses(held, factor * logits)
+        return float(shares @ each + np.sqrt(shares @ (each - shares @ each) ** 2 * (shares @ shares)))
+
+    return min((bound(factor), factor) for factor in TEMPERINGS)
 
 
 def compression(data: Dataset, seed: int) -> float:
@@ -34,7 +49,9 @@ def compression(data: Dataset, seed: int) -> float:
     def code_length(block: tuple[int, int]) -> float:
         start, end = block
         sent = data[start:end]
-        output = early_stopped_output(data[:start], sent.X, np.random.default_rng([seed, start]))
+        output = early_stopped_output(
+            data[:start], sent.X, np.random.default_rng([seed, start]), 10, _tempered
+        )
         return float(weights[start:end] @ losses(sent, output))
 
     later = side_by_side(code_length, reversed(list(itertools.pairwise(ends))))
