@@ -12,7 +12,7 @@ import efface
 from benchmarks.reproduce import data, glove, sembias
 from benchmarks.reproduce.encoding import Encoder, encode
 from benchmarks.reproduce.sentences import Experiment
-from benchmarks.reproduce.store import Store
+from benchmarks.reproduce.store import Store, counted
 from efface.eraser.atomic import write_bytes
 
 ESTIMATORS = {
@@ -111,7 +111,7 @@ def sections(options: argparse.Namespace, store: Store) -> Iterator[tuple[str, s
         table, probes, curves = (6, 6, 7) if name == "dialect" else (5, 3, 4)
         if "tables" in wanted:
             yield (
-                f"IGBP table {table}: {about}, {options.seeds} seeds",
+                f"IGBP table {table}: {about}, {counted(options.seeds)}",
                 experiment.table(estimators, options.seeds),
             )
         if "probes" in wanted:

@@ -11,7 +11,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC, LinearSVC
 
 from benchmarks.reproduce import published
-from benchmarks.reproduce.store import Run, Store, beside, cell, digest
+from benchmarks.reproduce.store import Run, Store, beside, cell, counted, digest
 from benchmarks.tools import markdown
 from efface import words
 from efface.words import WordVectors, builtin
@@ -110,9 +110,9 @@ def tables(vectors: WordVectors, estimators: Mapping[str, Any], seeds: int, stor
         for name in runs
     ]
     columns = ("Method", "Linear SVM (%)", "RBF SVM (%)", "SimLex-999", "Bias by neighbours")
-    yield f"IGBP tables 1 and 3: GloVe, {seeds} seeds", markdown(columns, rows)
+    yield f"IGBP tables 1 and 3: GloVe, {counted(seeds)}", markdown(columns, rows)
     rows = [(name, *weats(name)) for name in runs]
-    yield f"IGBP table 2: WEAT d (p), {seeds} seeds", markdown(("Method", *builtin.WEAT_TARGETS), rows)
+    yield f"IGBP table 2: WEAT d (p), {counted(seeds)}", markdown(("Method", *builtin.WEAT_TARGETS), rows)
     nearest = {name: runs[name][0]["nearest"] for name in runs}
     rows = [(word, *(", ".join(each[word]) for each in nearest.values())) for word in nearest["untouched"]]
     yield "IGBP table 7: nearest neighbours, first seed", markdown(("Word", *nearest), rows)

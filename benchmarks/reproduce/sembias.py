@@ -5,7 +5,7 @@ from typing import Any
 
 from benchmarks.reproduce import published
 from benchmarks.reproduce.glove import Tables
-from benchmarks.reproduce.store import Run, Store, cell, digest
+from benchmarks.reproduce.store import Run, Store, cell, counted, digest
 from benchmarks.tools import markdown
 from efface import words
 from efface.words import Lexicon, WordVectors
@@ -30,6 +30,7 @@ def _variants() -> dict[str, dict[str, Any]]:
         "soft": {"method": "soft"},
         "autoencoder": {"method": "autoencoder"},
         "vae": {},
+        "vae, no subset word in any list": {"lexicon": lexicon.without(subset)},
         "vae, no SemBias stereotype or subset word in any list": {
             "lexicon": lexicon.without(stereotypes | subset)
         },
@@ -70,4 +71,4 @@ def tables(vectors: WordVectors, seeds: int, quick: bool, store: Store) -> Table
             for key in COLUMNS
         )
         rows.append((name, *cells))
-    yield f"VAE table 1: SemBias (%), {seeds} seeds", markdown(("Method", *COLUMNS.values()), rows)
+    yield f"VAE table 1: SemBias (%), {counted(seeds)}", markdown(("Method", *COLUMNS.values()), rows)

@@ -43,5 +43,9 @@ def cell(values: Sequence[float], digits: int = 1, published: str = "") -> str:
     return beside(f"{np.mean(values):.{digits}f}{deviation}", published)
 
 
+def counted(seeds: int) -> str:
+    return "one seed" if seeds == 1 else f"{seeds} seeds"
+
+
 def beside(ours: str, published: str) -> str:
     return f"{ours} [{published}]" if published else ours

@@ -235,4 +235,6 @@ def _maps(audit: Audit) -> Section | None:
         )
 
     text = "t-SNE of a sample. Groups that look mixed here may still be told apart: trust the adversaries."
+    if audit.conditional:
+        text += " Over all rows, groups stay apart as far as the task explains; look within each label."
     return Section("Maps", text, plots=[plot(drawn) for drawn in audit.maps]) if audit.maps else None

@@ -15,6 +15,7 @@ from matplotlib.transforms import Bbox
 COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#000000")
 SHAPES = "o^sDvPX*<>"
 MAX_LEGEND = 20
+MIN_SPAN = 5.0  # points on a curve's axis, so that noise does not look like a trend
 STYLE = {
     "axes.spines.right": False,
     "axes.spines.top": False,
@@ -54,6 +55,9 @@ def curve(rounds: Sequence[int], values: Sequence[float], title: str, chance: fl
     figure, axes = _panel("Rounds", f"{title} (%)")
     axes.plot(rounds, values, marker="o", color=COLOURS[0])
     _chance_line(axes, chance)
+    low, high = axes.get_ylim()
+    room = max(MIN_SPAN - (high - low), 0) / 2
+    axes.set_ylim(low - room, high + room)
     return figure
 
 
@@ -99,7 +103,7 @@ def _label_apart(figure: Figure, axes: Axes, marks: Mapping[str, tuple[float, fl
             box = Text.get_window_extent(label)  # without its thread
             inside = axes.bbox.x0 <= box.x0 and box.x1 <= figure.bbox.x1
             if (inside and not box.count_overlaps(taken)) or (side, rise) == places[-1]:
-                taken.append(box)
+                taken.append(box.padded(2))
                 label.set_in_layout(False)
                 break
             label.remove()
