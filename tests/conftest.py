@@ -20,6 +20,13 @@ def empty_cache(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("EFFACE_CACHE", str(tmp_path_factory.getbasetemp() / "no-cache"))
 
 
+@pytest.fixture(autouse=True)
+def narrow_adversary(request, monkeypatch):
+    """The 512-wide MLP is most of an audit's time, and most tests are about something else."""
+    if not request.node.get_closest_marker("full_audit"):
+        monkeypatch.setattr("efface.measures.adversaries.MLP_HIDDEN", (64, 64))
+
+
 @pytest.fixture
 def here(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

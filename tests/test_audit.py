@@ -24,6 +24,7 @@ def codes(report):
     return [caution.code for caution in report.warnings]
 
 
+@pytest.mark.full_audit
 @pytest.mark.parametrize("trick", ["shrunk", "variances", "near-constant"])
 def test_exposes_what_was_hidden_rather_than_removed(trick):
     X, z = noise(900, 24), coin(900)
@@ -37,6 +38,7 @@ def test_exposes_what_was_hidden_rather_than_removed(trick):
     assert quick(X, z).after.leakage > 85
 
 
+@pytest.mark.full_audit
 def test_rarely_finds_leakage_in_independent_labels():
     reports = [quick(noise(150, 40, seed), coin(150, seed), random_state=seed) for seed in range(20)]
     assert sum(report.after.found for report in reports) <= 2
@@ -101,12 +103,14 @@ def test_old_head_suffers_where_a_new_one_does_not():
     assert report.kept.neighbours == 100
 
 
+@pytest.mark.full_audit
 def test_compression_is_one_for_noise_and_high_for_a_plain_signal():
     X, z, _ = two_classes(1000)
     assert compression(read_rows(X, coin(1000, 9)), 0) == pytest.approx(1, abs=0.05)
     assert compression(read_rows(X, z), 0) > 3
 
 
+@pytest.mark.full_audit
 def test_compression_sees_a_signal_that_is_not_linear():
     assert compression(read_rows(*xor(1000, 40)), 0) > 1.05
 

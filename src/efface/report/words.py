@@ -56,6 +56,18 @@ def _figures(sides: Sides, kinds: dict[str, list[tuple[str, str, int]]], caption
     return [Grid(caption, ("Test", *sides), rows)] if rows else []
 
 
+def _verdict(audit: WordAudit) -> str:
+    weats = [test for test in audit.after if test.startswith("weat:")]
+    if not weats:
+        return "No WEAT test could run."
+
+    def found(side: dict[str, Any]) -> int:
+        return sum(side[test]["p_value"] < 0.05 for test in weats)
+
+    was = "" if audit.before is None else f" Before, {found(audit.before)} did."
+    return f"{found(audit.after)} of {len(weats)} WEAT tests found an association (p < 0.05).{was}"
+
+
 def _finding(audit: WordAudit) -> list[str]:
     def figure(test: str, key: str, digits: int, unit: str = "") -> str:
         was = "" if audit.before is None else f" (before: {audit.before[test][key]:.{digits}f}{unit})"
@@ -66,19 +78,12 @@ def _finding(audit: WordAudit) -> list[str]:
         "clustering": ("Clustering parted the most biased words with an accuracy of {}.", "accuracy", 1, "%"),
         "simlex999": ("Similarity agrees with people's scores on SimLex-999 at {}.", "pearson", 3, ""),
     }
-    weats = [result for test, result in audit.after.items() if test.startswith("weat:")]
-    found = sum(result["p_value"] < 0.05 for result in weats)
-    verdict = (
-        f"{found} of {len(weats)} WEAT tests found an association (p < 0.05)."
-        if weats
-        else "No WEAT test could run."
-    )
     details = [
         text.format(figure(test, key, digits, unit))
         for test, (text, key, digits, unit) in sentences.items()
         if test in audit.after
     ]
-    return [verdict, *details, f"There are {audit.words:,} words of width {audit.width}."]
+    return [_verdict(audit), *details, f"There are {audit.words:,} words of width {audit.width}."]
 
 
 def _plots(audit: WordAudit, sides: Sides) -> list[Plot]:
