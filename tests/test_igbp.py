@@ -41,6 +41,19 @@ def test_task_budget_keeps_the_last_eraser_that_met_it():
     assert linear_accuracy(tied.transform(X), z) > 0.95
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_noise_in_few_held_rows_does_not_spend_the_task_budget(seed):
+    X, z, _ = two_classes(600)
+    rng = np.random.default_rng(seed)
+    task = rng.integers(2, size=600)
+    X = np.c_[X, 2 * task + rng.normal(size=600)]  # apart from the attribute, so erasing it costs nothing
+    with pytest.warns(efface.EffaceWarning, match="60 held-out rows cannot show a loss of under 8.3 points"):
+        fitted = efface.IGBP(rounds=30, stop_margin=None, random_state=seed).fit(
+            X, task, sensitive_features=z
+        )
+    assert fitted.eraser_.rounds == 30
+
+
 def test_interruption_keeps_finished_rounds(monkeypatch, run):
     X, z, _ = two_classes()
     np.savez("d.npz", X=X, z=z)

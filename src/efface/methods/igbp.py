@@ -24,6 +24,7 @@ from efface.progress import progress_bar
 
 CHECK_EVERY = 10  # rounds between the costlier checks
 PATIENCE = 2  # checks of the task that may fail in a row: one alone is often noise
+NOISE_ROWS = 5  # held-out rows that a refitted head can lose by luck alone
 MIN_HELD_ROWS = 50
 MAX_HELD_ROWS = 5_000
 CONFIRMING = Schedule(steps=300, rate=3e-3, anneal=True)
@@ -207,6 +208,13 @@ class _TaskBudget:
         self.rows = np.concatenate([train.X, held.X]).astype(np.float32)  # after the affordable rounds
         self.original = self._accuracy(self.rows)
         self.affordable = self.failures = 0
+        asked, noise = (1 - share) * abs(self.original), 100 * NOISE_ROWS / len(held)
+        self.least = self.original - max(asked, noise)
+        if noise > asked:
+            warn(
+                f"{len(held)} held-out rows cannot show a loss of under {noise:.1f} points on the task, "
+                "so min_task allows that much. Check the task with an audit."
+            )
 
     @classmethod
     def if_any(
@@ -224,7 +232,7 @@ class _TaskBudget:
     def _affords(self, steps: Sequence[Step]) -> bool:
         rows = run_steps(steps[self.affordable :], self.rows)
         self.latest = self._accuracy(rows)
-        if self.latest < self.original - (1 - self.share) * abs(self.original):
+        if self.latest < self.least:
             return False
         self.rows, self.affordable = rows, len(steps)
         return True
@@ -242,7 +250,8 @@ class _TaskBudget:
         return self.affordable
 
     def explain(self, kept: int) -> str:
+        remedy = "lower min_task" if self.train.conditional else "lower min_task or erase conditionally"
         return (
             f"After round {kept}, the task's held-out score fell under {self.share:g} of its original "
-            f"{self.original:.1f}%. To go further, lower min_task or erase conditionally."
+            f"{self.original:.1f}%. To go further, {remedy}."
         )
