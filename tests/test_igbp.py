@@ -3,6 +3,7 @@ import pytest
 import torch
 
 import efface
+from efface.measures.utility import TaskHead
 from efface.methods.probe import Probe
 from tests.data import coin, fast, kernel_accuracy, linear_accuracy, noise, two_classes, xor
 
@@ -41,17 +42,14 @@ def test_task_budget_keeps_the_last_eraser_that_met_it():
     assert linear_accuracy(tied.transform(X), z) > 0.95
 
 
-@pytest.mark.parametrize("seed", range(4))
-def test_noise_in_few_held_rows_does_not_spend_the_task_budget(seed):
-    X, z, _ = two_classes(600)
-    rng = np.random.default_rng(seed)
-    task = rng.integers(2, size=600)
-    X = np.c_[X, 2 * task + rng.normal(size=600)]  # apart from the attribute, so erasing it costs nothing
-    with pytest.warns(efface.EffaceWarning, match="60 held-out rows cannot show a loss of under 8.3 points"):
-        fitted = efface.IGBP(rounds=30, stop_margin=None, random_state=seed).fit(
-            X, task, sensitive_features=z
-        )
-    assert fitted.eraser_.rounds == 30
+@pytest.mark.parametrize(("rows_lost", "rounds"), [(4, 20), (6, 0)])
+def test_a_loss_too_small_for_the_held_rows_to_show_does_not_stop_it(monkeypatch, rows_lost, rounds):
+    X, z, y = two_classes(600)
+    original = iter([90.0])
+    monkeypatch.setattr(TaskHead, "score", lambda _, held: next(original, 90 - 100 * rows_lost / len(held)))
+    with pytest.warns(efface.EffaceWarning, match="held-out rows cannot show a loss"):
+        fitted = efface.IGBP(rounds=20, stop_margin=None, random_state=0).fit(X, y, sensitive_features=z)
+    assert fitted.eraser_.rounds == rounds
 
 
 def test_interruption_keeps_finished_rounds(monkeypatch, run):
