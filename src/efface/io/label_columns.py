@@ -4,7 +4,6 @@ import json
 import re
 import unicodedata
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -80,12 +79,16 @@ class LabelColumns:
         codes, texts = coded.indices.to_numpy(), coded.dictionary.to_pylist()
         if jsonl.holds_json(field):
             texts = [str(json.loads(text)) if text else "" for text in texts]
-        values: list[Any] | None = [text.strip() for text in texts] if exact else None
-        if not exact and (self.table.untyped or jsonl.holds_json(field) or not cells.is_text(column.type)):
-            values = _numbers(texts, place)
-            if values is None and kind != "classes":
+        may_be_numbers = self.table.untyped or jsonl.holds_json(field) or not cells.is_text(column.type)
+        values: Sequence[object]
+        if exact:
+            values = [text.strip() for text in texts]
+        elif may_be_numbers and (numbers := _numbers(texts, place)):
+            values = numbers
+        else:
+            if may_be_numbers and kind != "classes":
                 _refuse_stray_text(texts, codes, place)
-        values = values or _merged(texts, codes, place)
+            values = _merged(texts, codes, place)
         return read_labels(np.array(values, object), kind, place)[codes]
 
     def is_test(self, name: str) -> np.ndarray:

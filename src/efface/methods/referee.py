@@ -60,9 +60,12 @@ class Referee:
     def neighbours(self, steps: Sequence[Step]) -> float:
         """The search asks about ever longer erasers, so the rows before the last step are kept to go on from."""
         body = list(steps[:-1])
-        done, rows = self._latest if body[: len(self._latest[0])] == self._latest[0] else ([], self.held.X)
-        self._latest = body, run_steps(body[len(done) :], rows)
-        return self._neighbourhoods.kept(run_steps(steps[-1:], self._latest[1]))
+        done, rows = self._latest
+        if body[: len(done)] != done:
+            done, rows = [], self.held.X
+        rows = run_steps(body[len(done) :], rows)
+        self._latest = body, rows
+        return self._neighbourhoods.kept(run_steps(steps[-1:], rows))
 
     def tasks(self, steps: Sequence[Step], exits: Sequence[Sequence[Step]]) -> Iterator[float | None]:
         """A refitted head's score, for each way of ending the steps."""
