@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 import efface
-from benchmarks.tools import markdown, run, seconds
+from benchmarks.tools import markdown, run, run_efface, seconds
 
 ROWS = 5_000
 
@@ -25,23 +25,11 @@ def main(judge: str) -> None:
         rows, stored, report = (Path(name) / file for file in ("rows.npz", "eraser", "audit.html"))
         np.savez(rows, X=X[:ROWS], z=z[:ROWS], y=y[:ROWS])
         eraser.save(stored)
-        audit = (
-            "-m",
-            "efface",
-            "audit",
-            rows,
-            "--attribute",
-            "z",
-            "--task",
-            "y",
-            "--conditional",
-            "-o",
-            report,
-        )
+        audit = ("audit", rows, "--attribute", "z", "--task", "y", "--conditional", "-o", report)
         times = {
             "the judge, on the whole set": seconds(lambda: run(judge, "bios")),
-            "audit of untouched rows": seconds(lambda: run(*audit)),
-            "audit before and after an eraser": seconds(lambda: run(*audit, "--eraser", stored)),
+            "audit of untouched rows": seconds(lambda: run_efface(*audit)),
+            "audit before and after an eraser": seconds(lambda: run_efface(*audit, "--eraser", stored)),
         }
     yardstick = next(iter(times.values()))
     lines = [(name, f"{time:.0f}", f"{time / yardstick:.1f}") for name, time in times.items()]

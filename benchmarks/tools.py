@@ -48,6 +48,10 @@ def run(*arguments: object) -> None:
     subprocess.run([sys.executable, *map(str, arguments)], check=True, stdout=subprocess.DEVNULL)
 
 
+def run_efface(*arguments: object) -> None:
+    run("-m", "efface", *arguments)
+
+
 def synthetic(rows: int, width: int, seed: int = 0) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Vectors, an attribute that lies in their means and variances, and a task."""
     rng = np.random.default_rng(seed)

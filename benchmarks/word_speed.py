@@ -4,7 +4,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks.tools import cost, in_new_process, markdown, run, seconds
+from benchmarks.tools import cost, in_new_process, markdown, run_efface, seconds
 
 
 def with_efface(path: str, output: Path) -> tuple[tuple[float, float], tuple[float, float], float]:
@@ -30,7 +30,7 @@ def main(path: str) -> None:
         output = Path(name) / "vectors.txt"
         (read, read_memory), (write, write_memory), matrix = in_new_process(with_efface, path, output)
         their_read, their_write = in_new_process(with_gensim, path, output)
-        whole = seconds(lambda: run("-m", "efface", "words", "debias", path, "-o", output))
+        whole = seconds(lambda: run_efface("words", "debias", path, "-o", output))
     jobs = [
         ("read", read, their_read, f"{read_memory / matrix:.2f}"),
         ("write", write, their_write, f"{1 + write_memory / matrix:.2f}"),

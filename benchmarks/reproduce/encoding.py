@@ -7,7 +7,8 @@ import pandas as pd
 
 from benchmarks.reproduce.data import Embedded, with_labels
 from benchmarks.reproduce.store import Store
-from benchmarks.tools import run
+from benchmarks.tools import run_efface
+from efface.eraser.atomic import write_bytes
 
 
 @dataclass(frozen=True)
@@ -27,28 +28,13 @@ def encode(table: pd.DataFrame, encoder: Encoder, store: Store) -> Embedded:
     content = pd.util.hash_pandas_object(table, index=False).to_numpy()
     texts, tuned, vectors = (store.path(end, content, encoder) for end in (".parquet", ".model", ".npy"))
     if not texts.exists():
-        table.to_parquet(draft := texts.with_suffix(".part"), index=False)
-        draft.rename(texts)
+        write_bytes(texts, table.to_parquet(index=False))
     shared = (texts, "--text", "text", "--pooling", "cls")
     shared += ("--max-length", encoder.max_length) if encoder.max_length else ()
     if encoder.tuned and not tuned.exists():
-        training = (
-            "--task",
-            "profession",
-            "--split-column",
-            "split",
-            *(("--steps", encoder.steps) if encoder.steps else ()),
-        )
-        run("-m", "efface", "finetune", *shared, *training, "--model", encoder.model, "-o", tuned)
+        training = ("--task", "profession", "--split-column", "split")
+        training += ("--steps", encoder.steps) if encoder.steps else ()
+        run_efface("finetune", *shared, *training, "--model", encoder.model, "-o", tuned)
     if not vectors.exists():
-        run(
-            "-m",
-            "efface",
-            "encode",
-            *shared,
-            "--model",
-            tuned if encoder.tuned else encoder.model,
-            "-o",
-            vectors,
-        )
+        run_efface("encode", *shared, "--model", tuned if encoder.tuned else encoder.model, "-o", vectors)
     return with_labels(np.load(vectors), table, "gender", "profession")

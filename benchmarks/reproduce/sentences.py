@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
+from functools import cached_property
 from typing import Any
 
 from matplotlib.figure import Figure
@@ -30,7 +31,7 @@ class Experiment:
     conditional: bool
     store: Store
 
-    @property
+    @cached_property
     def _inputs(self) -> str:
         return digest(*vars(self.data).values(), self.conditional)
 

@@ -9,16 +9,15 @@ from typing import Any
 import numpy as np
 
 from efface.eraser.atomic import write_bytes
+from efface.measures.provenance import sha256
 
 Run = dict[str, Any]
 
 
 def digest(*inputs: Any) -> str:
     """Of arrays by their content, and of anything else by its text."""
-    parts = (
-        np.ascontiguousarray(x).tobytes() if isinstance(x, np.ndarray) else repr(x).encode() for x in inputs
-    )
-    return hashlib.sha256(b"".join(hashlib.sha256(part).digest() for part in parts)).hexdigest()[:16]
+    parts = [sha256(each) if isinstance(each, np.ndarray) else each for each in inputs]
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
 
 
 class Store:
