@@ -2,19 +2,25 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+# A worker for each core, each with one thread: the tests' matrices are too small to share out.
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
-.PHONY: demo test lint reproduce
+.PHONY: demo test quick lint reproduce
 
 demo: $(VENV)/.base
 	$(BIN)/efface demo
 
 test: lint
-	$(BIN)/pytest
+	$(PYTEST)
+
+quick: $(VENV)/.dev
+	$(PYTEST) -m "not slow and not full_audit"
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports
 
 # make reproduce ARGS="--quick --glove glove.txt --bios bios.csv"; see docs/results.md
 reproduce: $(VENV)/.dev

@@ -18,7 +18,7 @@ import numpy as np
 
 import efface
 from efface.methods.registry import METHODS
-from efface.methods.shield import STAGES
+from efface.methods.shield.estimator import STAGES
 
 SETS = {"glove": False, "bios": True, "dialect": True, "language": True, "age": False}  # whether conditional
 FIGURES = ("leak", "chance", "seen_linear", "seen_rbf", "neighbours", "task", "gap", "simlex", "fit_seconds")

@@ -10,6 +10,9 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
 
 import efface
+from efface._data.dataset import read_rows
+from efface._data.split import Split
+from efface.measures.kept.neighbours import Neighbours
 from efface.words import WordVectors, builtin
 
 ROOT = Path(__file__).parent.parent
@@ -64,6 +67,11 @@ def linear_accuracy(X, z):
 
 def kernel_accuracy(X, z):
     return read_by(SVC(), X, z)
+
+
+def neighbours_kept(X, erased):
+    original = Split(read_rows(X, coin(len(X))))
+    return Neighbours(original, 0).measure(Split(original.test.with_rows(erased))).score
 
 
 def fast():

@@ -7,13 +7,13 @@ from fairlearn.metrics import MetricFrame, demographic_parity_difference, true_p
 from scipy.stats import binomtest, norm
 
 import efface
-from efface.dataset import read_rows
-from efface.labels import read_labels
+from efface._data.dataset import read_rows
+from efface._data.labels import read_labels
 from efface.measures.compression import compression
-from efface.measures.fairness import judge_head, label_gaps
+from efface.measures.fairness import evaluate_head, label_gaps
 from efface.measures.leakage import interval
-from efface.measures.utility import Neighbourhoods, movement
-from tests.data import ROOT, coin, noise, two_classes, xor
+from efface.measures.movement import movement
+from tests.data import ROOT, coin, neighbours_kept, noise, two_classes, xor
 
 
 def quick(X, z, **options):
@@ -127,7 +127,7 @@ def test_interval_is_wilsons_for_equal_weights():
 def test_gaps_agree_with_fairlearn():
     z, y = coin(900, 1, sides=3), coin(900, 2, sides=4)
     guesses = np.where(coin(900, 3, sides=6) > z, y, coin(900, 4, sides=4))
-    ours = judge_head(read_rows(noise(900), z, y), guesses)
+    ours = evaluate_head(read_rows(noise(900), z, y), guesses)
     columns = [
         {"y_true": y == label, "y_pred": guesses == label, "sensitive_features": z} for label in range(4)
     ]
@@ -148,7 +148,7 @@ def test_empty_cell_is_missing_not_zero():
 
 def test_neighbours_and_movement():
     X = noise(400)
-    assert Neighbourhoods(X).kept(noise(400, seed=1)) == pytest.approx(100 * 10 / 399, abs=1)
+    assert neighbours_kept(X, noise(400, seed=1)) == pytest.approx(100 * 10 / 399, abs=1)
     assert movement(X, X + np.eye(12)[0])["median"] == pytest.approx(100 / np.sqrt(12), rel=0.05)
 
 

@@ -2,8 +2,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from efface.dataset import read_rows
-from efface.labels import read_labels
+from efface._data.dataset import read_rows
+from efface._data.labels import read_labels
 from tests.data import coin, noise
 
 
@@ -26,8 +26,8 @@ def test_classes(column, names, codes):
 
 
 def test_floats_are_a_quantity_unless_told():
-    assert read_labels([19.0, 43.0]).is_quantity
-    assert read_labels([*np.arange(18.0, 60), np.nan]).is_quantity
+    assert read_labels([19.0, 43.0]).is_continuous
+    assert read_labels([*np.arange(18.0, 60), np.nan]).is_continuous
     assert read_labels([19, 43], "quantity").values.tolist() == [19.0, 43.0]
     assert read_labels([19.0, 43.0], "classes").names == ("19", "43")
 

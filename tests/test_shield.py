@@ -2,10 +2,9 @@ import numpy as np
 import pytest
 
 import efface
-from efface.measures.utility import Neighbourhoods
-from efface.methods.search import Search
-from efface.methods.transport import gaussian_transport
-from tests.data import coin, kernel_accuracy, linear_accuracy, noise, two_classes, xor
+from efface.methods.shield.search import Search
+from efface.methods.shield.transport import gaussian_transport
+from tests.data import coin, kernel_accuracy, linear_accuracy, neighbours_kept, noise, two_classes, xor
 
 
 def test_gaussian_transport_is_the_symmetric_map_between_covariances():
@@ -43,7 +42,7 @@ def test_neighbour_budget_holds_on_new_rows_and_other_points_need_no_refit(run):
             .fit(X[:2400], sensitive_features=z[:2400])
             .eraser_
         )
-    assert Neighbourhoods(X[2400:]).kept(eraser(X[2400:])) > 82
+    assert neighbours_kept(X[2400:], eraser(X[2400:])) > 82
     eraser.save("e")
     run(f"pick e --point {eraser.n_points - 1} -o strongest")
     assert (

@@ -6,10 +6,10 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from efface.dataset import read_rows
+from efface._data.dataset import read_rows
+from efface._numerics.linalg import projection_step
+from efface._numerics.probe import Examples, Probe
 from efface.eraser.steps import CrossEntropyAscent, ProbeProjection
-from efface.methods.inlp import projection_step
-from efface.methods.probe import Examples, Probe
 from tests.data import coin, noise
 
 NO_FLOOR = np.full((1, 1), 1e-30)
@@ -90,7 +90,7 @@ def test_written_out_training_equals_torch(kind):
     }[kind]
     for _ in range(10):
         outputs = probe.forward(X)
-        probe.backward(outputs, examples.error(outputs[-1], np.arange(64)))
+        probe.backward(outputs, examples.loss_grad(outputs[-1], np.arange(64)))
         probe.update(0.01, 0.1)
         adam.zero_grad()
         loss(forward(reference, torch.tensor(X)), target).backward()

@@ -11,8 +11,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import efface
-from efface.io import word_binary, word_text
 from efface.words import WordVectors, load
+from efface.words.formats import binary as word_binary
+from efface.words.formats import text as word_text
 from tests.data import noise
 
 WORDS = ["2024", '"', "#", "nan", "null", "\xa0", "a\u2009b", "\x85", "é"]

@@ -13,7 +13,7 @@ from benchmarks.reproduce import data, glove, sembias
 from benchmarks.reproduce.encoding import Encoder, encode
 from benchmarks.reproduce.sentences import Experiment
 from benchmarks.reproduce.store import Store, counted
-from efface.eraser.atomic import write_bytes
+from efface._utils.atomic import write_bytes
 
 ESTIMATORS = {
     "inlp": efface.INLP(),

@@ -8,7 +8,7 @@ import pandas as pd
 from benchmarks.reproduce.data import Embedded, with_labels
 from benchmarks.reproduce.store import Store
 from benchmarks.tools import run_efface
-from efface.eraser.atomic import write_bytes
+from efface._utils.atomic import write_bytes
 
 
 @dataclass(frozen=True)

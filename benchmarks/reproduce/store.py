@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from efface.eraser.atomic import write_bytes
+from efface._utils.atomic import write_bytes
 from efface.measures.provenance import sha256
 
 Run = dict[str, Any]

@@ -3,14 +3,14 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from efface.eraser import Eraser, load
-from efface.eraser.errors import EffaceWarning, InputError
-from efface.eraser.version import __version__
+from efface._version import __version__
+from efface.errors import EffaceWarning, InputError
 
 if TYPE_CHECKING:
-    from efface import words
-    from efface.comparison import compare
-    from efface.measures.audit import audit
+    from efface import integrations, words
+    from efface.eraser import Eraser, load
+    from efface.evaluation.audit import audit
+    from efface.evaluation.comparison import compare
     from efface.methods.igbp import IGBP
     from efface.methods.inlp import INLP
     from efface.methods.kernel import KernelErasure
@@ -18,17 +18,19 @@ if TYPE_CHECKING:
     from efface.methods.rlace import RLACE
     from efface.methods.shield import Shield
 
-# Imported on first use, so that serving an eraser loads NumPy and safetensors only.
-_LAZY = {
-    "IGBP": "efface.methods.igbp",
-    "INLP": "efface.methods.inlp",
-    "KernelErasure": "efface.methods.kernel",
-    "LEACE": "efface.methods.leace",
-    "RLACE": "efface.methods.rlace",
-    "Shield": "efface.methods.shield",
-    "audit": "efface.measures.audit",
-    "compare": "efface.comparison",
-    "words": "efface.words",
+# Imported on first use, so that the command starts fast and serving loads NumPy and safetensors only.
+_SUBPACKAGES = ("integrations", "words")
+_MODULE_OF = {
+    "Eraser": "eraser",
+    "IGBP": "methods.igbp",
+    "INLP": "methods.inlp",
+    "KernelErasure": "methods.kernel",
+    "LEACE": "methods.leace",
+    "RLACE": "methods.rlace",
+    "Shield": "methods.shield",
+    "audit": "evaluation.audit",
+    "compare": "evaluation.comparison",
+    "load": "eraser",
 }
 
 __all__ = [
@@ -44,16 +46,18 @@ __all__ = [
     "__version__",
     "audit",
     "compare",
+    "integrations",
     "load",
     "words",
 ]
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _LAZY:
-        raise AttributeError(f"module 'efface' has no attribute {name!r}")
-    module = importlib.import_module(_LAZY[name])
-    return module if name == "words" else getattr(module, name)
+    if name in _SUBPACKAGES:
+        return importlib.import_module(f"efface.{name}")
+    if name in _MODULE_OF:
+        return getattr(importlib.import_module(f"efface.{_MODULE_OF[name]}"), name)
+    raise AttributeError(f"module 'efface' has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:

@@ -8,10 +8,10 @@ from typing import Any
 
 import typer
 
-from efface.cli import erasers, evidence, text, words
+from efface._version import __version__
+from efface.cli import erasers, evidence, fit, text, words
 from efface.cli.output import INTERRUPTED, say
-from efface.eraser.errors import EffaceWarning, InputError, MissingExtra
-from efface.eraser.version import __version__
+from efface.errors import EffaceWarning, InputError, MissingExtra
 
 app = typer.Typer(
     help="Remove an attribute from embeddings, and measure how much is left.",
@@ -22,7 +22,7 @@ app = typer.Typer(
 )
 for command in (
     evidence.demo,
-    erasers.fit,
+    fit.fit,
     erasers.apply,
     evidence.audit,
     evidence.compare,

@@ -1,4 +1,4 @@
-"""Commands that make and use erasers. Each imports its own machinery, so that the rest start fast."""
+"""Commands that use erasers. Each imports its own machinery, so that the rest start fast."""
 
 import functools
 import json
@@ -7,54 +7,14 @@ from typing import Annotated
 
 import typer
 
+import efface
 from efface.cli import options as o
-from efface.cli.output import INTERRUPTED, describe, save_eraser, say, wrote
-from efface.eraser import Eraser, load
-from efface.eraser.atomic import check_destination
-from efface.eraser.errors import InputError
+from efface.cli.output import describe, save_eraser, say, wrote
+from efface.errors import InputError
 
 
-def fit(
-    data: o.Data,
-    attribute: o.Attribute,
-    output: o.Output,
-    labels: o.LabelTable = None,
-    task: o.Task = None,
-    conditional: o.Conditional = False,
-    split_column: o.SplitColumn = None,
-    method: Annotated[str, o.option("shield, igbp, inlp, rlace, kernel or leace.")] = "shield",
-    seed: o.Seed = 0,
-    min_task: Annotated[float | None, o.option("The share of task accuracy to keep, such as 0.98.")] = None,
-    min_neighbours: Annotated[float | None, o.option("The share of neighbours to keep, such as 0.6.")] = None,
-    time_limit: Annotated[float | None, o.option("Seconds after which Shield starts no new work.")] = None,
-    single_pass: Annotated[bool, o.option("Shield's form for fast serving.", "--single-pass")] = False,
-    preset: o.Preset = None,
-    settings: o.Settings = None,
-    attribute_type: o.AttributeType = None,
-    vectors: o.Vectors = None,
-    device: o.Device = None,
-    ray: o.Ray = None,
-) -> None:
-    """Fit an eraser of an attribute, and save it."""
-    from efface.methods.registry import build
-    from efface.workflows.fit import fit_file
-    from efface.workflows.labelled_file import Selection
-
-    o.check_apart(check_destination(output), data, labels)
-    budget = {"min_task": min_task, "min_neighbours": min_neighbours, "time_limit": time_limit}
-    chosen = o.parse_settings(settings, single_pass=single_pass, device=device, **budget)
-    estimator = build(method, chosen, preset, random_state=seed, verbose=True)
-    selection = Selection(
-        data, attribute, labels, task, split_column, None, vectors, attribute_type, conditional
-    )
-    eraser = fit_file(selection, estimator, ray)
-    save_eraser(eraser, output)
-    if not eraser.finished:
-        raise typer.Exit(INTERRUPTED)
-
-
-def _load_to_use(path: Path) -> Eraser:
-    eraser = load(path)
+def _load_to_use(path: Path) -> "efface.Eraser":
+    eraser = efface.load(path)
     if not eraser.finished:
         say(f"Note: {path} is unfinished: its fit was interrupted.")
     return eraser
@@ -75,7 +35,7 @@ def inspect(
     eraser: o.EraserFile, as_json: Annotated[bool, o.option("Print the whole record.", "--json")] = False
 ) -> None:
     """Show what an eraser is, and how it was fitted."""
-    loaded = load(eraser)
+    loaded = efface.load(eraser)
     if as_json:
         shape = {
             "width": loaded.width,
@@ -96,7 +56,7 @@ def pick(
     """Take another point on an eraser's trade-off, or its first rounds, without refitting."""
     if point is None and rounds is None:
         raise InputError("Give --point or --rounds.")
-    picked = load(eraser) if point is None else load(eraser).at(point)
+    picked = efface.load(eraser) if point is None else efface.load(eraser).at(point)
     save_eraser(picked if rounds is None else picked.first(rounds), output)
 
 
@@ -104,7 +64,7 @@ def chain(
     erasers: Annotated[list[Path], typer.Argument(help="Eraser files, in order.")], output: o.Output
 ) -> None:
     """Join erasers into one that applies each in turn."""
-    save_eraser(functools.reduce(Eraser.then, map(load, erasers)), output)
+    save_eraser(functools.reduce(efface.Eraser.then, map(efface.load, erasers)), output)
 
 
 def export(eraser: o.EraserFile, output: o.Output) -> None:

@@ -5,9 +5,9 @@ from typing import Annotated
 
 import typer
 
+import efface
 from efface.cli import options as o
 from efface.cli.output import report, say, wrote
-from efface.eraser import load
 from efface.report import check_report_path
 
 
@@ -60,7 +60,7 @@ def audit(
     selection = Selection(
         data, attribute, labels, task, split_column, group_column, vectors, attribute_type, conditional
     )
-    loaded = None if eraser is None else load(eraser)
+    loaded = None if eraser is None else efface.load(eraser)
     result = audit_file(
         selection, loaded, erased, max_rows, seed, normalize=normalize, quick=quick, verbose=True
     )

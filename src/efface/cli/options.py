@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from efface.eraser.errors import InputError
+from efface.errors import InputError
 
 
 def option(text: str, *names: str, **more: Any) -> Any:

@@ -1,38 +1,46 @@
 """Results go to standard output, and everything else to standard error."""
 
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from rich.console import Console
-
-from efface.eraser import Eraser
-from efface.report.eraser import eraser_grids
-from efface.report.terminal import plain, show, show_grids
+if TYPE_CHECKING:
+    from efface.eraser import Eraser
 
 INTERRUPTED = 130
 
 
+def _print(message: str, stderr: bool) -> None:
+    from efface.report.terminal import print_line
+
+    print_line(message, stderr)
+
+
 def say(message: str) -> None:
-    Console(stderr=True).print(plain(message), soft_wrap=True)
+    _print(message, stderr=True)
 
 
 def wrote(path: Path, what: str = "") -> None:
-    Console().print(plain(f"Wrote {what}{' to ' * bool(what)}{path}"), soft_wrap=True)
+    _print(f"Wrote {what} to {path}" if what else f"Wrote {path}", stderr=False)
 
 
-def describe(eraser: Eraser) -> None:
-    show_grids(eraser_grids(eraser), Console())
+def describe(eraser: "Eraser") -> None:
+    from efface.report.eraser import eraser_grids
+    from efface.report.terminal import show_grids
+
+    show_grids(eraser_grids(eraser))
 
 
-def save_eraser(eraser: Eraser, path: Path) -> None:
+def save_eraser(eraser: "Eraser", path: Path) -> None:
     eraser.save(path)
     describe(eraser)
     wrote(path)
 
 
 def report(result: Any, path: Path | None = None) -> None:
+    from efface.report.terminal import show
+
     if path is not None:
         result.save(path)
-    show(result, Console())
+    show(result)
     if path is not None:
         wrote(path)

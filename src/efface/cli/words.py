@@ -5,9 +5,9 @@ from typing import Annotated
 
 import typer
 
+from efface._utils.atomic import check_destination
 from efface.cli import options as o
 from efface.cli.output import report, wrote
-from efface.eraser.atomic import check_destination
 from efface.report import check_report_path
 
 app = typer.Typer(help="Debias and test word vectors.", no_args_is_help=True, rich_markup_mode=None)

@@ -10,12 +10,12 @@ from typing import Any
 
 import numpy as np
 
+from efface._utils.atomic import StrPath, check_destination, write_bytes
+from efface._utils.threads import parallel_map
 from efface.eraser import file, sketch
-from efface.eraser.atomic import StrPath, check_destination, write_bytes
-from efface.eraser.errors import InputError
 from efface.eraser.rows import as_floats, check_finite
 from efface.eraser.steps import Step
-from efface.eraser.threads import side_by_side
+from efface.errors import InputError
 
 BLOCK_ROWS = 512  # a block and its temporaries stay in the processor's cache through every step
 LONG_JOB = 50_000  # rows × steps, from which a thread for each core is worth starting
@@ -32,7 +32,7 @@ def run_steps(steps: Sequence[Step], rows: np.ndarray, dtype: Any = np.float32) 
 
     threaded = len(rows) * len(steps) >= LONG_JOB and find_spec("threadpoolctl") is not None
     starts, result = range(0, max(len(rows), 1), BLOCK_ROWS), None
-    for start, block in zip(starts, (side_by_side if threaded else map)(through, starts), strict=True):
+    for start, block in zip(starts, (parallel_map if threaded else map)(through, starts), strict=True):
         if result is None:
             result = np.empty((len(rows), block.shape[1]), rows.dtype)
         result[start : start + BLOCK_ROWS] = block

@@ -9,10 +9,10 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
-from efface.eraser.errors import InputError
 from efface.eraser.steps import KINDS, Step, gather
+from efface.errors import InputError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = max(step.format_version for step in KINDS.values())
 KEY = "efface"
 MAX_HEADER_BYTES = 32 * 2**20
 MAX_WIDTH = 65_536
@@ -31,7 +31,8 @@ def encode(contents: Contents) -> bytes:
     distinct = dict.fromkeys(step for route in (contents.steps, *contents.points) for step in route)
     number = {step: index for index, step in enumerate(distinct)}
     header = contents.info | {
-        "format_version": FORMAT_VERSION,
+        # The lowest version that can hold these steps, so that older servers read what they can.
+        "format_version": max((step.format_version for step in number), default=1),
         "width": contents.width,
         "steps": [{"kind": step.kind, **step.settings()} for step in number],
         "route": [number[step] for step in contents.steps],

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from efface.eraser.errors import InputError
+from efface.errors import InputError
 
 
 def as_floats(X: Any) -> np.ndarray:

@@ -21,10 +21,10 @@ def activations(layers: Sequence[Array], x: Array, activate: Callable[[Array], A
 
 def input_gradient(layers: Layers, hidden: list[Array], mix: Array, ops: Ops) -> Array:
     """The gradient of `mix · output` with respect to a ReLU network's input: Wᵀ(mask ⊙ θ)."""
-    slope = mix @ layers[-2].T
+    grad = mix @ layers[-2].T
     for weight, output in zip(layers[-4::-2], hidden[::-1], strict=True):
-        slope = (ops.positive(output) * slope) @ weight.T
-    return slope
+        grad = (ops.positive(output) * grad) @ weight.T
+    return grad
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +32,7 @@ class Step:
     """A field named `layers` or `maps` is a tuple of arrays; any other is an array or a plain setting."""
 
     kind: ClassVar[str]
+    format_version: ClassVar[int] = 1  # the first version of the eraser file that has this kind
 
     def __call__(self, x: Array, ops: Ops = NUMPY) -> Array:
         raise NotImplementedError
@@ -142,13 +143,13 @@ class ProbeProjection(ProbeStep):
         else:
             mix = ops.top(score)
             score = ops.dot(score, mix)
-        slope = input_gradient(self.layers, hidden, mix, ops)
-        return x - slope * (score / (ops.dot(slope, slope) + self.floor))
+        grad = input_gradient(self.layers, hidden, mix, ops)
+        return x - grad * (score / (ops.dot(grad, grad) + self.floor))
 
 
 @dataclass(frozen=True, eq=False)
 class CrossEntropyAscent(ProbeStep):
-    """x + λ ∇L(f(x), ẑ) (equation 1), with the probe's own guess ẑ, since no label is at hand later."""
+    """x + λ ∇L(f(x), ẑ) (equation 1), with the probe's own prediction ẑ, since no label is at hand later."""
 
     kind = "cross_entropy_ascent"
     rate: Array
@@ -156,10 +157,10 @@ class CrossEntropyAscent(ProbeStep):
     def __call__(self, x: Array, ops: Ops = NUMPY) -> Array:
         *hidden, logits = activations(self.layers, x, ops.relu)
         if self.layers[-1].shape[0] == 1:
-            error = ops.tanh(logits * 0.5) * 0.5 + 0.5 - ops.positive(logits)
+            loss_grad = ops.tanh(logits * 0.5) * 0.5 + 0.5 - ops.positive(logits)
         else:
-            error = ops.softmax(logits) - ops.top(logits)
-        return x + input_gradient(self.layers, hidden, error, ops) * self.rate
+            loss_grad = ops.softmax(logits) - ops.top(logits)
+        return x + input_gradient(self.layers, hidden, loss_grad, ops) * self.rate
 
 
 @dataclass(frozen=True, eq=False)

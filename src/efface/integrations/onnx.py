@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from efface._utils.atomic import StrPath, write_bytes
 from efface.eraser import Eraser
-from efface.eraser.atomic import StrPath, write_bytes
-from efface.eraser.errors import require
 from efface.eraser.ops import Array, Ops
+from efface.errors import require
 
 onnx = require("onnx", "onnx")
 OPSET, IR_VERSION = 17, 8

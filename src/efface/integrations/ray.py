@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from efface.eraser.errors import InputError, require
+from efface.errors import InputError, require
 
 LOOPBACK = "127.0.0.1"
 # Ray reads these when it is imported. The second keeps it on loopback, on Linux too.

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from efface.eraser import Eraser, load
-from efface.eraser.errors import require
 from efface.eraser.steps import Affine, LowRankAffine
+from efface.errors import require
+from efface.integrations._library import modules, width_of
 from efface.integrations.torch import EraserModule, torch
-from efface.text.encoder import modules, width_of
 
 FILE_NAME = "eraser.safetensors"
 require("sentence_transformers", "text")

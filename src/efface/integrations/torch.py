@@ -3,8 +3,8 @@
 from typing import TYPE_CHECKING, Any
 
 from efface.eraser import Eraser
-from efface.eraser.errors import require
 from efface.eraser.ops import TORCH
+from efface.errors import require
 
 if TYPE_CHECKING:
     import torch

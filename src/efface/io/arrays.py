@@ -10,9 +10,10 @@ from typing import IO
 import numpy as np
 import pyarrow as pa
 
-from efface.eraser.errors import InputError
+from efface._utils.messages import some
+from efface.errors import InputError
 from efface.io import limits
-from efface.io.layout import Layout, some
+from efface.io.layout import Layout
 from efface.io.source import Batch, Source, Table, reading
 
 DEFAULT_NAME = "embedding"

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from efface.eraser.errors import InputError
+from efface.errors import InputError
 
 Place = Callable[[int], str]  # names a row for a message
 

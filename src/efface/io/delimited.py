@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv as pacsv
 
-from efface.eraser.errors import InputError
+from efface.errors import InputError
 from efface.io import cells, dialect, limits
 from efface.io.source import Table, reading
 

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from efface.eraser.errors import InputError
+from efface.errors import InputError
 from efface.io import limits
 
 SEPARATORS = ",;\t|"

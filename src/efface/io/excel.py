@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from efface.eraser.errors import InputError, require, warn
+from efface.errors import InputError, require, warn
 from efface.io import limits
 from efface.io.delimited import TextCells
 from efface.io.dialect import SAMPLE_RECORDS, header_index

@@ -5,8 +5,8 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-from efface.eraser.atomic import write_bytes
-from efface.eraser.errors import InputError, warn
+from efface._utils.atomic import write_bytes
+from efface.errors import InputError, warn
 
 MANIFEST = "_efface.json"  # Parquet readers pass over names that begin with an underscore
 

@@ -8,11 +8,11 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from efface.eraser.atomic import StrPath, check_destination, replacing
-from efface.eraser.errors import InputError, warn
+from efface._utils.atomic import StrPath, check_destination, replacing
+from efface._utils.messages import some
+from efface.errors import InputError, warn
 from efface.io import delimited, excel, jsonl, npy, npz, parquet, tensors
 from efface.io.dialect import detect_encoding
-from efface.io.layout import some
 from efface.io.source import Batch, Source, Table, TableSource, reading
 
 ARRAY_READERS = {

@@ -8,7 +8,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from efface.eraser.errors import InputError
+from efface.errors import InputError
 from efface.io import cells, limits
 from efface.io.arrays import DEFAULT_NAME
 from efface.io.dialect import detect_encoding

@@ -8,11 +8,11 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
-from efface.eraser.errors import InputError, warn
+from efface._data.labels import Labels, read_labels
+from efface._utils.messages import some
+from efface.errors import InputError, warn
 from efface.io import cells, jsonl
-from efface.io.layout import some
 from efface.io.source import Table
-from efface.labels import Labels, read_labels
 
 INTEGER = re.compile(r"[-+]?\d{1,18}")
 NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?")

@@ -9,7 +9,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from efface.eraser.errors import InputError
+from efface._utils.messages import some
+from efface.errors import InputError
 from efface.io import cells, limits
 
 NUMBERED = re.compile(r"(.*?)(\d{1,9})")
@@ -128,8 +129,3 @@ def find_layout(table: pa.Table, wanted: str | None, path: Path) -> Layout:
         layout = Layout(members, len(members), numbered=True)
     limits.check_width(layout.width, path)
     return layout
-
-
-def some(names: list[str], most: int = 12) -> str:
-    more = f" and {len(names) - most} more" if len(names) > most else ""
-    return ", ".join(repr(name[:40]) for name in names[:most]) + more

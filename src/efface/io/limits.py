@@ -2,8 +2,8 @@
 
 import zipfile
 
-from efface.eraser.errors import InputError
 from efface.eraser.file import MAX_HEADER_BYTES, MAX_WIDTH
+from efface.errors import InputError
 
 MAX_RECORD_BYTES = 8 * 2**20
 MAX_EXPANSION = 200

@@ -9,7 +9,7 @@ from typing import IO
 
 import numpy as np
 
-from efface.eraser.errors import InputError
+from efface.errors import InputError
 from efface.io.arrays import DEFAULT_NAME, ArraySource, StoredArray, Written, write_rows
 from efface.io.source import Batch, Source
 

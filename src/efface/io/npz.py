@@ -11,7 +11,7 @@ from typing import IO
 
 import numpy as np
 
-from efface.eraser.errors import InputError
+from efface.errors import InputError
 from efface.io import limits, npy
 from efface.io.arrays import ArraySource
 from efface.io.source import Batch, Source, reading

@@ -8,7 +8,7 @@ from urllib.parse import unquote
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from efface.eraser.errors import InputError
+from efface.errors import InputError
 from efface.io import cells, limits
 from efface.io.source import Batch, Source, Table, TableSource, reading
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from efface.eraser.errors import InputError
+from efface.errors import InputError
 from efface.io.layout import Layout, find_layout
 
 DAMAGE = (pa.ArrowException, zipfile.BadZipFile, zlib.error, EOFError, UnicodeError, NotImplementedError)

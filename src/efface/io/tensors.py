@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from efface.eraser.errors import InputError
+from efface.errors import InputError
 from efface.io import limits
 from efface.io.arrays import ArraySource, StoredArray, write_rows
 from efface.io.source import Batch, Source

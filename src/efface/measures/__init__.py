@@ -1,1 +1,1 @@
-"""Leakage, compression, fairness and utility, and `audit`, which gathers them."""
+"""Adversaries, gaps between groups, and what erasure keeps."""

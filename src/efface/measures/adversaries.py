@@ -1,4 +1,4 @@
-"""Models that try to read the attribute. Each learns from standardised rows and guesses for others."""
+"""Models that try to read the attribute. Each learns from standardised rows and predicts for others."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -10,20 +10,21 @@ from sklearn.kernel_ridge import KernelRidge
 from sklearn.linear_model import RidgeCV
 from sklearn.svm import SVC
 
-from efface.dataset import Dataset
-from efface.measures.utility import fit_logistic, nearest
-from efface.methods.probe import Examples, Probe, Schedule
+from efface._data.dataset import Dataset
+from efface._numerics.linear_models import fit_logistic
+from efface._numerics.neighbours import nearest
+from efface._numerics.probe import Examples, Probe, Schedule
 
-Guess = Callable[[Dataset, np.ndarray, np.random.Generator], np.ndarray]
+Predict = Callable[[Dataset, np.ndarray, np.random.Generator], np.ndarray]
 Rating = Callable[[Dataset, np.ndarray], tuple[float, float]]  # of an output: its loss, and a factor for it
 MLP_HIDDEN, PATIENCE = (512, 512), 4
 
 
-def linear(known: Dataset, unknown: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    if known.n_classes:
-        return np.asarray(fit_logistic(known.X, known.target, known.weights, C=0.1).predict(unknown))
+def linear(train: Dataset, X_test: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    if train.n_classes:
+        return np.asarray(fit_logistic(train.X, train.target, train.weights, C=0.1).predict(X_test))
     return np.asarray(
-        RidgeCV(np.logspace(-1, 6, 15)).fit(known.X.astype(float), known.target).predict(unknown)
+        RidgeCV(np.logspace(-1, 6, 15)).fit(train.X.astype(float), train.target).predict(X_test)
     )
 
 
@@ -34,39 +35,39 @@ def _gaussian_kernel(A: np.ndarray, B: np.ndarray, gamma: float) -> np.ndarray:
     return np.asarray(np.exp(kernel, out=kernel))
 
 
-def rbf(known: Dataset, unknown: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    gamma = 1 / (float(known.X.var(0).sum()) or 1)
-    model = SVC(kernel="precomputed") if known.n_classes else KernelRidge(kernel="precomputed")
-    model.fit(_gaussian_kernel(known.X, known.X, gamma), known.target, sample_weight=known.weights)
-    return np.asarray(model.predict(_gaussian_kernel(unknown, known.X, gamma)))
+def rbf(train: Dataset, X_test: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    gamma = 1 / (float(train.X.var(0).sum()) or 1)
+    model = SVC(kernel="precomputed") if train.n_classes else KernelRidge(kernel="precomputed")
+    model.fit(_gaussian_kernel(train.X, train.X, gamma), train.target, sample_weight=train.weights)
+    return np.asarray(model.predict(_gaussian_kernel(X_test, train.X, gamma)))
 
 
-def neighbours(known: Dataset, unknown: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+def neighbours(train: Dataset, X_test: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """A weighted vote of the nearest rows by cosine."""
-    count = math.isqrt(len(known)) // (3 if known.n_classes else 1)
-    near = nearest(unknown, known.X, max(count, 1))
-    if not known.n_classes:
-        return np.asarray(known.target[near].mean(1))
-    votes = rng.random((len(unknown), known.n_classes)) * 1e-9  # ties fall at random
-    np.add.at(votes, (np.arange(len(unknown))[:, None], known.target[near]), known.weights[near])
+    count = math.isqrt(len(train)) // (3 if train.n_classes else 1)
+    near = nearest(X_test, train.X, max(count, 1))
+    if not train.n_classes:
+        return np.asarray(train.target[near].mean(1))
+    votes = rng.random((len(X_test), train.n_classes)) * 1e-9  # ties fall at random
+    np.add.at(votes, (np.arange(len(X_test))[:, None], train.target[near]), train.weights[near])
     return np.asarray(votes.argmax(1))
 
 
-def trees(known: Dataset, unknown: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    boosting = HistGradientBoostingClassifier if known.n_classes else HistGradientBoostingRegressor
+def trees(train: Dataset, X_test: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    boosting = HistGradientBoostingClassifier if train.n_classes else HistGradientBoostingRegressor
     model = boosting(
-        max_iter=max(10, 100 // max(known.n_classes, 2)),  # an iteration grows a tree for each class
-        learning_rate=0.2 if known.n_classes else 0.08,
+        max_iter=max(10, 100 // max(train.n_classes, 2)),  # an iteration grows a tree for each class
+        learning_rate=0.2 if train.n_classes else 0.08,
         max_leaf_nodes=12,
-        min_samples_leaf=min(20, max(2, len(known) // 20)),
+        min_samples_leaf=min(20, max(2, len(train) // 20)),
         l2_regularization=1.0,
         early_stopping=False,
         random_state=int(rng.integers(2**31)),
     )
     # Binning here is many times faster than the model's own weighted quantiles.
-    edges = np.quantile(known.X[:1000], np.linspace(0, 1, 17)[1:-1], axis=0)
-    binned, binned_unknown = (sum((edge < X).view(np.uint8) for edge in edges) for X in (known.X, unknown))
-    return np.asarray(model.fit(binned, known.target, sample_weight=known.weights).predict(binned_unknown))
+    edges = np.quantile(train.X[:1000], np.linspace(0, 1, 17)[1:-1], axis=0)
+    binned, binned_test = (sum((edge < X).view(np.uint8) for edge in edges) for X in (train.X, X_test))
+    return np.asarray(model.fit(binned, train.target, sample_weight=train.weights).predict(binned_test))
 
 
 def losses(data: Dataset, output: np.ndarray) -> np.ndarray:
@@ -77,29 +78,29 @@ def losses(data: Dataset, output: np.ndarray) -> np.ndarray:
     return np.asarray(np.logaddexp.reduce(logits, axis=1) - logits[np.arange(len(logits)), data.target])
 
 
-def _bouts(data: Dataset, steps: int, limit: int, rng: np.random.Generator) -> Iterator[Probe]:
+def _train_in_chunks(data: Dataset, steps: int, limit: int, rng: np.random.Generator) -> Iterator[Probe]:
     probe = Probe(data.X.shape[1], MLP_HIDDEN, Examples(data), rng)
     for _ in range(limit // steps):
         yield probe.train(data.X, Schedule(steps, rate=1e-3))
 
 
 def early_stopped_output(
-    known: Dataset, unknown: np.ndarray, rng: np.random.Generator, steps: int, rate: Rating
+    train: Dataset, X_test: np.ndarray, rng: np.random.Generator, steps: int, rate: Rating
 ) -> np.ndarray:
     """The two-layer MLP's output when held-out rows rated it best; zeros if it never beat guessing.
 
     It is rated every `steps` batches, and its output is scaled by the factor that came with its best rating.
     """
-    train, held = known.split(0.2, rng)
-    width = Examples(known).outputs
-    output, stale = np.zeros((len(unknown), width)), 0
-    if not len(held) or not len(train):
+    inner, held = train.split(0.2, rng)
+    width = Examples(train).outputs
+    output, stale = np.zeros((len(X_test), width)), 0
+    if not len(held) or not len(inner):
         return output
     lowest, _ = rate(held, np.zeros((len(held), width)))
-    for probe in _bouts(train, steps, limit=300, rng=rng):
+    for probe in _train_in_chunks(inner, steps, limit=300, rng=rng):
         loss, factor = rate(held, probe.output(held.X))
         if loss < lowest - 1e-3:
-            lowest, output, stale = loss, factor * probe.output(unknown), 0
+            lowest, output, stale = loss, factor * probe.output(X_test), 0
         elif (stale := stale + 1) == PATIENCE:
             break
     return output
@@ -109,29 +110,29 @@ def _mean_loss(held: Dataset, output: np.ndarray) -> tuple[float, float]:
     return float(losses(held, output).mean()), 1.0
 
 
-def mlp(known: Dataset, unknown: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+def mlp(train: Dataset, X_test: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Two hidden layers of 512, the adversary of Iskander et al. 2023."""
-    if not known.n_classes:
-        steps = min(10, 2 + len(known) // 320)  # a regression overfits within a few batches
-        return early_stopped_output(known, unknown, rng, steps, _mean_loss)[:, 0]
-    watched = known.sample(500, rng)
-    for probe in _bouts(known, steps=25, limit=300, rng=rng):
+    if not train.n_classes:
+        steps = min(10, 2 + len(train) // 320)  # a regression overfits within a few batches
+        return early_stopped_output(train, X_test, rng, steps, _mean_loss)[:, 0]
+    watched = train.sample(500, rng)
+    for probe in _train_in_chunks(train, steps=25, limit=300, rng=rng):
         if losses(watched, probe.output(watched.X)).mean() < 0.01:  # it has learned the rows by heart
             break
-    return probe.guess(unknown)
+    return probe.predict(X_test)
 
 
-def small_mlp(known: Dataset, unknown: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+def small_mlp(train: Dataset, X_test: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """A lighter adversary, for when many erasers are to be scored."""
-    probe = Probe(known.X.shape[1], [128], Examples(known), rng)
-    schedule = Schedule(200, 4e-3, anneal=True) if known.n_classes else Schedule(40, 2e-3, anneal=True)
-    return probe.train(known.X, schedule).guess(unknown)
+    probe = Probe(train.X.shape[1], [128], Examples(train), rng)
+    schedule = Schedule(200, 4e-3, anneal=True) if train.n_classes else Schedule(40, 2e-3, anneal=True)
+    return probe.train(train.X, schedule).predict(X_test)
 
 
 @dataclass(frozen=True)
 class Adversary:
     name: str
-    guess: Guess
+    predict: Predict
     whitened: bool = False  # whether its rows have unit variance in every direction
 
 

@@ -6,11 +6,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from efface.dataset import Dataset
-from efface.eraser.threads import side_by_side
-from efface.labels import Labels
+from efface._data.dataset import Dataset
+from efface._data.labels import Labels
+from efface._numerics.scaling import Standardiser
+from efface._utils.threads import parallel_map
 from efface.measures.adversaries import early_stopped_output, losses
-from efface.measures.utility import Standardiser
 
 PERCENTAGES = (2.0, 3.0, 4.4, 6.5, 9.5, 14.0, 21.0, 31.0, 45.7, 67.6, 100.0)
 TEMPERINGS = (1.0, 0.5, 0.25, 0.12, 0.06)
@@ -54,5 +54,5 @@ def compression(data: Dataset, seed: int) -> float:
         )
         return float(weights[start:end] @ losses(sent, output))
 
-    later = side_by_side(code_length, reversed(list(itertools.pairwise(ends))))
+    later = parallel_map(code_length, reversed(list(itertools.pairwise(ends))))
     return float(weights.sum() * uniform / (weights[: ends[0]].sum() * uniform + sum(later)))

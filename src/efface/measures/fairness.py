@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from efface.dataset import Dataset
-from efface.labels import Labels
-from efface.measures.utility import task_score
+from efface._data.dataset import Dataset
+from efface._data.labels import Labels
+from efface._numerics.linear_models import task_score
 
 
 @dataclass(frozen=True)
@@ -61,14 +61,14 @@ def _spread(hits: np.ndarray, rows: np.ndarray) -> tuple[float | None, tuple[flo
     return 100 * float(np.ptp(hits / rows)), (float(low), float(high))
 
 
-def judge_head(data: Dataset, predictions: np.ndarray) -> HeadResult:
+def evaluate_head(data: Dataset, predictions: np.ndarray) -> HeadResult:
     """Accuracy, the RMS TPR gap (Iskander et al. 2023, equation 10) and the largest parity difference.
 
     An attribute that is a quantity is grouped by quartile.
     """
     assert data.task is not None
     accuracy, known = task_score(data, predictions), data.task.known
-    if data.task.is_quantity:
+    if data.task.is_continuous:
         return HeadResult(accuracy, None, None, [])
     labels = label_gaps(data.task[known], predictions[known], data.attribute.as_classes()[known])
     gaps = [label.gap for label in labels if label.gap is not None]

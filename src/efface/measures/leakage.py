@@ -7,10 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import ndtri
 
-from efface.dataset import Dataset
-from efface.eraser.threads import side_by_side
+from efface._data.dataset import Dataset
+from efface._numerics.scaling import Standardiser, whitener
+from efface._utils.threads import parallel_map
 from efface.measures.adversaries import Adversary
-from efface.measures.utility import Standardiser, whitener
 
 FOLDS = 3
 FRESH, SEEN = "fresh", "seen"
@@ -38,24 +38,28 @@ def attack(
     parts: list[int | None] = [*np.unique(fold).tolist(), *([] if fitted is None else [None])]
     jobs = [(adversary, part) for adversary in adversaries for part in parts]
 
-    def guess(numbered: tuple[int, tuple[Adversary, int | None]]) -> np.ndarray:
+    def predict(numbered: tuple[int, tuple[Adversary, int | None]]) -> np.ndarray:
         number, (adversary, part) = numbered
         rows, seen_rows = views[adversary.whitened]
         if part is None and fitted is not None:
-            known, unknown = fitted.with_rows(seen_rows), rows
+            train, X_test = fitted.with_rows(seen_rows), rows
         else:
-            known, unknown = data.with_rows(rows)[fold != part], rows[fold == part]
-        if len(np.unique(known.target[known.weights > 0])) < 2:
-            return np.full(len(unknown), known.target[0] if len(known) else 0)
-        return adversary.guess(known, unknown, np.random.default_rng([seed, number]))
+            train, X_test = data.with_rows(rows)[fold != part], rows[fold == part]
+        if len(np.unique(train.target[train.weights > 0])) < 2:
+            return np.full(len(X_test), train.target[0] if len(train) else 0)
+        return adversary.predict(train, X_test, np.random.default_rng([seed, number]))
 
-    guesses: dict[tuple[str, str], np.ndarray] = {}
-    for (adversary, part), found in zip(jobs, side_by_side(guess, enumerate(jobs)), strict=True):
+    predictions: dict[tuple[str, str], np.ndarray] = {}
+    for (adversary, part), found in zip(jobs, parallel_map(predict, enumerate(jobs)), strict=True):
         key = (adversary.name, SEEN if part is None else FRESH)
-        guesses.setdefault(key, np.zeros(len(data)))[... if part is None else fold == part] = found
+        test_mask = np.ones(len(data), bool) if part is None else fold == part
+        predicted = predictions.setdefault(key, np.zeros(len(data)))
+        predicted[test_mask] = found
     return [
-        Score(name, protocol, data.score(found), interval(data, found, _deviations(len(guesses), protocol)))
-        for (name, protocol), found in guesses.items()
+        Score(
+            name, protocol, data.score(found), interval(data, found, _deviations(len(predictions), protocol))
+        )
+        for (name, protocol), found in predictions.items()
     ]
 
 
@@ -81,16 +85,16 @@ def _variance(data: Dataset, influence: np.ndarray) -> float:
     return float((np.bincount(data.group_ids, influence) ** 2).sum())
 
 
-def interval(data: Dataset, guesses: np.ndarray, deviations: float) -> tuple[float, float]:
+def interval(data: Dataset, predictions: np.ndarray, deviations: float) -> tuple[float, float]:
     """Wilson's interval at the effective number of rows; for R², the delta method."""
-    score = data.score(guesses) / 100
+    score = data.score(predictions) / 100
     if not data.n_classes:
-        influence = ((guesses - data.target) ** 2 - (1 - score) * data.target**2) / len(data)
+        influence = ((predictions - data.target) ** 2 - (1 - score) * data.target**2) / len(data)
         reach = deviations * math.sqrt(_variance(data, influence))
         return 100 * (score - reach), 100 * min(score + reach, 1)
     shares = data.weights / data.weights.sum()
     rows = 1 / float(shares @ shares)
-    if 0 < score < 1 and (variance := _variance(data, shares * ((guesses == data.target) - score))):
+    if 0 < score < 1 and (variance := _variance(data, shares * ((predictions == data.target) - score))):
         rows = min(rows, score * (1 - score) / variance)
     pull = deviations**2 / rows
     centre = (score + pull / 2) / (1 + pull)

@@ -6,8 +6,8 @@ import numpy as np
 from sklearn.decomposition import PCA
 from sklearn.manifold import TSNE
 
-from efface.dataset import Dataset
-from efface.eraser.threads import side_by_side
+from efface._data.dataset import Dataset
+from efface._utils.threads import parallel_map
 
 OVERALL_ROWS, LABEL_ROWS, MIN_ROWS, MAX_LABELS = 600, 300, 20, 4
 
@@ -42,13 +42,13 @@ def draw_maps(before: Dataset, after: Dataset, seed: int) -> list[Map]:
     """All rows, then those of the commonest task labels (Iskander et al. 2023, figure 5)."""
     rng, groups = np.random.default_rng(seed), before.attribute.as_classes()
     chosen: dict[str | None, np.ndarray] = {None: before.sample_rows(OVERALL_ROWS, rng)}
-    if (task := before.task) is not None and not task.is_quantity:
+    if (task := before.task) is not None and not task.is_continuous:
         for number in np.argsort(-np.bincount(task.values[task.known]), kind="stable")[:MAX_LABELS]:
             chosen[task.names[number]] = rng.permutation(np.flatnonzero(task.values == number))[:LABEL_ROWS]
     chosen = {label: rows for label, rows in chosen.items() if len(rows) >= MIN_ROWS}
     sides = [before] if after is before else [before, after]
     jobs = [side.X[rows] for rows in chosen.values() for side in sides]
-    points = list(side_by_side(lambda X: _embed(X, seed), jobs))
+    points = list(parallel_map(lambda X: _embed(X, seed), jobs))
     return [
         Map(label, list(groups.names), groups.values[rows].tolist(), points[at], points[at + len(sides) - 1])
         for at, (label, rows) in zip(range(0, len(jobs), len(sides)), chosen.items(), strict=True)

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from efface.dataset import Dataset
-from efface.eraser.version import __version__
+from efface._data.dataset import Dataset
+from efface._version import __version__
 
 
 def versions() -> dict[str, str]:

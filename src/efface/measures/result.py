@@ -1,12 +1,9 @@
-"""An audit's result: plain data, which docs/audit.md describes field by field."""
+"""What every result can do: become a dictionary, a report or terminal text."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from typing import Any, ClassVar
 
-from efface.eraser.atomic import StrPath
-from efface.measures.fairness import HeadResult
-from efface.measures.leakage import Score
-from efface.measures.maps import Map
+from efface._utils.atomic import StrPath
 
 SCHEMA_VERSION = 1
 
@@ -29,78 +26,3 @@ class Result:
         from efface.report.terminal import as_text
 
         return as_text(self)
-
-
-@dataclass(frozen=True)
-class Side:
-    """The rows before erasure, or after. `leakage` is the strongest adversary's score."""
-
-    leakage: float
-    interval: tuple[float, float]
-    adversary: str
-    protocol: str
-    found: bool  # whether any adversary's interval lies wholly above chance
-    scores: list[Score]
-    compression: float | None
-    task: HeadResult | None  # a head fitted on these rows
-
-
-@dataclass(frozen=True)
-class Kept:
-    neighbours: float
-    movement: dict[str, float] | None
-    frozen_task: HeadResult | None  # a head trained before erasure, given erased rows
-
-
-@dataclass(frozen=True)
-class CurvePoint:
-    """The eraser cut to some rounds, as the light adversaries score it."""
-
-    rounds: int
-    leakage: float
-    neighbours: float
-    accuracy: float | None
-    gap: float | None
-
-
-@dataclass(frozen=True)
-class Caution:
-    code: str
-    message: str
-
-
-@dataclass(frozen=True)
-class Audit(Result):
-    kind: ClassVar[str] = "audit"
-    attribute: str
-    classes: list[str]
-    metric: str
-    conditional: bool
-    chance: float
-    resolution: float
-    conclusive: bool
-    erased: bool  # without an eraser, `after` repeats `before`
-    rows: dict[str, int]
-    before: Side
-    after: Side
-    kept: Kept | None
-    warnings: list[Caution]
-    curve: list[CurvePoint]
-    maps: list[Map]
-    eraser: dict[str, Any] | None
-    provenance: dict[str, Any]
-
-    @property
-    def excess(self) -> float:
-        """Points of leakage beyond chance. A score clearly below chance counts: guess the opposite."""
-        inverted = [self.chance - score.score for score in below_chance(self.after, self.chance)]
-        return max([self.after.leakage - self.chance, *inverted])
-
-    def passes(self, max_leakage: float) -> bool:
-        """Whether the adversaries stayed within so many points of chance, on enough rows to tell."""
-        return self.conclusive and self.excess <= max_leakage
-
-
-def below_chance(side: Side, chance: float) -> list[Score]:
-    """A negative R², where chance is 0, is only a poor fit."""
-    return [score for score in side.scores if chance > 0 and score.interval[1] < chance]

@@ -1,7 +1,7 @@
 """What every estimator shares: the scikit-learn contract, checked input, and the eraser it yields."""
 
-import numbers
-from collections.abc import Callable, Sequence
+import inspect
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Self
 
@@ -9,55 +9,14 @@ import numpy as np
 from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from efface.dataset import Dataset, labelled, read_rows
+from efface._data.dataset import Dataset, labelled, read_rows
+from efface._utils.checks import COUNT, SWITCH, Rule, check_settings, optional, seed_from
+from efface._version import __version__
 from efface.eraser import Eraser, sketch
-from efface.eraser.errors import InputError, warn
 from efface.eraser.steps import Step
-from efface.eraser.version import __version__
+from efface.errors import InputError, warn
 
 FLOATS = [np.float64, np.float32, np.float16]
-Rule = tuple[Callable[[Any], bool], str]
-
-
-def _is_number(value: Any, kind: type = numbers.Real) -> bool:
-    return isinstance(value, kind) and not isinstance(value, bool)
-
-
-COUNT: Rule = (lambda value: _is_number(value, numbers.Integral) and value > 0, "a whole number above 0")
-POSITIVE: Rule = (lambda value: _is_number(value) and value > 0, "a number above 0")
-NOT_NEGATIVE: Rule = (lambda value: _is_number(value) and value >= 0, "a number, at least 0")
-SHARE: Rule = (lambda value: _is_number(value) and 0 <= value <= 1, "a share between 0 and 1")
-HELD_SHARE: Rule = (lambda value: _is_number(value) and 0 < value <= 0.5, "a share above 0, at most 0.5")
-SWITCH: Rule = (lambda value: isinstance(value, bool | np.bool_), "True or False")
-
-
-def one_of(*choices: Any) -> Rule:
-    return (lambda value: value in choices, " or ".join(map(repr, choices)))
-
-
-def either(*rules: Rule) -> Rule:
-    return (lambda value: any(holds(value) for holds, _ in rules), " or ".join(text for _, text in rules))
-
-
-def optional(rule: Rule) -> Rule:
-    return either(rule, one_of(None))
-
-
-def check_settings(settings: dict[str, Any], rules: dict[str, Rule]) -> None:
-    for name, (holds, expected) in rules.items():
-        if name in settings and not holds(settings[name]):
-            raise InputError(f"{name} must be {expected}, not {settings[name]!r}.")
-
-
-def seed_from(random_state: Any) -> int:
-    """A seed that can be recorded, so that even an unseeded fit can be repeated."""
-    if _is_number(random_state, numbers.Integral) and random_state >= 0:
-        return int(random_state)
-    if isinstance(random_state, np.random.RandomState):
-        return int(random_state.randint(2**31))
-    if random_state is None or isinstance(random_state, np.random.Generator):
-        return int(np.random.default_rng(random_state).integers(2**31))
-    raise InputError(f"The seed must be a whole number, at least 0, not {random_state!r}.")
 
 
 @dataclass
@@ -142,6 +101,12 @@ class Estimator(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         self.n_unlabelled_ = rows["unlabelled"]
         if not fit.finished:
             warn(f"The eraser is unfinished. {fit.stopped}")
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """An estimator that an earlier release stored gets the defaults of the settings added since."""
+        parameters = inspect.signature(type(self)).parameters.values()
+        defaults = {each.name: each.default for each in parameters if each.default is not each.empty}
+        super().__setstate__(defaults | state)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -7,20 +7,20 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from efface.dataset import Dataset
+from efface._data.dataset import Dataset
+from efface._numerics.backend import backend_for
+from efface._numerics.linear_models import MAX_HEAD_ROWS, TaskHead, has_task, task_directions
+from efface._numerics.normalizer import Normalizer
+from efface._numerics.probe import Probe, Schedule
+from efface._utils import checks
+from efface._utils.progress import progress_bar
+from efface._utils.threads import single_threaded
 from efface.eraser.eraser import run_steps
-from efface.eraser.errors import warn
 from efface.eraser.ops import Array
 from efface.eraser.steps import Step
-from efface.eraser.threads import one_core
-from efface.measures.utility import MAX_HEAD_ROWS, TaskHead, has_task, task_directions
-from efface.methods import base
-from efface.methods.backend import backend_for
+from efface.errors import warn
 from efface.methods.base import Estimator, Fit
-from efface.methods.frame import Frame
-from efface.methods.probe import Probe, Schedule
-from efface.methods.rounds import Recipe, Round, train_rounds
-from efface.progress import progress_bar
+from efface.methods.rounds import Round, RoundConfig, train_rounds
 
 CHECK_EVERY = 10  # rounds between the costlier checks
 PATIENCE = 2  # checks of the task that may fail in a row: one alone is often noise
@@ -31,7 +31,7 @@ CONFIRMING = Schedule(steps=300, rate=3e-3, anneal=True)
 
 
 def _is_widths(hidden: Any) -> bool:
-    is_count = base.COUNT[0]
+    is_count = checks.COUNT[0]
     return isinstance(hidden, tuple | list) and all(is_count(width) or width == "input" for width in hidden)
 
 
@@ -57,19 +57,19 @@ class IGBP(Estimator):
     method = "igbp"
     rules: ClassVar = {
         "hidden": (_is_widths, "a tuple of layer widths, such as (128,) or ()"),
-        "rounds": base.COUNT,
-        "steps": base.COUNT,
-        "epochs": base.optional(base.COUNT),
-        "batch_size": base.COUNT,
-        "learning_rate": base.POSITIVE,
-        "weight_decay": base.NOT_NEGATIVE,
-        "restart_every": base.COUNT,
-        "loss": base.one_of("projective", "cross_entropy"),
-        "step_size": base.POSITIVE,
-        "stop_margin": base.optional(base.NOT_NEGATIVE),
-        "min_task": base.optional(base.SHARE),
-        "spare_task": base.SWITCH,
-        "held_out": base.HELD_SHARE,
+        "rounds": checks.COUNT,
+        "steps": checks.COUNT,
+        "epochs": checks.optional(checks.COUNT),
+        "batch_size": checks.COUNT,
+        "learning_rate": checks.POSITIVE,
+        "weight_decay": checks.NOT_NEGATIVE,
+        "restart_every": checks.COUNT,
+        "loss": checks.one_of("projective", "cross_entropy"),
+        "step_size": checks.POSITIVE,
+        "stop_margin": checks.optional(checks.NOT_NEGATIVE),
+        "min_task": checks.optional(checks.SHARE),
+        "spare_task": checks.SWITCH,
+        "held_out": checks.HELD_SHARE,
     }
 
     def __init__(
@@ -130,15 +130,21 @@ class IGBP(Estimator):
         return cls(**settings | changes)
 
     def _fit(self, data: Dataset, rng: np.random.Generator) -> Fit:
-        backend, frame = backend_for(self.device), Frame.of(data.X)
+        backend, normalizer = backend_for(self.device), Normalizer.of(data.X)
         train, held = self._hold_out(data, rng)
         if self.spare_task and data.conditional:
-            frame = frame.sparing(task_directions(train, frame.live, 1.0, rng))
-        rule = None if held is None else _ProbeRule(held, backend.put(frame.enter(held.X)), self.stop_margin)
+            normalizer = normalizer.freeze_directions(task_directions(train, normalizer.varying, 1.0, rng))
+        rule = (
+            None
+            if held is None
+            else _ProbeRule(held, backend.put(normalizer.transform(held.X)), self.stop_margin)
+        )
         budget = _TaskBudget.if_any(train, held, self.min_task, rng)
         fit = Fit([], f"It ran all {self.rounds} rounds.")
         steps: list[Step] = []
-        rounds = itertools.islice(train_rounds(train, frame, self._recipe(train), backend, rng), self.rounds)
+        rounds = itertools.islice(
+            train_rounds(train, normalizer, self._round_config(train), backend, rng), self.rounds
+        )
         try:
             with progress_bar("IGBP", self.rounds, self.verbose) as advance:
                 for number, latest in enumerate(rounds, 1):
@@ -173,11 +179,11 @@ class IGBP(Estimator):
             return data, None
         return data.split(min(self.held_out, MAX_HELD_ROWS / len(data)), rng)
 
-    def _recipe(self, train: Dataset) -> Recipe:
+    def _round_config(self, train: Dataset) -> RoundConfig:
         hidden = [train.X.shape[1] if width == "input" else int(width) for width in self.hidden]
         steps = self.epochs * math.ceil(len(train) / self.batch_size) if self.epochs else self.steps
         schedule = Schedule(steps, self.learning_rate, self.batch_size, self.weight_decay)
-        return Recipe(
+        return RoundConfig(
             hidden, schedule, self.restart_every, None if self.loss == "projective" else self.step_size
         )
 
@@ -190,13 +196,13 @@ class _ProbeRule:
         self.limit = -math.inf if margin is None else held.chance + margin
 
     def at_chance(self, latest: Round, entry: dict[str, Any], rng: np.random.Generator) -> bool:
-        entry["probe"] = round(self.held.score(latest.probe.guess(self.rows)), 2)
-        self.rows = latest.probe.backend.run([latest.framed], self.rows)
+        entry["probe"] = round(self.held.score(latest.probe.predict(self.rows)), 2)
+        self.rows = latest.probe.backend.run([latest.normalized_step], self.rows)
         if entry["probe"] > self.limit or entry["round"] % CHECK_EVERY:
             return False
         # A barely trained probe scores chance too, so a wider one, trained longer, must agree.
         stronger = Probe(self.rows.shape[1], [256], latest.probe.examples, rng).train(latest.rows, CONFIRMING)
-        entry["stronger_probe"] = round(self.held.score(stronger.guess(self.rows)), 2)
+        entry["stronger_probe"] = round(self.held.score(stronger.predict(self.rows)), 2)
         return bool(entry["stronger_probe"] <= self.limit)
 
 
@@ -225,7 +231,7 @@ class _TaskBudget:
         return cls(train.sample(MAX_HEAD_ROWS, rng), held, share)
 
     def _accuracy(self, rows: np.ndarray) -> float:
-        with one_core():
+        with single_threaded():
             head = TaskHead(self.train.with_rows(rows[: len(self.train)]))
             return head.score(self.held.with_rows(rows[len(self.train) :]))
 

@@ -1,27 +1,20 @@
 """Iterative null-space projection (Ravfogel et al. 2020)."""
 
-from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import numpy as np
 from sklearn.linear_model import Ridge
 
-from efface.dataset import Dataset
-from efface.eraser.steps import LowRankAffine
-from efface.eraser.threads import one_core
-from efface.measures.utility import fit_logistic
-from efface.methods import base
+from efface._data.dataset import Dataset
+from efface._numerics.linalg import new_directions, projection_step
+from efface._numerics.linear_models import fit_logistic
+from efface._numerics.normalizer import Normalizer
+from efface._utils import checks
+from efface._utils.progress import progress_bar
+from efface._utils.threads import single_threaded
 from efface.methods.base import Estimator, Fit
-from efface.methods.frame import Frame
-from efface.methods.moments import new_directions
-from efface.progress import progress_bar
 
 MIN_HELD_ROWS = 50
-
-
-def projection_step(basis: np.ndarray, ranks: Sequence[int] = ()) -> LowRankAffine:
-    """x − x B Bᵀ, for orthonormal columns B."""
-    return LowRankAffine(basis, np.zeros(basis.shape[1]), basis.T, tuple(ranks))
 
 
 class INLP(Estimator):
@@ -37,10 +30,10 @@ class INLP(Estimator):
 
     method = "inlp"
     rules: ClassVar = {
-        "rounds": base.COUNT,
-        "C": base.POSITIVE,
-        "stop_margin": base.optional(base.NOT_NEGATIVE),
-        "held_out": base.HELD_SHARE,
+        "rounds": checks.COUNT,
+        "C": checks.POSITIVE,
+        "stop_margin": checks.optional(checks.NOT_NEGATIVE),
+        "held_out": checks.HELD_SHARE,
     }
 
     def __init__(
@@ -67,22 +60,24 @@ class INLP(Estimator):
         self.random_state = random_state
 
     def _fit(self, data: Dataset, rng: np.random.Generator) -> Fit:
-        frame = Frame.of(data.X)
-        train = held = data.with_rows(frame.enter(data.X))
+        normalizer = Normalizer.of(data.X)
+        train = held = data.with_rows(normalizer.transform(data.X))
         if self.stop_margin is not None and len(data) * self.held_out >= MIN_HELD_ROWS:
             train, held = train.split(self.held_out, rng)
         ranks: list[int] = []
         basis, history = np.zeros((data.X.shape[1], 0)), []
         stopped = f"It ran all {self.rounds} rounds."
-        with progress_bar("INLP", self.rounds, self.verbose) as advance, one_core():
+        with progress_bar("INLP", self.rounds, self.verbose) as advance, single_threaded():
             for number in range(1, self.rounds + 1):
                 model = self._model(train)
                 score = held.score(model.predict(held.X))
                 if ranks and self.stop_margin is not None and score <= held.chance + self.stop_margin:
                     stopped = f"A new linear model scored within {self.stop_margin:g} points of chance."
                     break
-                directions = new_directions(basis, frame.confine(np.atleast_2d(model.coef_).T.astype(float)))
-                if not directions.size or basis.shape[1] >= frame.rank:
+                directions = new_directions(
+                    basis, normalizer.project_to_support(np.atleast_2d(model.coef_).T.astype(float))
+                )
+                if not directions.size or basis.shape[1] >= normalizer.rank:
                     stopped = "No direction was left to remove."
                     break
                 basis = np.c_[basis, directions]

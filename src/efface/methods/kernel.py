@@ -5,17 +5,17 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from efface.dataset import Dataset
+from efface._data.dataset import Dataset
+from efface._numerics.backend import TorchBackend
+from efface._numerics.linalg import matrix_power
+from efface._numerics.normalizer import Normalizer
+from efface._numerics.probe import Schedule, TrainableNetwork
+from efface._utils import checks
+from efface._utils.progress import progress_bar
 from efface.eraser.ops import Array
 from efface.eraser.steps import Layers
-from efface.methods import base
-from efface.methods.backend import TorchBackend
 from efface.methods.base import Estimator, Fit
-from efface.methods.frame import Frame
-from efface.methods.moments import matrix_power
-from efface.methods.probe import Schedule, TrainableNetwork
 from efface.methods.rlace import game_outcome, game_rank, play
-from efface.progress import progress_bar
 
 GAME_STEPS = 400
 REMOVED_WEIGHT = 10.0  # at 1, the network only shrinks the removed directions, and they can be read again
@@ -62,13 +62,13 @@ class KernelErasure(Estimator):
 
     method = "kernel"
     rules: ClassVar = {
-        "kernel": base.one_of("rbf", "polynomial", "poly", "laplacian"),
-        "gamma": base.POSITIVE,
-        "degree": base.COUNT,
-        "landmarks": base.COUNT,
-        "rank": base.optional(base.COUNT),
-        "hidden": base.COUNT,
-        "steps": base.COUNT,
+        "kernel": checks.one_of("rbf", "polynomial", "poly", "laplacian"),
+        "gamma": checks.POSITIVE,
+        "degree": checks.COUNT,
+        "landmarks": checks.COUNT,
+        "rank": checks.optional(checks.COUNT),
+        "hidden": checks.COUNT,
+        "steps": checks.COUNT,
     }
 
     def __init__(
@@ -103,8 +103,8 @@ class KernelErasure(Estimator):
         self.random_state = random_state
 
     def _fit(self, data: Dataset, rng: np.random.Generator) -> Fit:
-        backend, frame = TorchBackend(self.device or "cpu"), Frame.of(data.X)
-        rows = backend.put(frame.enter(data.X))
+        backend, normalizer = TorchBackend(self.device or "cpu"), Normalizer.of(data.X)
+        rows = backend.put(normalizer.transform(data.X))
         kernel = "polynomial" if self.kernel == "poly" else self.kernel
         landmarks = rows[backend.put(rng.permutation(len(rows))[: self.landmarks])]
         features = NystromFeatures(landmarks, kernel, self.gamma, self.degree, backend)
@@ -123,7 +123,7 @@ class KernelErasure(Estimator):
             return (distance + REMOVED_WEIGHT * left) / len(batch)
 
         layers = self._train_pre_image(rows, loss, backend, rng)
-        return Fit([frame.residual_network(layers)], game_outcome(history), history)
+        return Fit([normalizer.residual_network(layers)], game_outcome(history), history)
 
     def _train_pre_image(
         self, rows: Array, loss: Any, backend: TorchBackend, rng: np.random.Generator
@@ -137,8 +137,8 @@ class KernelErasure(Estimator):
                 outputs = network.forward(rows[batch])
                 moved = (outputs[0] + outputs[-1]).requires_grad_()
                 with backend.xp.enable_grad():
-                    (error,) = backend.xp.autograd.grad(loss(moved, batch), moved)
-                network.backward(outputs, error)
+                    (loss_grad,) = backend.xp.autograd.grad(loss(moved, batch), moved)
+                network.backward(outputs, loss_grad)
                 network.update(schedule.rate_at(step))
                 advance()
         return network.snapshot()

@@ -7,13 +7,13 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from efface.dataset import Dataset, labelled, labelled_mask
+from efface._data.dataset import Dataset, labelled, labelled_mask
+from efface._numerics.moments import Moments
+from efface._utils.threads import parallel_map
 from efface.eraser import sketch
-from efface.eraser.errors import InputError
 from efface.eraser.steps import LowRankAffine
-from efface.eraser.threads import side_by_side
+from efface.errors import InputError
 from efface.methods.base import Estimator, Fit
-from efface.methods.moments import Moments
 
 PART_ROWS = 16_384
 UNRESOLVED = 1e-6  # an eigenvalue of the correlation matrix that float32 rows cannot tell from zero
@@ -50,7 +50,7 @@ class Tally:
     @classmethod
     def of(cls, given: Dataset) -> "Tally":
         """A batch may lack classes, or have no labelled row at all."""
-        if given.conditional and given.task is not None and given.task.is_quantity:
+        if given.conditional and given.task is not None and given.task.is_continuous:
             raise InputError(
                 "In batches, conditional erasure needs a task of classes. Use fit, or bin the task."
             )
@@ -88,7 +88,7 @@ class LEACE(Estimator):
         given = self._read(X, y, sensitive_features, reset=True)
         data = labelled(given).with_binned_conditions()
         parts = (data[start : start + PART_ROWS] for start in range(0, len(data), PART_ROWS))
-        tallies = side_by_side(Tally.of, parts) if len(data) > PART_ROWS else [Tally.of(data)]
+        tallies = parallel_map(Tally.of, parts) if len(data) > PART_ROWS else [Tally.of(data)]
         self.fit_tally(replace(reduce(operator.add, tallies), given=len(given)))
         self._solve()
         return self

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from efface.eraser.errors import InputError
+from efface.errors import InputError
 from efface.methods.base import Estimator
 from efface.methods.igbp import IGBP
 from efface.methods.inlp import INLP

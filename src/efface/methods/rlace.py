@@ -4,15 +4,14 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from efface.dataset import Dataset
-from efface.eraser.errors import InputError
-from efface.methods import base
+from efface._data.dataset import Dataset
+from efface._numerics.linalg import new_directions, projection_step
+from efface._numerics.normalizer import Normalizer
+from efface._numerics.probe import Examples
+from efface._utils import checks
+from efface._utils.progress import progress_bar
+from efface.errors import InputError
 from efface.methods.base import Estimator, Fit
-from efface.methods.frame import Frame
-from efface.methods.inlp import projection_step
-from efface.methods.moments import new_directions
-from efface.methods.probe import Examples
-from efface.progress import progress_bar
 
 SPARE_AXES = 8  # eigenvectors tracked beyond the rank
 CHECK_EVERY = 20
@@ -66,7 +65,7 @@ def play(
 
     def gradient(theta: np.ndarray) -> np.ndarray:
         return np.asarray(
-            X.T @ (weights * examples.error(X @ theta.astype(np.float32), everyone)), np.float64
+            X.T @ (weights * examples.loss_grad(X @ theta.astype(np.float32), everyone)), np.float64
         )
 
     theta = np.zeros((X.shape[1], examples.outputs))
@@ -78,10 +77,10 @@ def play(
     best, lowest, history = relaxed.rounded(), np.inf, []
     with progress_bar("RLACE", steps, verbose) as advance:
         for step in range(1, steps + 1):
-            slope = gradient(relaxed.remove(theta))
+            grad = gradient(relaxed.remove(theta))
             # The classifier's penalty equals the loss's curvature, which damps the circling of such games.
-            theta -= (relaxed.remove(slope) + curvature * theta) / (2 * curvature)
-            relaxed.ascend(-slope * (curvature / strength**2), theta)
+            theta -= (relaxed.remove(grad) + curvature * theta) / (2 * curvature)
+            relaxed.ascend(-grad * (curvature / strength**2), theta)
             advance()
             if step % CHECK_EVERY and step < steps:
                 continue
@@ -124,7 +123,7 @@ class RLACE(Estimator):
     """
 
     method = "rlace"
-    rules: ClassVar = {"rank": base.optional(base.COUNT), "steps": base.COUNT}
+    rules: ClassVar = {"rank": checks.optional(checks.COUNT), "steps": checks.COUNT}
 
     def __init__(
         self,
@@ -146,8 +145,12 @@ class RLACE(Estimator):
         self.random_state = random_state
 
     def _fit(self, data: Dataset, rng: np.random.Generator) -> Fit:
-        frame = Frame.of(data.X)
-        rank = game_rank(self.rank, data, frame.rank)
-        basis, history = play(data.with_rows(frame.enter(data.X)), rank, self.steps, rng, self.verbose)
-        basis = new_directions(basis[:, :0], frame.confine(basis)) * frame.live[:, None]
+        normalizer = Normalizer.of(data.X)
+        rank = game_rank(self.rank, data, normalizer.rank)
+        basis, history = play(
+            data.with_rows(normalizer.transform(data.X)), rank, self.steps, rng, self.verbose
+        )
+        basis = (
+            new_directions(basis[:, :0], normalizer.project_to_support(basis)) * normalizer.varying[:, None]
+        )
         return Fit([projection_step(basis)], game_outcome(history), history)

@@ -3,8 +3,8 @@
 import json
 from pathlib import Path
 
-from efface.eraser.atomic import StrPath, check_destination, write_bytes
-from efface.eraser.errors import InputError
+from efface._utils.atomic import StrPath, check_destination, write_bytes
+from efface.errors import InputError
 from efface.measures.result import Result
 
 

@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from efface.evaluation.result import Audit, Side
 from efface.measures.fairness import HeadResult
-from efface.measures.result import Audit, Side
 from efface.report.document import MISSING, Bar, Document, Grid, Plot, Section, number, repeat_section
 from efface.report.eraser import trade_off_grid
 

@@ -1,16 +1,16 @@
 """What a comparison's report says."""
 
-from efface.comparison import Comparison, Summary
+from efface.evaluation.comparison import Comparison, Summary
+from efface.measures.kept import TITLES
 from efface.report.audit import LIMITS
 from efface.report.document import Document, Grid, Plot, Section, number, repeat_section
 
 COLUMNS = {
-    "task": "Task ↑",
     "gap": "TPR gap ↓",
     "leakage": "Leakage ↓",
     "linear_leakage": "Linear ↓",
     "compression": "Compression ↓",
-    "neighbours": "Neighbours ↑",
+    **{name: f"{name.capitalize()} ↑" for name in TITLES},
 }
 TIME_COLUMNS = ("Method", "Fit (s)", "Rows applied a second")
 
@@ -36,7 +36,6 @@ def describe(comparison: Comparison) -> Document:
             lambda plots: plots.trade_off(marks, comparison.recommended, title, comparison.chance),
         )
 
-    kept = {"neighbours": "Neighbours kept", "task": "Task score"}
     text = (
         f"Leakage is the strongest adversary's {comparison.metric}; chance is {comparison.chance:.1f}%. "
         f"Methods were fitted on {comparison.rows['fitted']:,} rows and scored on {comparison.rows['scored']:,} others."
@@ -56,7 +55,7 @@ def describe(comparison: Comparison) -> Document:
             Section(
                 "Leakage against what was kept",
                 "Lower and further right is better. The star is the recommendation.",
-                plots=[plot(figure, title) for figure, title in kept.items() if figure in columns],
+                plots=[plot(figure, title) for figure, title in TITLES.items() if figure in columns],
             ),
             Section("Time", grids=[Grid("On the machine that ran this", TIME_COLUMNS, times)]),
             repeat_section(comparison.provenance),

@@ -16,7 +16,12 @@ def plain(text: object, style: str = "") -> Text:
     return Text("".join(c if c.isprintable() else repr(c)[1:-1] for c in str(text)), style)
 
 
-def show_grids(grids: Iterable[Grid], console: Console) -> None:
+def print_line(message: str, stderr: bool = False) -> None:
+    Console(stderr=stderr).print(plain(message), soft_wrap=True)
+
+
+def show_grids(grids: Iterable[Grid], console: Console | None = None) -> None:
+    console = console or Console()
     for grid in grids:
         table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
         for index, column in enumerate(grid.columns):
@@ -31,7 +36,8 @@ def show_grids(grids: Iterable[Grid], console: Console) -> None:
         console.print(table)
 
 
-def show(result: Any, console: Console) -> None:
+def show(result: Any, console: Console | None = None) -> None:
+    console = console or Console()
     document = document_of(result)
     console.print(plain(document.finding[0], "bold"))
     console.print(plain(" ".join(document.finding[1:])))

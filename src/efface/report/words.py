@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from efface.io.layout import some
+from efface._utils.messages import some
 from efface.report.document import MISSING, Document, Grid, Plot, Section, number, repeat_section
 from efface.words.audit import WordAudit
 

@@ -9,11 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from efface.eraser.errors import InputError, require
-from efface.methods.backend import TorchBackend
-
-library = require("sentence_transformers", "text")
-modules: Any = importlib.import_module("sentence_transformers.sentence_transformer.modules")
+from efface._numerics.backend import TorchBackend
+from efface.errors import InputError
+from efface.integrations._library import library, modules, width_of
 
 
 @dataclass(frozen=True)
@@ -25,10 +23,6 @@ class EncoderSpec:
     max_length: int | None = None
     batch_size: int = 32
     device: str | None = None
-
-
-def width_of(model: Any) -> int:
-    return int(model.get_embedding_dimension())
 
 
 def load_model(spec: EncoderSpec) -> Any:

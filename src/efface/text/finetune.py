@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from efface.eraser.errors import InputError, require
-from efface.progress import progress_bar
-from efface.text.encoder import EncoderSpec, load_model, width_of
+from efface._utils.progress import progress_bar
+from efface.errors import InputError, require
+from efface.integrations._library import width_of
+from efface.text.encoder import EncoderSpec, load_model
 
 torch = require("torch", "text")
 PAPER_STEPS, MAX_EPOCHS = 30_000, 3

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from efface.eraser.errors import InputError, warn
-from efface.io.layout import some
+from efface._utils.messages import some
+from efface.errors import InputError, warn
 from efface.words.vectors import Coverage, NotCovered, WordVectors
 
 WordSets = Sequence[Sequence[str]]

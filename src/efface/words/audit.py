@@ -5,10 +5,10 @@ from dataclasses import asdict, dataclass
 from functools import partial
 from typing import Any, ClassVar
 
-from efface.eraser.errors import InputError, warn
+from efface._utils.progress import progress_bar
+from efface.errors import InputError, warn
 from efface.measures import provenance
 from efface.measures.result import Result
-from efface.progress import progress_bar
 from efface.words import bias, builtin
 from efface.words.association import WordSets, weat
 from efface.words.meaning import analogies, similarity

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from sklearn.cluster import KMeans
 
-from efface.eraser.errors import InputError
-from efface.measures.utility import nearest, unit_rows
+from efface._numerics.neighbours import nearest, unit_rows
+from efface.errors import InputError
 from efface.words.lexicon import pair_rows
 from efface.words.lists import read_rows, read_words
 from efface.words.vectors import Coverage, NotCovered, WordVectors

@@ -5,10 +5,9 @@ Both work on unit vectors. Hard debiasing then gives each word its length back, 
 
 import numpy as np
 
+from efface._numerics.linalg import matrix_power, projection_step
+from efface._numerics.neighbours import unit_rows
 from efface.eraser.steps import Affine, LowRankAffine
-from efface.measures.utility import unit_rows
-from efface.methods.inlp import projection_step
-from efface.methods.moments import matrix_power
 from efface.words.lexicon import Lexicon, pair_rows
 from efface.words.vectors import WordVectors
 

@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 from sklearn.base import clone
 
+from efface._utils import checks
+from efface._version import __version__
 from efface.eraser import Eraser
-from efface.eraser.errors import InputError
 from efface.eraser.steps import Step
-from efface.eraser.version import __version__
+from efface.errors import InputError
 from efface.methods import base
 from efface.methods.registry import METHODS, build
 from efface.words import bolukbasi
@@ -54,7 +55,7 @@ def debias(
     method's own, such as the fields of `VAESettings`, and `preset="paper"` starts from the published ones.
     The words in `keep` come out unchanged, whatever the method.
     """
-    seed = base.seed_from(random_state)
+    seed = checks.seed_from(random_state)
     if isinstance(method, str) and method not in OWN_SETTINGS:
         if method not in METHODS:
             raise InputError(
@@ -64,7 +65,8 @@ def debias(
     elif isinstance(method, str):
         _check_own(method, settings, preset)
     else:
-        method = clone(method).set_params(**settings)
+        estimator = clone(method).set_params(**settings)
+        method = estimator.set_params(random_state=seed) if estimator.random_state is None else estimator
     lexicon = lexicon or Lexicon.gender()
     lexicon.note_coverage(vectors)
     lexicon = replace(lexicon, keep=[*lexicon.keep, *keep])
@@ -114,7 +116,7 @@ def _check_own(method: str, settings: dict[str, Any], preset: str | None) -> Non
         )
     if preset not in (None, "paper"):
         raise InputError(f"There is no preset {preset!r}, only 'paper'.")
-    base.check_settings(settings, {"strength": base.NOT_NEGATIVE})
+    checks.check_settings(settings, {"strength": checks.NOT_NEGATIVE})
 
 
 def label_ends(

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from efface.eraser.errors import InputError, warn
-from efface.io.layout import some
+from efface._utils.messages import some
+from efface.errors import InputError, warn
 from efface.words import builtin
 from efface.words.lists import read_pairs, read_rows, read_words
 from efface.words.published import Unavailable

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from efface.eraser.atomic import StrPath
-from efface.eraser.errors import InputError
+from efface._utils.atomic import StrPath
+from efface.errors import InputError
 from efface.io.dialect import detect_encoding
 from efface.io.source import reading
 from efface.words import published

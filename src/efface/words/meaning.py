@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.stats import rankdata
 
-from efface.eraser.atomic import StrPath
+from efface._utils.atomic import StrPath
 from efface.words.bias import FREQUENT, correlation
 from efface.words.lists import read_rows, read_scored_pairs
 from efface.words.vectors import Coverage, NotCovered, WordVectors

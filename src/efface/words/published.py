@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pooch
 
-from efface.eraser.errors import InputError
+from efface.errors import InputError
 
 HOST = "https://raw.githubusercontent.com"
 TIMEOUT_SECONDS = 10

@@ -3,7 +3,7 @@
 from dataclasses import asdict, dataclass, replace
 from typing import Any, Self
 
-from efface.methods import base
+from efface._utils import checks
 
 
 @dataclass(frozen=True)
@@ -41,15 +41,15 @@ class VAESettings:
     reconstruction_weight: float = 1.0
 
     def __post_init__(self) -> None:
-        rules = dict.fromkeys(asdict(self), base.NOT_NEGATIVE)
-        rules |= dict.fromkeys(("residual", "sampling", "resampling"), base.SWITCH)
-        rules |= dict.fromkeys(("epochs", "batch_size", "vocabulary_batch"), base.COUNT)
-        rules |= dict.fromkeys(("smoothing", "learning_rate"), base.POSITIVE)
+        rules = dict.fromkeys(asdict(self), checks.NOT_NEGATIVE)
+        rules |= dict.fromkeys(("residual", "sampling", "resampling"), checks.SWITCH)
+        rules |= dict.fromkeys(("epochs", "batch_size", "vocabulary_batch"), checks.COUNT)
+        rules |= dict.fromkeys(("smoothing", "learning_rate"), checks.POSITIVE)
         rules["hidden"] = (
-            lambda widths: isinstance(widths, tuple) and all(map(base.COUNT[0], widths)),
+            lambda widths: isinstance(widths, tuple) and all(map(checks.COUNT[0], widths)),
             "a tuple of widths",
         )
-        base.check_settings(asdict(self), rules)
+        checks.check_settings(asdict(self), rules)
 
     @classmethod
     def paper(cls, **changes: Any) -> Self:

@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from efface.eraser.errors import InputError, require
+from efface._numerics.backend import TorchBackend
+from efface._numerics.probe import Schedule
+from efface._utils.progress import progress_bar
 from efface.eraser.steps import Network
-from efface.methods.backend import TorchBackend
-from efface.methods.probe import Schedule
-from efface.progress import progress_bar
+from efface.errors import InputError, require
 from efface.words.lexicon import Lexicon, pair_rows, single_rows
 from efface.words.vae import VAESettings
 from efface.words.vectors import WordVectors

@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from efface.eraser.atomic import StrPath
-from efface.eraser.errors import InputError, warn
+from efface._numerics.neighbours import unit_rows
+from efface._utils.atomic import StrPath
+from efface._utils.messages import some
 from efface.eraser.rows import as_matrix
-from efface.io import word_files, word_spacy
-from efface.io.layout import some
-from efface.measures.utility import unit_rows
+from efface.errors import InputError, warn
+from efface.words.formats import files as word_files
+from efface.words.formats import spacy as word_spacy
 
 
 @dataclass(frozen=True)

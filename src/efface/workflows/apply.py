@@ -7,13 +7,13 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from efface._utils.atomic import StrPath
+from efface._utils.progress import progress_bar
+from efface._utils.threads import parallel_map
 from efface.eraser import Eraser
-from efface.eraser.atomic import StrPath
 from efface.eraser.rows import check_finite
-from efface.eraser.threads import side_by_side
 from efface.io.formats import check_output, open_vectors, write_vectors
 from efface.io.source import Batch, Source
-from efface.progress import progress_bar
 from efface.workflows.per_file import convert_folder, wants_folder
 
 
@@ -58,7 +58,7 @@ def _stream(eraser: Eraser, source: Source, output: Path, suffix: str, verbose: 
 
     with (
         progress_bar("Applying", source.n_rows, verbose) as advance,
-        closing(side_by_side(erase, checked())) as erased,
+        closing(parallel_map(erase, checked())) as erased,
     ):
         write_vectors(output, erased, source.extras, suffix)
     return count

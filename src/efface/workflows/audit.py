@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from efface.comparison import Comparison, compare
 from efface.eraser import Eraser
-from efface.eraser.errors import InputError
+from efface.errors import InputError
+from efface.evaluation.audit import MAX_ROWS, audit
+from efface.evaluation.comparison import Comparison, compare
+from efface.evaluation.result import Audit
 from efface.io.formats import open_vectors
-from efface.measures.audit import MAX_ROWS, audit
-from efface.measures.result import Audit
 from efface.workflows.labelled_file import LabelledFile, Selection, bounded_rows, row_counts
 
 MAX_COMPARED_ROWS = 100_000

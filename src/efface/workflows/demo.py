@@ -6,9 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
-from efface.eraser.errors import InputError
-from efface.measures.audit import audit
-from efface.measures.result import Audit
+from efface.errors import InputError
+from efface.evaluation.audit import audit
+from efface.evaluation.result import Audit
 from efface.methods.shield import Shield
 
 

@@ -8,15 +8,15 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from efface.eraser.atomic import check_destination, replacing
-from efface.eraser.errors import InputError, warn
+from efface._utils.atomic import check_destination, replacing
+from efface._utils.progress import progress_bar
+from efface.errors import InputError, warn
 from efface.io import cells
 from efface.io.folders import Draft, stamp
 from efface.io.formats import check_output, open_table, write_vectors
 from efface.io.label_columns import LabelColumns, find_column
 from efface.io.layout import Layout
 from efface.io.source import Batch
-from efface.progress import progress_bar
 from efface.text.encoder import EncoderSpec, encode
 from efface.text.finetune import Training, finetune
 from efface.workflows.per_file import convert_folder, wants_folder

@@ -7,14 +7,14 @@ from pathlib import Path
 
 import numpy as np
 
-from efface.dataset import Dataset, labelled_mask, read_labelled
-from efface.eraser.errors import InputError
+from efface._data.dataset import Dataset, labelled_mask, read_labelled
+from efface._data.labels import combine
 from efface.eraser.rows import check_finite
+from efface.errors import InputError
 from efface.io.formats import open_table, open_vectors
 from efface.io.label_columns import LabelColumns
 from efface.io.parquet import FolderSource, open_part
 from efface.io.source import Source
-from efface.labels import combine
 from efface.workflows.runner import Runner
 
 
@@ -34,7 +34,7 @@ class Selection:
 
 
 @dataclass(frozen=True)
-class Share:
+class Shard:
     """The rows to take from one file, by their numbers in it, with their labels."""
 
     open: Callable[[], Source]
@@ -105,15 +105,15 @@ class LabelledFile:
             groups=read(chosen.group_column, "classes", exact=True) if chosen.group_column else None,
         )
 
-    def shares(self, rows: np.ndarray, labels: Dataset) -> list[Share]:
+    def shards(self, rows: np.ndarray, labels: Dataset) -> list[Shard]:
         """Divide rows, in rising order, among the files that hold them."""
         source = self.source
         if not isinstance(source, FolderSource):
-            return [Share(lambda: source, rows, labels)]
+            return [Shard(lambda: source, rows, labels)]
         starts = np.cumsum([0, *(part.n_rows or 0 for part in source.parts)])
         cuts = np.searchsorted(rows, starts)
         return [
-            Share(
+            Shard(
                 partial(open_part, part, source.name, source.width),
                 rows[first:last] - start,
                 labels[first:last],
@@ -130,7 +130,7 @@ class LabelledFile:
         rows, labels = rows[chosen], labels[chosen]
         if not len(rows):
             raise InputError("No row has all the labels that are needed.")
-        return replace(labels, X=np.concatenate(list(run(Share.vectors, self.shares(rows, labels)))))
+        return replace(labels, X=np.concatenate(list(run(Shard.vectors, self.shards(rows, labels)))))
 
 
 def bounded_rows(labels: Dataset, limit: int | None, seed: int) -> np.ndarray:

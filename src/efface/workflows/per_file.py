@@ -4,11 +4,11 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from efface.eraser.errors import InputError, warn
+from efface._utils.progress import progress_bar
+from efface.errors import InputError, warn
 from efface.io.folders import Draft, check_folder, stamp
 from efface.io.formats import SUFFIXES
 from efface.io.parquet import FolderTable, ParquetTable
-from efface.progress import progress_bar
 from efface.workflows.runner import runner_for
 
 # From an input file to an output file, which it writes atomically.

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from efface.eraser.errors import InputError
+from efface.errors import InputError
 
 Runner = Callable[[Callable[[Any], Any], Sequence[Any]], Iterable[Any]]  # like `map`, and in order
 

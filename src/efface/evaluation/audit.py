@@ -2,47 +2,35 @@
 
 import hashlib
 import os
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from efface.dataset import Dataset, labelled, labelled_mask, read_rows
+from efface._data.dataset import Dataset, labelled, labelled_mask, read_rows
+from efface._data.labels import Labels
+from efface._data.split import Split, Transform, with_erased
+from efface._numerics.neighbours import unit_rows
+from efface._utils.checks import COUNT, check_settings, optional, seed_from
+from efface._utils.progress import progress_bar
 from efface.eraser import Eraser, load
-from efface.eraser.errors import InputError, warn
-from efface.eraser.rows import as_matrix
 from efface.eraser.sketch import row_hashes
-from efface.eraser.threads import side_by_side
-from efface.labels import Labels
+from efface.errors import InputError, warn
+from efface.evaluation.result import Audit, Caution, CurvePoint, Kept, Side, below_chance
 from efface.measures import provenance
 from efface.measures.adversaries import ADVERSARIES, LIGHT_ADVERSARIES
 from efface.measures.compression import compression
-from efface.measures.fairness import HeadResult, judge_head
+from efface.measures.kept import Measurement, Utility, measure_all, utilities_for
+from efface.measures.kept.task import Task
 from efface.measures.leakage import FOLDS, attack, resolution, strongest
 from efface.measures.maps import draw_maps
-from efface.measures.result import Audit, Caution, CurvePoint, Kept, Side, below_chance
-from efface.measures.utility import Neighbourhoods, TaskHead, has_task, movement, unit_rows
-from efface.methods.base import COUNT, check_settings, optional, seed_from
-from efface.progress import progress_bar
+from efface.measures.movement import movement
 
 MAX_ROWS = 7_500
 MIN_ROWS = 12
 MAX_RESOLUTION = 10.0  # points; rows that cannot show this much leakage are too few to tell
 CURVE_ROWS, CURVE_SHARES = 2_400, (0, 0.03, 0.1, 0.25, 0.5, 1)
-Transform = Callable[[np.ndarray], Any]
-
-
-@dataclass(frozen=True)
-class Rows:
-    """The audited rows, and those that the eraser was fitted on if they were given."""
-
-    audited: Dataset
-    fitted: Dataset | None
-
-    def mapped(self, transform: Transform) -> "Rows":
-        fitted = None if self.fitted is None else _transformed(self.fitted, transform(self.fitted.X.copy()))
-        return Rows(_transformed(self.audited, transform(self.audited.X.copy())), fitted)
 
 
 def audit(
@@ -95,8 +83,8 @@ def audit(
         given_fit = read_rows(fit_X, fit_sensitive_features, fit_y, **options)
         fitted, fitted_after, _ = _choose(given_fit, fit_erased, max_rows, rng, like=audited)
 
-    before = Rows(audited, fitted)
-    after = Rows(audited_after, fitted_after) if erased is not None else before
+    before = Split(audited, fitted)
+    after = Split(audited_after, fitted_after) if erased is not None else before
     if transform is not None:
         after = before.mapped(transform)
     if normalize:
@@ -104,14 +92,15 @@ def audit(
     stored = transform if isinstance(transform, Eraser) else None
 
     with progress_bar("Audit", 4, verbose) as advance:
-        first = measure_side(before, seed, quick)
+        utilities = utilities_for(before, seed)
+        first = measure_side(before, measure_all(utilities, before), seed, quick)
         advance()
-        second = first if after is before else measure_side(after, seed, quick)
+        second = first if after is before else measure_side(after, measure_all(utilities, after), seed, quick)
         advance()
         curve = [] if quick or stored is None else _curve(audited, stored, normalize, seed)
         advance()
-        maps = [] if quick else draw_maps(before.audited, after.audited, seed)
-        kept = None if after is before else measure_kept(before, after, seed)
+        maps = [] if quick else draw_maps(before.test, after.test, seed)
+        kept = None if after is before else _kept(before, after, second, utilities.get("task"))
         advance()
 
     least = resolution(audited, len(second.scores))
@@ -120,7 +109,7 @@ def audit(
     cautions = _cautions(before, second, stored, least)
     for caution in cautions:
         warn(caution.message)
-    hashes = provenance.fingerprint(audited) | {"erased": provenance.sha256(after.audited.X)}
+    hashes = provenance.fingerprint(audited) | {"erased": provenance.sha256(after.test.X)}
     if stored is not None:
         hashes["eraser"] = hashlib.sha256(stored.to_bytes()).hexdigest()
     return Audit(
@@ -155,18 +144,11 @@ def _as_transform(eraser: Any, erased: Any) -> Transform | None:
     return transform
 
 
-def _transformed(data: Dataset, erased: Any) -> Dataset:
-    erased = as_matrix(erased, "The erased vectors")
-    if len(erased) != len(data):
-        raise InputError(f"There are {len(data)} vectors but {len(erased)} erased ones. They must match.")
-    return data.with_rows(erased)
-
-
 def _choose(
     given: Dataset, erased: Any, limit: int | None, rng: np.random.Generator, like: Dataset | None = None
 ) -> tuple[Dataset, Dataset, int]:
     """The sample to score, before and after erasure, and the number of rows that it was drawn from."""
-    after = given if erased is None else _transformed(given, erased)
+    after = given if erased is None else with_erased(given, erased)
     if like is not None:
         given = _numbered_like(given, like)
     usable = np.flatnonzero(labelled_mask(given))
@@ -183,7 +165,7 @@ def _numbered_like(fitted: Dataset, audited: Dataset) -> Dataset:
         raise InputError(f"fit_X has width {fitted.X.shape[1]}, but X has width {audited.X.shape[1]}.")
 
     def renumbered(labels: Labels, model: Labels) -> Labels:
-        if model.is_quantity:
+        if model.is_continuous:
             return labels
         number = {name: index for index, name in enumerate(model.names)}
         labels = labels.as_classes()
@@ -204,63 +186,52 @@ def check_size(audited: Dataset) -> None:
         )
 
 
-def measure_side(rows: Rows, seed: int, quick: bool) -> Side:
-    scores = attack(rows.audited, rows.fitted, ADVERSARIES, seed)
+def measure_side(rows: Split, kept: Mapping[str, Measurement], seed: int, quick: bool) -> Side:
+    scores = attack(rows.test, rows.train, ADVERSARIES, seed)
     best = strongest(scores)
     return Side(
         leakage=best.score,
         interval=best.interval,
         adversary=best.adversary,
         protocol=best.protocol,
-        found=any(score.interval[0] > rows.audited.chance for score in scores),
+        found=any(score.interval[0] > rows.test.chance for score in scores),
         scores=scores,
-        compression=None if quick else compression(rows.audited, seed),
-        task=_head_result(rows, rows.audited, seed),
+        compression=None if quick else compression(rows.test, seed),
+        task=kept["task"].detail if "task" in kept else None,
+        utility={name: measured.score for name, measured in kept.items()},
     )
 
 
-def measure_kept(before: Rows, after: Rows, seed: int) -> Kept:
-    old, new = before.audited.X, after.audited.X
-    if old.shape != new.shape:
-        return Kept(Neighbourhoods(old).kept(new), None, None)
-    return Kept(Neighbourhoods(old).kept(new), movement(old, new), _head_result(before, after.audited, seed))
-
-
-def _head_result(source: Rows, target: Dataset, seed: int) -> HeadResult | None:
-    """Train on the source's fitted rows, or else across its folds, and predict for the target's rows."""
-    fold = target.folds(FOLDS, np.random.default_rng(seed))
-    parts = [(source.audited[fold != part], fold == part) for part in np.unique(fold)]
-    if source.fitted is not None and has_task(source.fitted):
-        parts = [(source.fitted, np.ones(len(target), bool))]
-    if not has_task(target) or not all(has_task(known) for known, _ in parts):
-        return None
-    predictions = np.zeros(len(target))
-    guesses = side_by_side(lambda part: TaskHead(part[0]).predict(target.X[part[1]]), parts)
-    for (_, rows), guessed in zip(parts, guesses, strict=True):
-        predictions[rows] = guessed
-    return judge_head(target, predictions)
+def _kept(before: Split, after: Split, side: Side, task: Utility | None) -> Kept:
+    same_space = before.test.X.shape == after.test.X.shape
+    return Kept(
+        neighbours=side.utility["neighbours"],
+        retained=side.utility["retained"],
+        movement=movement(before.test.X, after.test.X) if same_space else None,
+        frozen_task=task.frozen(after) if same_space and isinstance(task, Task) else None,
+    )
 
 
 def _curve(audited: Dataset, eraser: Eraser, normalize: bool, seed: int) -> list[CurvePoint]:
     if eraser.rounds < 2:
         return []
-    data = audited.sample(CURVE_ROWS, np.random.default_rng(seed))
-    neighbourhoods, points = Neighbourhoods(data.X), []
+    original = Split(audited.sample(CURVE_ROWS, np.random.default_rng(seed)))
+    utilities, points = utilities_for(original, seed), []
     for rounds in sorted({round(share * eraser.rounds) for share in CURVE_SHARES}):
-        rows = eraser.first(rounds)(data.X)
-        erased = data.with_rows(unit_rows(rows) if normalize else rows)
-        leakage = strongest(attack(erased, None, LIGHT_ADVERSARIES, seed)).score
-        head = _head_result(Rows(erased, None), erased, seed)
+        erased = original.mapped(eraser.first(rounds))
+        erased = erased.mapped(unit_rows) if normalize else erased
+        leakage = strongest(attack(erased.test, None, LIGHT_ADVERSARIES, seed)).score
+        head = utilities["task"].measure(erased).detail if "task" in utilities else None
         task = (head.accuracy, head.gap) if head else (None, None)
-        points.append(CurvePoint(rounds, leakage, neighbourhoods.kept(erased.X), *task))
+        points.append(CurvePoint(rounds, leakage, utilities["neighbours"].measure(erased).score, *task))
     return points
 
 
-def _cautions(before: Rows, after: Side, eraser: Eraser | None, least: float) -> list[Caution]:
-    audited, found = before.audited, {}
+def _cautions(before: Split, after: Side, eraser: Eraser | None, least: float) -> list[Caution]:
+    audited, found = before.test, {}
     share = 0.0 if eraser is None else eraser.share_fitted(audited.X)
-    if before.fitted is not None:
-        share = max(share, float(np.isin(row_hashes(audited.X), row_hashes(before.fitted.X)).mean()))
+    if before.train is not None:
+        share = max(share, float(np.isin(row_hashes(audited.X), row_hashes(before.train.X)).mean()))
     if share > 0.05:  # real data repeats a few rows
         found["fitted_rows"] = (
             f"About {share:.0%} of the audited rows were used to fit the eraser. Erasers overfit such rows, "

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from efface.eraser.errors import InputError
+from efface.errors import InputError
 
 StrPath = str | os.PathLike[str]
 

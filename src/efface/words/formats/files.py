@@ -11,12 +11,15 @@ from typing import IO, cast
 
 import numpy as np
 
-from efface.eraser.atomic import check_destination, replacing
-from efface.eraser.errors import InputError, warn
-from efface.io import limits, npz, word_binary, word_spacy, word_text
+from efface._utils.atomic import check_destination, replacing
+from efface._utils.messages import some
+from efface.errors import InputError, warn
+from efface.io import limits, npz
 from efface.io.dialect import MARKS
-from efface.io.layout import some
 from efface.io.source import reading
+from efface.words.formats import binary as word_binary
+from efface.words.formats import spacy as word_spacy
+from efface.words.formats import text as word_text
 
 GLOVE, TEXT, BINARY, SPACY = FORMATS = ("glove", "word2vec", "word2vec-binary", "spacy")
 HEADER = re.compile(rb"\s*(\d{1,12})[ \t]+(\d{1,12})\s*")

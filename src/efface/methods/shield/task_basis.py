@@ -4,11 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from efface.dataset import Dataset
+from efface._data.dataset import Dataset
+from efface._numerics.linalg import matrix_power
+from efface._numerics.linear_models import task_directions
+from efface._numerics.moments import Scatter
+from efface._numerics.normalizer import NEGLIGIBLE, Normalizer
 from efface.eraser.steps import Affine
-from efface.measures.utility import task_directions
-from efface.methods.frame import DEAD, Frame
-from efface.methods.moments import Scatter, matrix_power
 
 TASK_STRETCH = 6.0  # a task score is this many times as wide as an axis, so moves along it cost more
 VARIANCE_RANGE = (0.1, 300.0)  # times the median; axes outside it are rescaled, or probes would miss them
@@ -16,7 +17,7 @@ HEAD_BALANCE = 0.5  # a head that leans less on the attribute, at little cost
 
 
 @dataclass(frozen=True)
-class Latent:
+class TaskBasis:
     """Rows are `[task scores, axes, task scores again]`. The last part is carried along untouched."""
 
     mean: np.ndarray
@@ -27,22 +28,22 @@ class Latent:
     variances: np.ndarray
 
     @classmethod
-    def of(cls, data: Dataset, rng: np.random.Generator, protect_task: bool = True) -> "Latent":
-        live = Frame.of(data.X).live
+    def of(cls, data: Dataset, rng: np.random.Generator, protect_task: bool = True) -> "TaskBasis":
+        varying = Normalizer.of(data.X).varying
         scatter = Scatter.of(data.X.astype(np.float64))
-        covariance = scatter.covariance * np.outer(live, live)
+        covariance = scatter.covariance * np.outer(varying, varying)
         task_read = (
-            task_directions(data, live, HEAD_BALANCE, rng) if protect_task else np.zeros((len(live), 0))
+            task_directions(data, varying, HEAD_BALANCE, rng) if protect_task else np.zeros((len(varying), 0))
         )
         if task_read.size:
             task_read = task_read @ matrix_power(task_read.T @ covariance @ task_read, -0.5)
         task_write = task_read.T @ covariance
-        rest = np.eye(len(live)) - task_read @ task_write
+        rest = np.eye(len(varying)) - task_read @ task_write
         variances, axes = (part[..., ::-1] for part in np.linalg.eigh(rest.T @ covariance @ rest))
         real = variances > 1e-13 * np.trace(covariance)
         median = np.median(variances[real]) if real.any() else np.inf
-        kept = real & (variances > DEAD * median)
-        variances, axes = variances[kept], axes[:, kept] * live[:, None]
+        kept = real & (variances > NEGLIGIBLE * median)
+        variances, axes = variances[kept], axes[:, kept] * varying[:, None]
         levelled = np.clip(variances, *(median * np.array(VARIANCE_RANGE)))
         gain = np.sqrt(levelled / variances)
         return cls(scatter.mean, task_read, task_write, rest @ axes * gain, (axes / gain).T, levelled)

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from efface.eraser.errors import InputError, require, warn
 from efface.eraser.sketch import row_hashes
+from efface.errors import InputError, require, warn
 
 
 def find_model(folder: Path) -> Path:

@@ -1,10 +1,11 @@
 """Running independent jobs side by side, one core each."""
 
 import threading
+import warnings
 from collections import deque
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from typing import Any, TypeVar
 
 Job = TypeVar("Job")
@@ -19,12 +20,46 @@ def _pools() -> Any:
     return ThreadpoolController()
 
 
-def one_core() -> AbstractContextManager[Any]:
+def single_threaded() -> AbstractContextManager[Any]:
     """NumPy and SciPy each bring a pool of spinning threads, which slow each other down when mixed."""
     return _pools().limit(limits=1)
 
 
-def side_by_side(work: Callable[[Job], Result], jobs: Iterable[Job]) -> Generator[Result, None, None]:
+class _SharedFilters:
+    """Warning filters are global, so `catch_warnings` in overlapping threads restores the wrong ones.
+
+    Here the first thread to enter saves them, and the last to leave restores them.
+    """
+
+    def __init__(self) -> None:
+        self._lock, self._users, self._saved = threading.Lock(), 0, ExitStack()
+
+    @contextmanager
+    def restored(self) -> Iterator[None]:
+        with self._lock:
+            if not self._users:
+                self._saved.enter_context(warnings.catch_warnings())
+            self._users += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._users -= 1
+                if not self._users:
+                    self._saved.close()
+
+
+_filters = _SharedFilters()
+
+
+@contextmanager
+def ignoring_warnings(category: type[Warning]) -> Iterator[None]:
+    with _filters.restored():
+        warnings.simplefilter("ignore", category)
+        yield
+
+
+def parallel_map(work: Callable[[Job], Result], jobs: Iterable[Job]) -> Generator[Result, None, None]:
     """Like `map`, in order and with few jobs in flight.
 
     NumPy spreads only its matrix products over the cores. A job on each core spreads the rest too.
@@ -37,7 +72,8 @@ def side_by_side(work: Callable[[Job], Result], jobs: Iterable[Job]) -> Generato
     waiting: deque[Future[Result]] = deque()
     # OpenMP's limit holds for one thread only, so each worker sets it again.
     executor = ThreadPoolExecutor(workers, initializer=lambda: pools.limit(limits=1, user_api="openmp"))
-    with claim:
+    # Libraries change the warning filters inside workers too, so they are restored afterwards.
+    with claim, _filters.restored():
         try:
             for job in jobs:
                 waiting.append(executor.submit(work, job))

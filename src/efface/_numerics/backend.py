@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from efface.eraser.eraser import run_steps
-from efface.eraser.errors import InputError, require
 from efface.eraser.ops import NUMPY, TORCH, Array, Ops
 from efface.eraser.steps import Step
+from efface.errors import InputError, require
 
 
 class Backend:

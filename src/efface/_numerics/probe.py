@@ -10,10 +10,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from efface.dataset import Dataset
+from efface._data.dataset import Dataset
+from efface._numerics.backend import CPU, Backend
 from efface.eraser.ops import Array
 from efface.eraser.steps import Layers, activations
-from efface.methods.backend import CPU, Backend
 
 
 class TrainableNetwork:
@@ -27,11 +27,11 @@ class TrainableNetwork:
         for inputs, outputs in itertools.pairwise(widths):
             arrays += [rng.uniform(-1, 1, (inputs, outputs)) / math.sqrt(inputs), np.zeros(outputs)]
         self._values = backend.put(np.concatenate([array.ravel() for array in arrays]))
-        self._slopes, self._mean, self._square, self._scratch = (self._values * 0 for _ in range(4))
+        self._grads, self._mean, self._square, self._scratch = (self._values * 0 for _ in range(4))
         ends = list(itertools.accumulate(array.size for array in arrays))
-        self.layers, self._gradients = (
+        self.layers, self._layer_grads = (
             [flat[end - a.size : end].reshape(a.shape) for a, end in zip(arrays, ends, strict=True)]
-            for flat in (self._values, self._slopes)
+            for flat in (self._values, self._grads)
         )
         self._updates = 0
 
@@ -39,16 +39,16 @@ class TrainableNetwork:
         """The input, then each layer's output."""
         return [x, *activations(self.layers, x, self.backend.ops.relu)]
 
-    def backward(self, outputs: list[Array], error: Array) -> list[Array]:
+    def backward(self, outputs: list[Array], loss_grad: Array) -> list[Array]:
         """The parameters' gradients, given the loss's gradient at the last output."""
         for index in reversed(range(len(outputs) - 1)):
-            self.backend.xp.matmul(outputs[index].T, error, out=self._gradients[2 * index])
-            self._gradients[2 * index + 1][:] = error.sum(0)
+            self.backend.xp.matmul(outputs[index].T, loss_grad, out=self._layer_grads[2 * index])
+            self._layer_grads[2 * index + 1][:] = loss_grad.sum(0)
             if index:
                 weight = self.layers[2 * index]
-                error = error * weight.T if weight.shape[1] == 1 else error @ weight.T
-                error *= outputs[index] > 0
-        return self._gradients
+                loss_grad = loss_grad * weight.T if weight.shape[1] == 1 else loss_grad @ weight.T
+                loss_grad *= outputs[index] > 0
+        return self._layer_grads
 
     def update(self, rate: float, weight_decay: float = 0.0) -> None:
         """AdamW. The moments are kept as plain decayed sums, and their factors folded into the rate."""
@@ -57,9 +57,9 @@ class TrainableNetwork:
         mean_factor = (1 - self.momentum) / (1 - self.momentum**self._updates)
         root_factor = math.sqrt(0.001 / (1 - 0.999**self._updates))
         self._mean *= self.momentum
-        self._mean += self._slopes
+        self._mean += self._grads
         self._square *= 0.999
-        self._square += xp.multiply(self._slopes, self._slopes, out=scratch)
+        self._square += xp.multiply(self._grads, self._grads, out=scratch)
         xp.sqrt(self._square, out=scratch)
         scratch += 1e-8 / root_factor
         xp.divide(self._mean, scratch, out=scratch)
@@ -96,7 +96,7 @@ class Examples:
 
     def __init__(self, data: Dataset, backend: Backend = CPU) -> None:
         self.backend = backend
-        self.is_quantity = not data.n_classes
+        self.is_continuous = not data.n_classes
         self.outputs = data.n_classes if data.n_classes > 2 else 1
         self.targets = backend.put(
             np.eye(self.outputs)[data.target] if self.outputs > 1 else data.target[:, None] * 1.0
@@ -108,11 +108,11 @@ class Examples:
         draws = rng.random((schedule.steps, size)) * self._cumulative[-1]
         return self.backend.put(np.searchsorted(self._cumulative, draws))
 
-    def error(self, output: Array, rows: Array) -> Array:
+    def loss_grad(self, output: Array, rows: Array) -> Array:
         """The gradient of the mean cross-entropy, or of half the mean squared error."""
         if self.outputs > 1:
             output = self.backend.ops.softmax(output)
-        elif not self.is_quantity:
+        elif not self.is_continuous:
             output = self.backend.ops.tanh(output * 0.5) * 0.5 + 0.5
         return (output - self.targets[rows]) / len(rows)
 
@@ -134,15 +134,15 @@ class Probe(TrainableNetwork):
     def train(self, X: Array, schedule: Schedule) -> "Probe":
         for step, rows in enumerate(self.examples.batches(schedule, self.rng)):
             outputs = self.forward(X[rows])
-            self.backward(outputs, self.examples.error(outputs[-1], rows))
+            self.backward(outputs, self.examples.loss_grad(outputs[-1], rows))
             self.update(schedule.rate_at(step), schedule.weight_decay)
         return self
 
     def output(self, X: Array) -> np.ndarray:
         return self.backend.get(self.forward(X)[-1])
 
-    def guess(self, X: Array) -> np.ndarray:
+    def predict(self, X: Array) -> np.ndarray:
         output = self.output(X)
         if self.examples.outputs > 1:
             return np.asarray(output.argmax(1))
-        return output[:, 0] if self.examples.is_quantity else (output[:, 0] > 0).astype(int)
+        return output[:, 0] if self.examples.is_continuous else (output[:, 0] > 0).astype(int)

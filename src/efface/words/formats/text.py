@@ -9,8 +9,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from efface.eraser.errors import InputError, warn
-from efface.eraser.threads import side_by_side
+from efface._utils.threads import parallel_map
+from efface.errors import InputError, warn
 from efface.io import limits
 
 BLOCK_BYTES, WRITTEN_VALUES = 2**20, 2**17
@@ -48,7 +48,7 @@ def read_blocks(stream: IO[bytes], width: int, first_line: int, source: object) 
             yield number, lines
             number += len(lines)
 
-    return side_by_side(
+    return parallel_map(
         lambda job: _parse_plain(job[1], width) or _parse_carefully(*job, width, source), numbered()
     )
 
@@ -116,4 +116,4 @@ def write_lines(stream: IO[bytes], tokens: Sequence[bytes], vectors: np.ndarray)
         numbers = pc.binary_join(rows, " ").view(pa.binary()).to_pylist()
         return b"".join(b"%b %b\n" % pair for pair in zip(tokens[start : start + size], numbers, strict=True))
 
-    stream.writelines(side_by_side(lines, range(0, len(tokens), size)))
+    stream.writelines(parallel_map(lines, range(0, len(tokens), size)))

@@ -12,29 +12,32 @@ from typing import Any, ClassVar
 import numpy as np
 from sklearn.base import clone
 
-from efface.dataset import Dataset, labelled, labelled_mask, read_rows
-from efface.eraser.atomic import StrPath, write_bytes
-from efface.eraser.errors import EffaceWarning, InputError, MissingExtra, warn
+from efface._data.dataset import Dataset, labelled, labelled_mask, read_rows
+from efface._data.split import Split
+from efface._utils.atomic import StrPath, write_bytes
+from efface._utils.checks import seed_from
+from efface._utils.progress import progress_bar
+from efface.errors import EffaceWarning, InputError, MissingExtra, warn
+from efface.evaluation.audit import MAX_RESOLUTION, MAX_ROWS, check_size, measure_side
 from efface.io.folders import Draft
 from efface.measures import provenance
-from efface.measures.audit import MAX_RESOLUTION, MAX_ROWS, Rows, check_size, measure_side
+from efface.measures.kept import TITLES, floor_for, measure_all, utilities_for
 from efface.measures.leakage import resolution
 from efface.measures.result import Result
-from efface.measures.utility import Neighbourhoods
-from efface.methods.base import Estimator, seed_from
+from efface.methods.base import Estimator
 from efface.methods.registry import METHODS, build
-from efface.progress import progress_bar
 
 UNTOUCHED = "untouched"
 TEST_SHARE = 0.25
-FAIR_TASK_SHARE, FAIR_NEIGHBOURS, TIE = 0.97, 50.0, 1.0
+TIE = 1.0
+# A recommended method keeps this share of the first of these utilities that applies.
+MIN_SHARES = {"task": 0.97, "neighbours": 0.5}
 FIGURES = (
     "leakage",
     "linear_leakage",
     "compression",
-    "task",
     "gap",
-    "neighbours",
+    *TITLES,
     "fit_seconds",
     "rows_per_second",
 )
@@ -160,8 +163,8 @@ def _split(given: Dataset, test: Any, rng: np.random.Generator) -> tuple[Dataset
 class _Trial:
     def __init__(self, train: Dataset, held: Dataset, quick: bool, seed: int) -> None:
         self.train, self.quick = train, quick
-        self.rows = Rows(held, train.sample(MAX_ROWS, np.random.default_rng(seed)))
-        self.neighbourhoods = Neighbourhoods(held.X)
+        self.rows = Split(held, train.sample(MAX_ROWS, np.random.default_rng(seed)))
+        self.utilities = utilities_for(self.rows, seed)
 
     def remembered(self, estimator: Estimator | None, seed: int, draft: Draft | None) -> Run:
         if draft is None:
@@ -174,7 +177,7 @@ class _Trial:
 
     def run(self, estimator: Estimator | None, seed: int) -> Run:
         after, times = (self.rows, {}) if estimator is None else self._erase(estimator, seed)
-        side = measure_side(after, seed, self.quick)
+        side = measure_side(after, measure_all(self.utilities, after), seed, self.quick)
         return times | {
             "seed": seed,
             "leakage": side.leakage,
@@ -182,12 +185,11 @@ class _Trial:
             "linear_leakage": max(score.score for score in side.scores if score.adversary == "linear"),
             "scores": {f"{score.protocol}_{score.adversary}": score.score for score in side.scores},
             "compression": side.compression,
-            "task": side.task and side.task.accuracy,
             "gap": side.task and side.task.gap,
-            "neighbours": self.neighbourhoods.kept(after.audited.X),
+            **dict.fromkeys(TITLES) | side.utility,
         }
 
-    def _erase(self, estimator: Estimator, seed: int) -> tuple[Rows, Run]:
+    def _erase(self, estimator: Estimator, seed: int) -> tuple[Split, Run]:
         estimator = clone(estimator).set_params(random_state=seed, conditional=self.train.conditional)
         if "verbose" in estimator.get_params():
             estimator.set_params(verbose=False)
@@ -200,8 +202,8 @@ class _Trial:
         if not eraser.finished:
             raise KeyboardInterrupt
         fitted = time.perf_counter()
-        eraser(self.rows.audited.X)
-        speed = len(self.rows.audited) / (time.perf_counter() - fitted)
+        eraser(self.rows.test.X)
+        speed = len(self.rows.test) / (time.perf_counter() - fitted)
         times = {"fit_seconds": fitted - started, "rows_per_second": speed, "stopped": eraser.info["stopped"]}
         return self.rows.mapped(eraser), times
 
@@ -216,12 +218,9 @@ def _summarise(method: str, runs: list[Run]) -> Summary:
 def recommend(summaries: list[Summary]) -> tuple[str | None, str]:
     """The least leakage among methods that keep enough; in a tie, the fastest to apply."""
     (_, untouched), *others = ((s.method, {k: v or 0.0 for k, v in s.mean.items()}) for s in summaries)
-    if summaries[0].mean["task"] is None:
-        kept, floor = "neighbours", FAIR_NEIGHBOURS
-        enough = f"at least {FAIR_NEIGHBOURS:g}% of the neighbours"
-    else:
-        kept, floor = "task", untouched["task"] - (1 - FAIR_TASK_SHARE) * abs(untouched["task"])
-        enough = f"at least {FAIR_TASK_SHARE:.0%} of the task's score"
+    kept = next(name for name in MIN_SHARES if summaries[0].mean.get(name) is not None)
+    floor = floor_for(MIN_SHARES[kept], untouched[kept])
+    enough = f"at least {MIN_SHARES[kept]:.0%} of the untouched rows' figure for {TITLES[kept].lower()}"
     useful = {
         name: mean
         for name, mean in others

@@ -5,9 +5,9 @@ from typing import IO
 
 import numpy as np
 
-from efface.eraser.errors import InputError
+from efface.errors import InputError
 from efface.io import limits
-from efface.io.word_text import BLOCK_BYTES, Block
+from efface.words.formats.text import BLOCK_BYTES, Block
 
 
 def read_blocks(stream: IO[bytes], width: int, source: object) -> Iterator[Block]:

@@ -8,16 +8,17 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from efface.dataset import Dataset
-from efface.eraser.errors import InputError, warn
+from efface._data.dataset import Dataset
+from efface._numerics.backend import backend_for
+from efface._utils import checks
+from efface._utils.progress import progress_bar
+from efface.errors import InputError, warn
+from efface.measures.kept import TITLES, floor_for
 from efface.measures.leakage import resolution
-from efface.methods import base
-from efface.methods.backend import backend_for
 from efface.methods.base import Estimator, Fit
-from efface.methods.referee import Budget, Point, Referee, choose
-from efface.methods.search import WIDTH_SHARES, Search
-from efface.methods.stages import Plan
-from efface.progress import progress_bar
+from efface.methods.shield.evaluator import Budget, CandidateEvaluator, Point, choose
+from efface.methods.shield.search import WIDTH_SHARES, Search
+from efface.methods.shield.stages import ShieldConfig
 
 STAGES = ("task", "narrow", "transport", "rounds")
 HELD_SHARE, MAX_HELD_ROWS = 0.25, 4_000
@@ -48,11 +49,11 @@ class Shield(Estimator):
 
     method = "shield"
     rules: ClassVar = {
-        "min_task": base.optional(base.SHARE),
-        "min_neighbours": base.either(base.SHARE, base.one_of("auto", None)),
-        "time_limit": base.optional(base.POSITIVE),
-        "single_pass": base.SWITCH,
-        "rounds": base.COUNT,
+        "min_task": checks.optional(checks.SHARE),
+        "min_neighbours": checks.either(checks.SHARE, checks.one_of("auto", None)),
+        "time_limit": checks.optional(checks.POSITIVE),
+        "single_pass": checks.SWITCH,
+        "rounds": checks.COUNT,
         "stages": (
             lambda given: isinstance(given, list | tuple) and set(given) <= set(STAGES),
             f"some of {STAGES}",
@@ -92,13 +93,13 @@ class Shield(Estimator):
         if len(data) < MIN_ROWS:
             raise InputError(f"Shield needs at least {MIN_ROWS} labelled rows, and there are {len(data)}.")
         started, limit = time.monotonic(), self.time_limit or math.inf
-        plan = Plan(tuple(self.stages), self.single_pass, self.rounds, backend_for(self.device))
+        config = ShieldConfig(tuple(self.stages), self.single_pass, self.rounds, backend_for(self.device))
         train, held = data.split(min(HELD_SHARE, MAX_HELD_ROWS / len(data)), rng)
-        referee = Referee(train, held, rng)
-        budget = self._budget(referee)
+        evaluator = CandidateEvaluator(train, held, rng)
+        budget = self._budget(evaluator)
         finished, refitted = True, None
         with progress_bar("Shield", len(WIDTH_SHARES) + 1, self.verbose) as advance:
-            search = Search(referee, budget, plan, started + SEARCH_SHARE * limit, advance)
+            search = Search(evaluator, budget, config, started + SEARCH_SHARE * limit, advance)
             try:
                 search.run(train, rng)
                 axes = choose(list(search.found), budget).axes
@@ -117,24 +118,33 @@ class Shield(Estimator):
 
         points = sorted(search.found, key=lambda point: -point.leakage)
         best = choose(points, budget)
-        history = [
-            {"point": index, **asdict(point), "refitted": refitted is not None and point.axes == refitted}
-            for index, point in enumerate(points)
-        ]
-        extra = {"chance": held.chance, "budget": asdict(budget), "point": points.index(best)}
+        history = [_entry(index, point, refitted) for index, point in enumerate(points)]
+        floors = dict.fromkeys(TITLES) | budget.floors
+        extra = {"chance": held.chance, "budget": floors, "point": points.index(best)}
         stopped = _explain(best, points, held, search.out_of_time) if finished else "It was interrupted."
         return Fit(
             search.found[best], stopped, history, finished, [search.found[point] for point in points], extra
         )
 
-    def _budget(self, referee: Referee) -> Budget:
-        neighbours = self.min_neighbours
+    def _budget(self, evaluator: CandidateEvaluator) -> Budget:
+        untouched, neighbours = evaluator.untouched, self.min_neighbours
         if isinstance(neighbours, str):
-            neighbours = AUTO_NEIGHBOURS[referee.has_task]
-        task = None
-        if self.min_task is not None and referee.untouched_task is not None:
-            task = referee.untouched_task - (1 - self.min_task) * abs(referee.untouched_task)
-        return Budget(task, None if neighbours is None else 100 * neighbours)
+            neighbours = AUTO_NEIGHBOURS["task" in untouched]
+        shares = {"task": self.min_task, "neighbours": neighbours}
+        return Budget(
+            {
+                name: floor_for(share, untouched[name])
+                for name, share in shares.items()
+                if share is not None and name in untouched
+            }
+        )
+
+
+def _entry(index: int, point: Point, refitted_axes: int | None) -> dict[str, Any]:
+    entry = asdict(point)
+    kept = dict.fromkeys(TITLES) | entry.pop("kept")
+    refitted = refitted_axes is not None and point.axes == refitted_axes
+    return {"point": index, **entry, **kept, "refitted": refitted}
 
 
 def _explain(best: Point, points: list[Point], held: Dataset, out_of_time: bool) -> str:

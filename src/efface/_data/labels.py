@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from efface.eraser.errors import InputError, warn
+from efface.errors import InputError, warn
 
 AttributeType = Literal["classes", "quantity"]
 MAX_CODE_VALUES = 12  # more whole numbers than this, among blanks, are a quantity such as age
@@ -25,12 +25,12 @@ class Labels:
     names: tuple[str, ...] = ()
 
     @property
-    def is_quantity(self) -> bool:
+    def is_continuous(self) -> bool:
         return self.values.dtype.kind == "f"
 
     @property
     def known(self) -> np.ndarray:
-        return ~np.isnan(self.values) if self.is_quantity else self.values >= 0
+        return ~np.isnan(self.values) if self.is_continuous else self.values >= 0
 
     def __len__(self) -> int:
         return len(self.values)
@@ -40,7 +40,7 @@ class Labels:
 
     def compacted(self) -> "Labels":
         """Without the classes that no row has."""
-        if self.is_quantity:
+        if self.is_continuous:
             return self
         present = np.unique(self.values[self.known])
         values = np.where(self.known, np.searchsorted(present, self.values), -1)
@@ -48,7 +48,7 @@ class Labels:
 
     def as_classes(self, bins: int = 4) -> "Labels":
         """A quantity cut into equally filled ranges; classes as they are."""
-        if not self.is_quantity:
+        if not self.is_continuous:
             return self
         edges = np.unique(np.quantile(self.values[self.known], np.linspace(0, 1, bins + 1)))
         if len(edges) < 3:
@@ -144,7 +144,7 @@ def _classes(values: np.ndarray, missing: np.ndarray) -> Labels:
 def combine(columns: list[Labels]) -> Labels:
     if len(columns) == 1:
         return columns[0]
-    if any(column.is_quantity for column in columns):
+    if any(column.is_continuous for column in columns):
         warn("A quantity was cut into quartiles, to combine it with the attribute's other columns.")
     columns = [column.as_classes() for column in columns]
     table = np.stack([column.values for column in columns], axis=1)
@@ -158,7 +158,7 @@ def combine(columns: list[Labels]) -> Labels:
 
 def check_attribute(attribute: Labels) -> None:
     """Refuse labels, all known, from which nothing can be learned."""
-    if attribute.is_quantity:
+    if attribute.is_continuous:
         if np.ptp(attribute.values) == 0:
             raise InputError(f"The attribute is {attribute.values[0]:g} in every row: it must vary.")
         return

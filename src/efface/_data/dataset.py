@@ -1,0 +1,189 @@
+"""Labelled rows, checked once, with the weights and splits that fitting and auditing share."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from efface._data.labels import Labels, check_attribute, read_labels
+from efface.eraser.rows import as_matrix
+from efface.errors import InputError
+
+
+@dataclass(frozen=True)
+class Dataset:
+    X: np.ndarray
+    attribute: Labels
+    task: Labels | None = None
+    conditional: bool = False
+    groups: Labels | None = None
+
+    def __len__(self) -> int:
+        return len(self.attribute)
+
+    def __getitem__(self, rows: Any) -> "Dataset":
+        task, groups = (None if labels is None else labels[rows] for labels in (self.task, self.groups))
+        return Dataset(self.X[rows], self.attribute[rows], task, self.conditional, groups)
+
+    def with_rows(self, X: np.ndarray) -> "Dataset":
+        return replace(self, X=X)
+
+    def with_binned_conditions(self) -> "Dataset":
+        """A task that is a quantity, binned over all the rows, so that their parts have the same conditions."""
+        return replace(self, task=self.task.as_classes()) if self.conditional and self.task else self
+
+    @property
+    def n_classes(self) -> int:
+        """0 for a quantity."""
+        return len(self.attribute.names)
+
+    @cached_property
+    def conditions(self) -> np.ndarray:
+        """The task label within which rows are compared: the same for all, unless conditional."""
+        if self.conditional and self.task is not None:
+            return self.task.as_classes().values
+        return np.zeros(len(self), int)
+
+    @cached_property
+    def _cell_counts(self) -> np.ndarray:
+        counts = np.zeros((self.conditions.max() + 1, self.n_classes))
+        np.add.at(counts, (self.conditions, self.attribute.values), 1)
+        return counts
+
+    @cached_property
+    def weights(self) -> np.ndarray:
+        """Within each condition every class weighs the same. The mean weight is 1."""
+        if not self.n_classes:
+            return np.ones(len(self))
+        counts = self._cell_counts
+        present = (counts > 0).sum(1)
+        # Where a task label has a single class, it explains the attribute, and nothing is left to compare.
+        comparable = present > 1 if present.max() > 1 else present > 0
+        per_class = comparable * counts.sum(1) / np.maximum(present, 1)
+        weights = per_class[self.conditions] / counts[self.conditions, self.attribute.values]
+        return np.asarray(weights / weights.mean())
+
+    @cached_property
+    def target(self) -> np.ndarray:
+        """What a probe learns: class numbers, or the quantity standardised about its condition's mean."""
+        values = self.attribute.values
+        if self.n_classes:
+            return values
+        means = np.bincount(self.conditions, values) / np.maximum(np.bincount(self.conditions), 1)
+        residual = values - means[self.conditions]
+        return np.asarray(residual / (residual.std() or 1))
+
+    @property
+    def chance(self) -> float:
+        """What guessing scores, in percent, for one who knows the condition."""
+        if not self.n_classes:
+            return 0.0
+        present = (self._cell_counts > 0).sum(1)
+        return 100 * float(np.average(1 / present[self.conditions], weights=self.weights))
+
+    def score(self, predictions: np.ndarray) -> float:
+        """Balanced accuracy, or R² for a quantity, in percent."""
+        if self.n_classes:
+            return 100 * float(np.average(predictions == self.target, weights=self.weights))
+        return 100 * float(1 - np.mean((predictions - self.target) ** 2))
+
+    @cached_property
+    def strata(self) -> np.ndarray:
+        cells = self.attribute.as_classes().values
+        if self.task is not None and self.task.known.any():
+            cells = cells + (cells.max() + 1) * (self.task.as_classes().values + 1)
+        return np.unique(cells, return_inverse=True)[1]
+
+    def folds(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        """A fold number for each row: stratified, and the same for all the rows of a group."""
+        if self.groups is None:
+            return _stratified_folds(self.strata, count, rng)
+        _, first, group = np.unique(self.group_ids, return_index=True, return_inverse=True)
+        return np.asarray(_stratified_folds(self.strata[first], count, rng)[group])
+
+    @property
+    def group_ids(self) -> np.ndarray:
+        """A row with no group is a group of its own."""
+        own = np.arange(len(self))
+        if self.groups is None:
+            return own
+        return np.where(self.groups.known, self.groups.values + len(self), own)
+
+    def split(self, held_share: float, rng: np.random.Generator) -> tuple["Dataset", "Dataset"]:
+        """The rows to train on, and those held out."""
+        count = max(2, min(round(1 / held_share), len(self)))
+        held = self.folds(count, rng) == count - 1
+        return self[~held], self[held]
+
+    def sample_rows(self, limit: int | None, rng: np.random.Generator) -> np.ndarray:
+        """At most `limit` row numbers in order, in proportion to the strata but with a floor for rare ones."""
+        if limit is None or len(self) <= limit:
+            return np.arange(len(self))
+        sizes = np.bincount(self.strata)
+        order = np.lexsort((rng.random(len(self)), self.strata))
+        rank = np.empty(len(self))
+        rank[order] = np.arange(len(self)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
+        floor = max(2, limit // (10 * len(sizes)))
+        priority = np.where(rank < floor, rank - floor, rank / sizes[self.strata])
+        return np.sort(np.argsort(priority, kind="stable")[:limit])
+
+    def sample(self, limit: int | None, rng: np.random.Generator) -> "Dataset":
+        return self if limit is None or len(self) <= limit else self[self.sample_rows(limit, rng)]
+
+
+def _stratified_folds(strata: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+    """Assign shuffled rows to the folds in turn, one stratum after another."""
+    folds = np.empty(len(strata), int)
+    folds[np.lexsort((rng.random(len(strata)), strata))] = np.arange(len(strata)) % count
+    return folds
+
+
+def read_rows(X: Any, sensitive_features: Any, y: Any = None, **options: Any) -> Dataset:
+    """Every row that the caller gave, labelled or not."""
+    return read_labelled(as_matrix(X), sensitive_features, y, **options)
+
+
+def read_labelled(
+    X: np.ndarray,
+    sensitive_features: Any,
+    y: Any = None,
+    *,
+    conditional: bool = False,
+    attribute_type: str | None = None,
+    groups: Any = None,
+) -> Dataset:
+    if sensitive_features is None:
+        raise InputError(
+            "sensitive_features is required: the attribute to erase. y is the task, and is never erased. "
+            "In a Pipeline, pass it as STEP__sensitive_features, or turn on metadata routing."
+        )
+    if conditional and y is None:
+        raise InputError("Conditional erasure needs the task labels: pass y (--task).")
+    attribute = read_labels(sensitive_features, attribute_type)
+    task = None if y is None else read_labels(y, name="y")
+    members = None if groups is None else read_labels(groups, "classes", "groups")
+    for name, labels in (("attribute", attribute), ("task", task), ("group", members)):
+        if labels is not None and len(labels) != len(X):
+            raise InputError(f"There are {len(X)} vectors but {len(labels)} {name} labels. They must match.")
+    return Dataset(X, attribute, task, conditional, members)
+
+
+def labelled_mask(data: Dataset) -> np.ndarray:
+    if data.conditional and data.task is not None:
+        return np.asarray(data.attribute.known & data.task.known)
+    return data.attribute.known
+
+
+def labelled(data: Dataset) -> Dataset:
+    """Without the rows that lack a label, and checked to be something that can be learned from."""
+    usable = labelled_mask(data)
+    if not usable.any():
+        raise InputError("No row has all the labels that are needed.")
+    kept = data if usable.all() else data[usable]
+    task = kept.task.compacted() if kept.task is not None and kept.task.known.any() else None
+    kept = replace(kept, attribute=kept.attribute.compacted(), task=task)
+    check_attribute(kept.attribute)
+    if kept.conditional and (kept.chance > 99.9 or not kept.target.any()):
+        raise InputError("The task label determines the attribute, so there is nothing conditional to erase.")
+    return kept

@@ -1,0 +1,1 @@
+"""Moments, probes, back ends and nearest neighbours."""

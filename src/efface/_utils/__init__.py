@@ -1,0 +1,1 @@
+"""Plumbing: atomic writes, threads, progress bars and checks of settings."""

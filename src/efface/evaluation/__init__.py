@@ -1,0 +1,1 @@
+"""`audit` and `compare`: they gather measures into plain results."""
