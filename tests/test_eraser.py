@@ -21,7 +21,7 @@ SAVED = ROOT / "tests" / "saved"
 
 def test_format_1_still_opens_whole():
     eraser, expected = efface.load(SAVED / "format-1.safetensors"), np.load(SAVED / "format-1.npz")
-    assert {step.kind for step in eraser.steps} == set(KINDS)
+    assert {step.kind for step in eraser.steps} == {kind for kind in KINDS if KINDS[kind].format_version == 1}
     np.testing.assert_allclose(eraser(expected["rows"]), expected["erased"], atol=1e-9)
     np.testing.assert_allclose(eraser.at(1)(expected["rows"]), expected["at_point_1"], atol=1e-9)
     assert eraser.share_fitted(expected["rows"]) == 1

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from efface._data.labels import Labels, check_attribute, read_labels
+from efface._data.matches import Matches, read_matches
 from efface.eraser.rows import as_matrix
 from efface.errors import InputError
 
@@ -18,13 +19,20 @@ class Dataset:
     task: Labels | None = None
     conditional: bool = False
     groups: Labels | None = None
+    matches: Matches | None = None
 
     def __len__(self) -> int:
         return len(self.attribute)
 
     def __getitem__(self, rows: Any) -> "Dataset":
         task, groups = (None if labels is None else labels[rows] for labels in (self.task, self.groups))
-        return Dataset(self.X[rows], self.attribute[rows], task, self.conditional, groups)
+        matches = None if self.matches is None else self.matches[rows]
+        return Dataset(self.X[rows], self.attribute[rows], task, self.conditional, groups, matches)
+
+    def by_attribute(self) -> dict[str, "Dataset"]:
+        """The same rows with each of the attribute's columns on its own. A single column is named ""."""
+        columns = self.attribute.columns or {"": self.attribute}
+        return {name: replace(self, attribute=column) for name, column in columns.items()}
 
     def with_rows(self, X: np.ndarray) -> "Dataset":
         return replace(self, X=X)
@@ -152,6 +160,8 @@ def read_labelled(
     conditional: bool = False,
     attribute_type: str | None = None,
     groups: Any = None,
+    matches: Any = None,
+    queries: Any = None,
 ) -> Dataset:
     if sensitive_features is None:
         raise InputError(
@@ -163,10 +173,11 @@ def read_labelled(
     attribute = read_labels(sensitive_features, attribute_type)
     task = None if y is None else read_labels(y, name="y")
     members = None if groups is None else read_labels(groups, "classes", "groups")
-    for name, labels in (("attribute", attribute), ("task", task), ("group", members)):
+    relevance = read_matches(matches, queries)
+    for name, labels in (("attribute", attribute), ("task", task), ("group", members), ("match", relevance)):
         if labels is not None and len(labels) != len(X):
             raise InputError(f"There are {len(X)} vectors but {len(labels)} {name} labels. They must match.")
-    return Dataset(X, attribute, task, conditional, members)
+    return Dataset(X, attribute, task, conditional, members, relevance)
 
 
 def labelled_mask(data: Dataset) -> np.ndarray:
@@ -175,15 +186,21 @@ def labelled_mask(data: Dataset) -> np.ndarray:
     return data.attribute.known
 
 
-def labelled(data: Dataset) -> Dataset:
-    """Without the rows that lack a label, and checked to be something that can be learned from."""
+def labelled(data: Dataset, combine: bool = True) -> Dataset:
+    """Without the rows that lack a label, and checked to be something that can be learned from.
+
+    Without `combine`, each column of the attribute is checked, and their combinations may be rare.
+    """
     usable = labelled_mask(data)
     if not usable.any():
         raise InputError("No row has all the labels that are needed.")
     kept = data if usable.all() else data[usable]
     task = kept.task.compacted() if kept.task is not None and kept.task.known.any() else None
     kept = replace(kept, attribute=kept.attribute.compacted(), task=task)
-    check_attribute(kept.attribute)
-    if kept.conditional and (kept.chance > 99.9 or not kept.target.any()):
-        raise InputError("The task label determines the attribute, so there is nothing conditional to erase.")
+    for each in [kept] if combine else kept.by_attribute().values():
+        check_attribute(each.attribute)
+        if each.conditional and (each.chance > 99.9 or not each.target.any()):
+            raise InputError(
+                "The task label determines the attribute, so there is nothing conditional to erase."
+            )
     return kept

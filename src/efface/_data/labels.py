@@ -1,11 +1,11 @@
 """Columns of labels as callers give them, turned into classes or a quantity."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import numpy as np
 
-from efface.errors import InputError, warn
+from efface.errors import InputError
 
 AttributeType = Literal["classes", "quantity"]
 MAX_CODE_VALUES = 12  # more whole numbers than this, among blanks, are a quantity such as age
@@ -19,10 +19,14 @@ TYPE_NAMES = {
 
 @dataclass(frozen=True)
 class Labels:
-    """Class numbers (−1 where missing) with their `names`, or floats (NaN where missing) with none."""
+    """Class numbers (−1 where missing) with their `names`, or floats (NaN where missing) with none.
+
+    A combination of several columns also keeps those `columns`, by name.
+    """
 
     values: np.ndarray
     names: tuple[str, ...] = ()
+    columns: dict[str, "Labels"] = field(default_factory=dict)
 
     @property
     def is_continuous(self) -> bool:
@@ -36,7 +40,8 @@ class Labels:
         return len(self.values)
 
     def __getitem__(self, rows: Any) -> "Labels":
-        return Labels(self.values[rows], self.names)
+        columns = {name: column[rows] for name, column in self.columns.items()}
+        return Labels(self.values[rows], self.names, columns)
 
     def compacted(self) -> "Labels":
         """Without the classes that no row has."""
@@ -44,7 +49,8 @@ class Labels:
             return self
         present = np.unique(self.values[self.known])
         values = np.where(self.known, np.searchsorted(present, self.values), -1)
-        return Labels(values, tuple(self.names[index] for index in present))
+        columns = {name: column.compacted() for name, column in self.columns.items()}
+        return Labels(values, tuple(self.names[index] for index in present), columns)
 
     def as_classes(self, bins: int = 4) -> "Labels":
         """A quantity cut into equally filled ranges; classes as they are."""
@@ -63,26 +69,28 @@ def read_labels(labels: Any, kind: str | None = None, name: str = "sensitive_fea
         return labels
     if kind is not None and kind not in TYPE_NAMES:
         raise InputError(f"attribute_type must be 'classes' or 'quantity', not {kind!r}.")
-    columns = [_read_column(column, TYPE_NAMES.get(kind or ""), name) for column in _columns(labels, name)]
-    if len({len(column) for column in columns}) != 1:
+    kind = TYPE_NAMES.get(kind or "")
+    columns = {title: _read_column(column, kind, name) for title, column in _columns(labels, name).items()}
+    if len({len(column) for column in columns.values()}) != 1:
         raise InputError(f"The columns of {name} must be of one length, and there must be at least one.")
     return combine(columns)
 
 
-def _columns(labels: Any, name: str) -> list[Any]:
+def _columns(labels: Any, name: str) -> dict[str, Any]:
     if isinstance(labels, dict):
-        return list(labels.values())
+        return {str(title): column for title, column in labels.items()}
     if hasattr(labels, "iloc") and labels.ndim == 2:  # a data frame, whose columns have their own types
-        return [labels.iloc[:, index] for index in range(labels.shape[1])]
+        titles = labels.columns if labels.columns.is_unique else range(labels.shape[1])
+        return {str(title): labels.iloc[:, index] for index, title in enumerate(titles)}
     array = np.asarray(labels, dtype=object if isinstance(labels, list | tuple) else None)
     if array.ndim == 1:
-        return [labels if hasattr(labels, "iloc") else array]
+        return {name: labels if hasattr(labels, "iloc") else array}
     if array.ndim != 2:
         raise InputError(f"{name} must have one label for each row, but its shape is {array.shape}.")
-    return list(array.T)
+    return {f"column {index}": column for index, column in enumerate(array.T)}
 
 
-def _is_missing(value: Any) -> bool:
+def is_missing(value: Any) -> bool:
     if isinstance(value, str):
         return not value.strip()
     try:
@@ -100,7 +108,7 @@ def _read_column(column: Any, kind: str | None, name: str) -> Labels:
         missing, floats = np.isnan(values), values.dtype.kind == "f"
     else:
         cells = values.tolist()
-        missing = np.fromiter(map(_is_missing, cells), bool, len(cells))
+        missing = np.fromiter(map(is_missing, cells), bool, len(cells))
         types = {type(cell) for cell in values[~missing]}
         floats = any(issubclass(cell_type, float | np.floating) for cell_type in types) and str not in types
     if missing.all():
@@ -141,19 +149,18 @@ def _classes(values: np.ndarray, missing: np.ndarray) -> Labels:
     return Labels(codes, tuple(map(_class_name, distinct.tolist())))
 
 
-def combine(columns: list[Labels]) -> Labels:
-    if len(columns) == 1:
-        return columns[0]
-    if any(column.is_continuous for column in columns):
-        warn("A quantity was cut into quartiles, to combine it with the attribute's other columns.")
-    columns = [column.as_classes() for column in columns]
+def combine(named: dict[str, Labels]) -> Labels:
+    """One class for each combination of the columns' values. A continuous column counts by quartile."""
+    if len(named) == 1:
+        return next(iter(named.values()))
+    columns = [column.as_classes() for column in named.values()]
     table = np.stack([column.values for column in columns], axis=1)
     known = (table >= 0).all(1)
     combinations, inverse = np.unique(table[known], axis=0, return_inverse=True)
     codes = np.full(len(table), -1)
     codes[known] = inverse.ravel()
     names = (" × ".join(c.names[i] for c, i in zip(columns, row, strict=True)) for row in combinations)
-    return Labels(codes, tuple(names))
+    return Labels(codes, tuple(names), named)
 
 
 def check_attribute(attribute: Labels) -> None:

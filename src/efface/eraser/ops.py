@@ -35,6 +35,10 @@ class Ops:
     def column(self, x: Array, index: int) -> Array:
         return x[:, index : index + 1]
 
+    def lookup(self, table: Array, scores: Array) -> Array:
+        """For each row of scores, an exact copy of the table's row at the largest (the first, in a tie)."""
+        return table[scores.argmax(1)]
+
 
 class TorchOps(Ops):
     """On torch tensors, through their methods, so that torch is never imported here."""

@@ -194,6 +194,20 @@ class Network(Step):
         return x + output if self.residual else output
 
 
+@dataclass(frozen=True, eq=False)
+class Quantize(Step):
+    """The row of `codebook` to which a ReLU network gives the highest score. One layer is a linear rule."""
+
+    kind = "quantize"
+    format_version = 2
+    layers: Layers
+    codebook: Array
+
+    def __call__(self, x: Array, ops: Ops = NUMPY) -> Array:
+        return ops.lookup(self.codebook, activations(self.layers, x, ops.relu)[-1])
+
+
 KINDS: dict[str, type[Step]] = {
-    step.kind: step for step in (Affine, LowRankAffine, ProbeProjection, CrossEntropyAscent, Mixture, Network)
+    step.kind: step
+    for step in (Affine, LowRankAffine, ProbeProjection, CrossEntropyAscent, Mixture, Network, Quantize)
 }

@@ -55,6 +55,9 @@ class _Graph(Ops):
     def column(self, x: Array, index: int) -> Array:
         return self.add("Gather", x, self.constant([index], np.int64), axis=1)
 
+    def lookup(self, table: Array, scores: Array) -> Array:
+        return self.add("Gather", table, self.add("ArgMax", scores, axis=1, keepdims=0), axis=0)
+
 
 @dataclass(frozen=True)
 class _Node:

@@ -41,9 +41,34 @@ class Estimator(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
     attribute_type: str | None
     random_state: Any
 
-    def fit(self, X: Any, y: Any = None, *, sensitive_features: Any = None) -> Self:
-        """Learn to erase `sensitive_features`, which is required. `y` is the task to keep, if any."""
-        given = self._read(X, y, sensitive_features, reset=True)
+    def fit(
+        self,
+        X: Any,
+        y: Any = None,
+        *,
+        sensitive_features: Any = None,
+        groups: Any = None,
+        matches: Any = None,
+        queries: Any = None,
+    ) -> Self:
+        """Learn to erase an attribute.
+
+        Parameters
+        ----------
+        X : array of shape (n_samples, dimension)
+            The vectors.
+        y : array of shape (n_samples,), optional
+            The task to keep. It is never erased.
+        sensitive_features : array or data frame
+            The attribute to erase, which is required: one column, or several. None and NaN are missing.
+        groups : array of shape (n_samples,), optional
+            A person or source for each row. A group's rows stay on one side of each split that the fit makes.
+        matches : sequence, optional
+            An id, a list of ids, or None for each row. Rows that share an id are relevant to each other in search.
+        queries : boolean array of shape (n_samples,), optional
+            Which rows are queries. The others are documents. By default every row is both.
+        """
+        given = self._read(X, y, sensitive_features, True, groups=groups, matches=matches, queries=queries)
         data = labelled(given)
         seed = seed_from(self.random_state)
         rng = np.random.default_rng(seed)
@@ -73,12 +98,12 @@ class Estimator(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         check_settings(settings, {"conditional": SWITCH, "max_rows": optional(COUNT)} | self.rules)
         return settings
 
-    def _read(self, X: Any, y: Any, sensitive_features: Any, reset: bool) -> Dataset:
+    def _read(self, X: Any, y: Any, sensitive_features: Any, reset: bool, **more: Any) -> Dataset:
         self.checked_settings()
-        X = self._validated(X, reset)
-        return read_rows(
-            X, sensitive_features, y, conditional=self.conditional, attribute_type=self.attribute_type
-        )
+        rows = self._validated(X, reset)
+        options = {"conditional": self.conditional, "attribute_type": self.attribute_type}
+        # A data frame goes on as it is, so that labels can be aligned with its index.
+        return read_rows(X if hasattr(X, "iloc") else rows, sensitive_features, y, **options, **more)
 
     def _finish(
         self, fit: Fit, classes: Sequence[str], rows: dict[str, int], fitted: np.ndarray, seed: int | None

@@ -83,9 +83,17 @@ class LEACE(Estimator):
         self.attribute_type = attribute_type
         self.random_state = random_state
 
-    def fit(self, X: Any, y: Any = None, *, sensitive_features: Any = None) -> Self:
-        """Learn to erase `sensitive_features`, which is required, forgetting any earlier batches."""
-        given = self._read(X, y, sensitive_features, reset=True)
+    def fit(
+        self,
+        X: Any,
+        y: Any = None,
+        *,
+        sensitive_features: Any = None,
+        groups: Any = None,
+        matches: Any = None,
+        queries: Any = None,
+    ) -> Self:
+        given = self._read(X, y, sensitive_features, True, groups=groups, matches=matches, queries=queries)
         data = labelled(given).with_binned_conditions()
         parts = (data[start : start + PART_ROWS] for start in range(0, len(data), PART_ROWS))
         tallies = parallel_map(Tally.of, parts) if len(data) > PART_ROWS else [Tally.of(data)]

@@ -99,7 +99,7 @@ class LabelledFile:
         chosen, read = self.selection, partial(self.columns.labels, rows=rows)
         return read_labelled(
             np.empty((len(self.columns) if rows is None else len(rows), 0)),
-            combine([read(name, chosen.attribute_type) for name in chosen.attribute]),
+            combine({name: read(name, chosen.attribute_type) for name in chosen.attribute}),
             read(chosen.task) if chosen.task else None,
             conditional=chosen.conditional,
             groups=read(chosen.group_column, "classes", exact=True) if chosen.group_column else None,
