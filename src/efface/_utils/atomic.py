@@ -3,20 +3,26 @@
 import os
 import secrets
 import shutil
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from efface._utils.paths import Location, StorePath, StrPath, locate
 from efface.errors import InputError
 
-StrPath = str | os.PathLike[str]
+__all__ = ["StrPath", "check_destination", "replacing", "write_bytes"]
 
 
-def check_destination(path: StrPath) -> Path:
+def check_destination(path: StrPath) -> Location:
     """Refuse a file that could not be written, so that commands fail before their long work."""
-    path = Path(path)
+    path = locate(path)
     if path.is_dir():
         raise InputError(f"{path} is a folder. Name a file to write.")
+    if isinstance(path, StorePath):  # a store needs no parent folder, but the bucket must exist
+        if not path.bucket.exists():
+            raise InputError(f"Cannot write {path}: there is no bucket {path.bucket}. Create it first.")
+        return path
     if not path.parent.is_dir():
         raise InputError(f"Cannot write {path}: there is no folder {path.parent}. Create it first.")
     if not os.access(path.parent, os.W_OK):
@@ -26,7 +32,13 @@ def check_destination(path: StrPath) -> Path:
 
 @contextmanager
 def replacing(path: StrPath) -> Iterator[Path]:
-    """Yield a hidden path to write a file or folder at, which takes `path`'s place on success."""
+    """Yield a hidden local path to write a file or folder at, which takes `path`'s place on success."""
+    path = locate(path)
+    if isinstance(path, StorePath):
+        with tempfile.TemporaryDirectory(prefix="efface-") as folder:
+            yield Path(folder, path.name)
+            path.upload(Path(folder, path.name))
+        return
     path = Path(os.path.realpath(path))  # write through a link rather than over it
     if path.exists() and not (path.is_file() or path.is_dir()):
         raise InputError(f"{path} is not a regular file. Name a file to write.")

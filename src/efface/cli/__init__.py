@@ -10,6 +10,7 @@ import typer
 
 from efface._version import __version__
 from efface.cli import erasers, evidence, fit, text, words
+from efface.cli.options import with_reading_flags
 from efface.cli.output import INTERRUPTED, say
 from efface.errors import EffaceWarning, InputError, MissingExtra
 
@@ -33,7 +34,7 @@ for command in (
     text.encode,
     text.finetune,
 ):
-    app.command()(command)
+    app.command()(with_reading_flags(command))
 app.add_typer(words.app, name="words")
 
 

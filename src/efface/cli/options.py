@@ -1,27 +1,53 @@
 """Arguments that several commands share."""
 
 import ast
-from pathlib import Path
+import functools
+import inspect
+from collections.abc import Callable
 from typing import Annotated, Any
 
 import typer
 
+from efface._utils.paths import StrPath, locate
 from efface.errors import InputError
+from efface.io.options import DEFAULT_READING, ReadOptions
 
 
 def option(text: str, *names: str, **more: Any) -> Any:
     return typer.Option(*names, help=text, **more)
 
 
+def path_option(text: str, *names: str, metavar: str = "PATH") -> Any:
+    """A local path or a store's URI. Annotate the parameter as Any: Typer takes no union of types."""
+    return option(text, *names, parser=locate, metavar=metavar)
+
+
+def path_argument(text: str, metavar: str) -> Any:
+    return typer.Argument(help=text, parser=locate, metavar=metavar)
+
+
 Data = Annotated[
-    Path, typer.Argument(help="Vectors: .npy, .npz, safetensors, Parquet, CSV, TSV or JSON Lines.")
+    Any, path_argument("Vectors: .npy, .npz, safetensors, Parquet, Arrow, CSV, TSV or JSON Lines.", "DATA")
 ]
-EraserFile = Annotated[Path, typer.Argument(metavar="ERASER", help="An eraser file.")]
-Output = Annotated[Path, option("Where to write.", "-o", "--output")]
-Report = Annotated[Path | None, option("The report: .html or .json.", "-o", "--output")]
+EraserFile = Annotated[Any, path_argument("An eraser file.", "ERASER")]
+Output = Annotated[Any, path_option("Where to write.", "-o", "--output")]
+Report = Annotated[Any, path_option("The report: .html or .json.", "-o", "--output")]
 Attribute = Annotated[list[str], option("The column to erase. Repeat it for a combination.", metavar="COL")]
-AttributeType = Annotated[str | None, option("classes or quantity. By default, floats are a quantity.")]
-LabelTable = Annotated[Path | None, option("A table with a row for each vector, if DATA has no labels.")]
+AttributeType = Annotated[str | None, option("classes or continuous. By default, floats are continuous.")]
+LabelTable = Annotated[Any, path_option("A table of labels, if DATA has none.", metavar="TABLE")]
+IdColumn = Annotated[
+    str | None,
+    option(
+        "Matches rows between files. By default the id column that they share; 'none' matches by position.",
+        metavar="COL",
+    ),
+]
+MatchColumn = Annotated[
+    str | None, option("Rows that share an id here are relevant to each other in search.", metavar="COL")
+]
+QueryColumn = Annotated[
+    str | None, option("Marks each row as 'query', 'document' or 'both', for search.", metavar="COL")
+]
 Task = Annotated[str | None, option("The column of the task that must be kept.", metavar="COL")]
 Conditional = Annotated[bool, option("Count only what the task does not explain.", "--conditional")]
 SplitColumn = Annotated[
@@ -30,7 +56,7 @@ SplitColumn = Annotated[
 GroupColumn = Annotated[
     str | None, option("Keeps one person's rows on one side of each split.", metavar="COL")
 ]
-Vectors = Annotated[str | None, option("The vectors' column, prefix or array, if there are several.")]
+Vectors = Annotated[str | None, option("The vectors' column, dotted path, prefix or array.")]
 Seed = Annotated[int, option("The same seed gives the same result.", min=0)]
 Quick = Annotated[bool, option("Leave out the slow extras. Leakage is the same.", "--quick")]
 Device = Annotated[str | None, option("A torch device, such as cuda.")]
@@ -41,6 +67,40 @@ Preset = Annotated[str | None, option("'paper' for the published settings.")]
 Settings = Annotated[
     list[str] | None, option("Any setting of the method. Repeatable.", "--set", metavar="NAME=VALUE")
 ]
+
+# A command that declares `reading: o.Reading = o.READING` gets these flags in its place.
+Reading = ReadOptions
+READING = DEFAULT_READING
+READING_FLAGS = {
+    "encoding": Annotated[str | None, option("The encoding of text files, such as utf-8 or cp1252.")],
+    "separator": Annotated[str | None, option("The separator of CSV cells, such as ';' or tab.")],
+    "header_row": Annotated[int | None, option("The header's row number in CSV or .xlsx.", min=1)],
+    "decimal": Annotated[str | None, option("The decimal mark of labels: '.' or ','.")],
+    "sheet": Annotated[str | None, option("The sheet of an .xlsx workbook.")],
+    "unpack_bits": Annotated[bool, option("Each byte of a vector holds eight bits.", "--unpack-bits")],
+}
+
+
+def with_reading_flags(command: Callable[..., None]) -> Callable[..., None]:
+    """Replace the command's `reading` parameter, if it has one, by a flag for each field of ReadOptions."""
+    signature = inspect.signature(command, eval_str=True)
+    if "reading" not in signature.parameters:
+        return command
+
+    @functools.wraps(command)
+    def wrapper(**arguments: Any) -> None:
+        flags = {name: arguments.pop(name) for name in READING_FLAGS}
+        command(**arguments, reading=ReadOptions(**flags))
+
+    parameters = [parameter for name, parameter in signature.parameters.items() if name != "reading"]
+    for name, annotation in READING_FLAGS.items():
+        default = getattr(DEFAULT_READING, name)
+        parameters.append(
+            inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=annotation)
+        )
+    wrapper.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
+    wrapper.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return wrapper
 
 
 def parse_settings(pairs: list[str] | None, **flags: Any) -> dict[str, Any]:
@@ -58,7 +118,8 @@ def parse_settings(pairs: list[str] | None, **flags: Any) -> dict[str, Any]:
     return settings
 
 
-def check_apart(output: Path | None, *inputs: Path | None) -> None:
+def check_apart(output: StrPath | None, *inputs: StrPath | None) -> None:
     """For commands whose output is of another kind than their inputs, which a slip would destroy."""
-    if output is not None and any(path is not None and path.resolve() == output.resolve() for path in inputs):
+    resolved = [locate(path).resolve() for path in inputs if path is not None]
+    if output is not None and locate(output).resolve() in resolved:
         raise InputError(f"{output} is also an input. Name another file to write.")

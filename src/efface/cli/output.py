@@ -1,7 +1,8 @@
 """Results go to standard output, and everything else to standard error."""
 
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
+
+from efface._utils.paths import StrPath
 
 if TYPE_CHECKING:
     from efface.eraser import Eraser
@@ -19,7 +20,7 @@ def say(message: str) -> None:
     _print(message, stderr=True)
 
 
-def wrote(path: Path, what: str = "") -> None:
+def wrote(path: StrPath, what: str = "") -> None:
     _print(f"Wrote {what} to {path}" if what else f"Wrote {path}", stderr=False)
 
 
@@ -30,13 +31,13 @@ def describe(eraser: "Eraser") -> None:
     show_grids(eraser_grids(eraser))
 
 
-def save_eraser(eraser: "Eraser", path: Path) -> None:
+def save_eraser(eraser: "Eraser", path: StrPath) -> None:
     eraser.save(path)
     describe(eraser)
     wrote(path)
 
 
-def report(result: Any, path: Path | None = None) -> None:
+def report(result: Any, path: StrPath | None = None) -> None:
     from efface.report.terminal import show
 
     if path is not None:

@@ -10,9 +10,11 @@ import pyarrow as pa
 
 from efface._utils.atomic import StrPath, check_destination, replacing
 from efface._utils.messages import some
+from efface._utils.paths import Location
 from efface.errors import InputError, warn
 from efface.io import delimited, excel, jsonl, npy, npz, parquet, tensors
 from efface.io.dialect import detect_encoding
+from efface.io.options import DEFAULT_READING, ReadOptions
 from efface.io.source import Batch, Source, Table, TableSource, reading
 
 ARRAY_READERS = {
@@ -66,14 +68,14 @@ def format_of(path: Path) -> str:
     return "delimited"
 
 
-def open_table(path: StrPath) -> Table:
+def open_table(path: StrPath, reading: ReadOptions = DEFAULT_READING) -> Table:
     kind = format_of(path := Path(path))
     if kind not in TABLE_READERS:
         raise InputError(f"{path} holds arrays, not a table. Give CSV, TSV, Parquet, JSON Lines or .xlsx.")
     return TABLE_READERS[kind](path)
 
 
-def open_vectors(path: StrPath, name: str | None = None) -> Source:
+def open_vectors(path: StrPath, name: str | None = None, reading: ReadOptions = DEFAULT_READING) -> Source:
     """`name` picks a column, a prefix of numbered columns, or an array, where the file has several."""
     kind = format_of(path := Path(path))
     if kind in ARRAY_READERS:
@@ -81,7 +83,7 @@ def open_vectors(path: StrPath, name: str | None = None) -> Source:
     return TableSource(TABLE_READERS[kind](path), name)
 
 
-def check_output(path: StrPath) -> Path:
+def check_output(path: StrPath) -> Location:
     if Path(path).suffix.lower() not in SUFFIXES:
         raise InputError(f"Cannot tell which format to write {path} in. End it with {', '.join(SUFFIXES)}.")
     return check_destination(path)

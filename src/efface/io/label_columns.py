@@ -1,14 +1,16 @@
 """Label columns from a table, with the forgiveness that typed-in labels need."""
 
+import copy
 import json
 import re
 import unicodedata
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from efface._data.labels import Labels, read_labels
+from efface._data.labels import Labels, is_missing, read_labels
 from efface._utils.messages import some
 from efface.errors import InputError, warn
 from efface.io import cells, jsonl
@@ -16,16 +18,17 @@ from efface.io.source import Table
 
 INTEGER = re.compile(r"[-+]?\d{1,18}")
 NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?")
+LISTED_ID = re.compile(r"""'([^']*)'|"([^"]*)"|([^\s,\[\]]+)""")
 NO_NUMBER = {"na", "n/a", "#n/a", "nan", "none", "null", "-", "?"}  # missing, but only among numbers
 
 
-def _key(text: str) -> str:
+def normalized(text: str) -> str:
     return " ".join(unicodedata.normalize("NFC", text).split()).casefold()
 
 
 def find_column(table: Table, wanted: str) -> str:
     matches = [name for name in table.names if name == wanted]
-    matches = matches or [name for name in table.names if _key(name) == _key(wanted)]
+    matches = matches or [name for name in table.names if normalized(name) == normalized(wanted)]
     if len(matches) > 1:
         raise InputError(f"{table.path} has {len(matches)} columns named {wanted!r}. Rename one.")
     if not matches:
@@ -61,6 +64,17 @@ class LabelColumns:
     def __len__(self) -> int:
         return len(self._content)
 
+    def take(self, rows: np.ndarray) -> "LabelColumns":
+        """These rows, in this order. Where `rows` is -1, every label is missing."""
+        taken = copy.copy(self)
+        taken._content = self._content.take(pa.array(rows, mask=rows < 0))
+        return taken
+
+    def id_lists(self, name: str, rows: np.ndarray | None = None) -> list[list[str]]:
+        """Each row's ids. A cell holds a list, or ids that are separated by spaces."""
+        column = self._content[self._names[name]]
+        return [_ids(cell) for cell in (column if rows is None else column.take(rows)).to_pylist()]
+
     def labels(
         self, name: str, kind: str | None = None, rows: np.ndarray | None = None, exact: bool = False
     ) -> Labels:
@@ -94,12 +108,25 @@ class LabelColumns:
     def is_test(self, name: str) -> np.ndarray:
         split = self.labels(name, "classes")
         return np.isin(
-            split.values, [index for index, text in enumerate(split.names) if _key(text) == "test"]
+            split.values, [index for index, text in enumerate(split.names) if normalized(text) == "test"]
         )
 
 
+def _ids(cell: Any) -> list[str]:
+    if isinstance(cell, str):
+        text = cell.strip()
+        if text.startswith(("[", '"')):  # a list as pandas writes one in CSV, or JSON
+            parts = ["".join(groups) for groups in LISTED_ID.findall(text)]
+            parts = parts if text.startswith("[") else " ".join(parts).split()
+        else:
+            parts = text.split()
+    else:
+        parts = [str(part) for part in (cell if isinstance(cell, list) else [cell]) if not is_missing(part)]
+    return [re.sub(r"^(\d+)\.0$", r"\1", part) for part in parts]  # a gap turns integers into floats
+
+
 def _numbers(texts: list[str], place: str) -> list[float | None] | None:
-    keys = [_key(text) for text in texts]
+    keys = [normalized(text) for text in texts]
     numeric = [key for key in keys if key and key not in NO_NUMBER]
     if not (numeric and all(map(NUMBER.fullmatch, numeric))):
         return None
@@ -111,7 +138,7 @@ def _numbers(texts: list[str], place: str) -> list[float | None] | None:
 
 def _refuse_stray_text(texts: list[str], codes: np.ndarray, place: str) -> None:
     """One bad cell would otherwise turn a quantity into as many classes as it has values."""
-    keys = [_key(text) for text in texts]
+    keys = [normalized(text) for text in texts]
     decimals = sum(bool(NUMBER.fullmatch(key)) and not INTEGER.fullmatch(key) for key in keys)
     strays = [
         index for index, key in enumerate(keys) if key and key not in NO_NUMBER and not NUMBER.fullmatch(key)
@@ -127,7 +154,7 @@ def _merged(texts: list[str], codes: np.ndarray, place: str) -> list[str]:
     """Spellings that differ in case or spacing all become the commonest of them."""
     spellings: dict[str, list[str]] = {}
     for index in np.argsort(-np.bincount(codes), kind="stable"):
-        spellings.setdefault(_key(texts[index]), []).append(texts[index])
+        spellings.setdefault(normalized(texts[index]), []).append(texts[index])
     if merged := [group for key, group in spellings.items() if key and len(group) > 1]:
         warn(f"In {place}, spellings were taken as one class: {'; '.join(map(some, merged[:3]))}.")
-    return [spellings[_key(text)][0].strip() for text in texts]
+    return [spellings[normalized(text)][0].strip() for text in texts]

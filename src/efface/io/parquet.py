@@ -23,9 +23,19 @@ class ParquetTable(Table):
         self.path = path
         with reading(path), self._open() as file:
             self.names, self.n_rows = file.schema_arrow.names, file.metadata.num_rows
+            self._pandas = file.schema_arrow.pandas_metadata or {}
             self._batch_rows = limits.batch_rows(_values_per_row(file.metadata))
         self._partitions = {key: value for key, value in (partitions or {}).items() if key not in self.names}
         self.names += list(self._partitions)
+
+    def pandas_index(self) -> str | range | None:
+        match self._pandas.get("index_columns"):
+            case [{"kind": "range", "start": start, "stop": stop, "step": step}]:
+                index = range(start, stop, step)
+                return index if len(index) == self.n_rows else None
+            case [str(name)] if name in self.names:
+                return name
+        return super().pandas_index()
 
     def _open(self) -> pq.ParquetFile:
         # With a buffer, pages are read as they are needed, and not a whole row group at once.
@@ -107,7 +117,8 @@ class FolderSource(Source):
         self.table, self.name, self.extras = FolderTable(path), name, {}
         self.path, self.n_rows = self.table.path, self.table.n_rows
         self.parts = [part for part in self.table.parts if part.n_rows]
-        self.width = TableSource(self.parts[0] if self.parts else self.table, name).width
+        self.layout = TableSource(self.parts[0] if self.parts else self.table, name).layout
+        self.width = self.layout.width
 
     def batches(self) -> Iterator[Batch]:
         for part in self.parts:

@@ -60,6 +60,13 @@ class Table:
         with reading(self.path):
             yield from self._read(columns)
 
+    def pandas_index(self) -> str | range | None:
+        """The column that holds an unnamed pandas index, or the range that pandas stored in its place."""
+        first = self.names[0] if self.names else None
+        if "__index_level_0__" in self.names:
+            return "__index_level_0__"
+        return first if first in ("", "Unnamed: 0") else None
+
     def with_empty_rows(self, columns: Sequence[str]) -> pa.Table | None:
         """For formats in which an empty row may be one whose labels are all missing."""
         return None
@@ -70,6 +77,7 @@ class Source:
 
     path: Path
     width: int
+    layout: Layout
     n_rows: int | None
     table: Table
     extras: dict[str, np.ndarray]  # an archive's arrays that are neither the vectors nor a column

@@ -1,15 +1,15 @@
 """Results as an HTML page, as JSON and in the terminal."""
 
 import json
-from pathlib import Path
 
 from efface._utils.atomic import StrPath, check_destination, write_bytes
+from efface._utils.paths import Location, locate
 from efface.errors import InputError
 from efface.measures.result import Result
 
 
-def check_report_path(path: StrPath) -> Path:
-    if Path(path).suffix.lower() not in (".html", ".htm", ".json"):
+def check_report_path(path: StrPath) -> Location:
+    if locate(path).suffix.lower() not in (".html", ".htm", ".json"):
         raise InputError(f"Cannot tell which kind of report {path} should be. End it with .html or .json.")
     return check_destination(path)
 

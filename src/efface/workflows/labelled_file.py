@@ -1,36 +1,82 @@
 """Vectors in a file, with their labels, read without holding more than a sample in memory."""
 
+import copy
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
-from pathlib import Path
+from functools import partial
 
 import numpy as np
 
 from efface._data.dataset import Dataset, labelled_mask, read_labelled
 from efface._data.labels import combine
+from efface._data.matches import Matches, read_matches
+from efface._utils.messages import some
+from efface._utils.paths import StrPath
 from efface.eraser.rows import check_finite
-from efface.errors import InputError
+from efface.errors import InputError, warn
 from efface.io.formats import open_table, open_vectors
-from efface.io.label_columns import LabelColumns
+from efface.io.join import Join, join_tables
+from efface.io.label_columns import LabelColumns, normalized
+from efface.io.options import DEFAULT_READING, ReadOptions
 from efface.io.parquet import FolderSource, open_part
-from efface.io.source import Source
+from efface.io.source import Source, Table
 from efface.workflows.runner import Runner
+
+QUERY_MARKS = {"query", "true", "1", "1.0", "both"}
+DOCUMENT_MARKS = {"document", "false", "0", "0.0", "both"}
 
 
 @dataclass(frozen=True)
 class Selection:
-    """The file, and the names of the columns to use. `labels` is a second table, if they are there."""
+    """The files of a command, and the columns to use.
 
-    data: Path
+    Parameters
+    ----------
+    data : path or URI
+        The vectors.
+    attribute : sequence of str
+        The columns of the attribute.
+    labels : path or URI, optional
+        A second table that holds the columns, if `data` does not.
+    task : str, optional
+        The column of task labels.
+    split_column : str, optional
+        The column that marks test rows.
+    group_column : str, optional
+        Rows with the same value here stay on one side of each split.
+    vectors : str, optional
+        The vectors' column, dotted path, prefix or array.
+    attribute_type : str, optional
+        Overrides the type that the attribute's values suggest.
+    conditional : bool
+        Whether only what the task does not explain counts.
+    id_column : str, optional
+        Matches rows between files. By default the evident one; "none" matches by position.
+    match_column : str, optional
+        Rows that share an id here are relevant to each other.
+    query_column : str, optional
+        Marks each row as a query, a document or both.
+    reading : ReadOptions
+        What the user stated about the files' format.
+    """
+
+    data: StrPath
     attribute: Sequence[str]
-    labels: Path | None = None
+    labels: StrPath | None = None
     task: str | None = None
     split_column: str | None = None
     group_column: str | None = None
     vectors: str | None = None
     attribute_type: str | None = None
     conditional: bool = False
+    id_column: str | None = None
+    match_column: str | None = None
+    query_column: str | None = None
+    reading: ReadOptions = DEFAULT_READING
+
+    @property
+    def label_columns(self) -> list[str]:
+        return [*self.attribute, *filter(None, (self.task, self.split_column, self.query_column))]
 
 
 @dataclass(frozen=True)
@@ -58,24 +104,101 @@ class Shard:
 
 
 class LabelledFile:
+    """The rows of a file of vectors, each with its labels.
+
+    Parameters
+    ----------
+    selection : Selection
+        The files and columns.
+
+    Attributes
+    ----------
+    unmatched : dict of str to int
+        What a join by id left over, if anything: `vectors_without_labels`, `labels_without_vectors`,
+        `vectors_without_erased` and `erased_without_vectors`.
+    """
+
     def __init__(self, selection: Selection) -> None:
+        if selection.query_column and not selection.match_column:
+            raise InputError("--query-column needs --match-column, which says what each query should find.")
         self.selection = selection
-        self.source = open_vectors(selection.data, selection.vectors)
-        table = self.source.table if selection.labels is None else open_table(selection.labels)
-        optional = (selection.task, selection.split_column, selection.group_column)
-        count = None if selection.labels is None else self.source.count_rows()
-        self.columns = LabelColumns(table, [*selection.attribute, *filter(None, optional)], count)
-        if count is not None and count != len(self.columns):
+        self.source = open_vectors(selection.data, selection.vectors, selection.reading)
+        self.unmatched: dict[str, int] = {}
+        self._positions: np.ndarray | None = None  # each row's number in the file, where that differs
+        wanted = [*selection.label_columns, *filter(None, (selection.group_column, selection.match_column))]
+        if selection.labels is None:
+            self.columns = LabelColumns(self.source.table, wanted)
+            return
+        table = open_table(selection.labels, selection.reading)
+        join = self._join(self.source.table, table, self.source)
+        if join is not None:
+            self.columns = LabelColumns(table, wanted).take(join.rows)
+            self._note_join(join, table, "labels", "were left unlabelled")
+            return
+        count = self.source.count_rows()
+        self.columns = LabelColumns(table, wanted, count)
+        if count != len(self.columns):
             raise InputError(
                 f"{selection.data} has {count} vectors but {table.path} has {len(self.columns)} rows of labels. "
-                "There must be one row for each vector, in the same order."
+                "Give one row for each vector, in the same order, or put an id column in both files."
             )
+
+    def _join(self, first: Table, second: Table, source: Source, copy: bool = False) -> Join | None:
+        return join_tables(
+            first,
+            second,
+            self.selection.id_column,
+            vector_columns={*self.source.layout.names, *source.layout.names},
+            label_columns=self.selection.label_columns,
+            copy=copy,
+        )
+
+    def _note_join(self, join: Join, other: Table, kind: str, outcome: str) -> None:
+        counts = {f"vectors_without_{kind}": join.n_missing, f"{kind}_without_vectors": join.n_unused}
+        self.unmatched = self.unmatched | {name: count for name, count in counts.items() if count}
+        note = f"The rows of {other.path} were matched to {self.source.path} by {join.column!r}."
+        if any(counts.values()):
+            warn(
+                f"{note} {join.n_missing:,} of {len(join.rows):,} vectors had no match and {outcome}; "
+                f"{join.n_unused:,} rows of {other.path} matched no vector."
+            )
+        elif not np.array_equal(join.rows, np.arange(join.n_other)):
+            warn(f"{note} They were in another order.")
+
+    def paired_with(self, erased: StrPath) -> tuple["LabelledFile", "LabelledFile"]:
+        """Return this file and its erased copy, cut to the rows that both hold and numbered alike.
+
+        Parameters
+        ----------
+        erased : path or URI
+            The same rows after erasure, in any order if they have an id.
+        """
+        before, after = copy.copy(self), copy.copy(self)
+        after.source = open_vectors(erased, self.selection.vectors, self.selection.reading)
+        join = None
+        if set(after.source.table.names) - set(after.source.layout.names):
+            # Bare vectors are in the order of their labels, which may then hold the ids.
+            table = self.source.table if self.source.table.names else self.columns.table
+            join = self._join(table, after.source.table, after.source, copy=True)
+        if join is None:
+            if (count := after.source.count_rows()) != len(self.columns):
+                raise InputError(
+                    f"{self.source.path} has {len(self.columns)} vectors but {erased} has {count}. "
+                    "Give the same rows in the same order, or put an id column in both files."
+                )
+            return before, after
+        before._note_join(join, after.source.table, "erased", "were left out")
+        shared = np.flatnonzero(join.rows >= 0)
+        before._positions, after._positions = shared, join.rows[shared]
+        before.columns = after.columns = self.columns.take(shared)
+        after.unmatched = before.unmatched
+        return before, after
 
     @property
     def name(self) -> str:
         return " × ".join(self.selection.attribute)
 
-    @cached_property
+    @property
     def is_test(self) -> np.ndarray:
         column = self.selection.split_column
         if column is None:
@@ -88,14 +211,15 @@ class LabelledFile:
         return is_test
 
     def training_rows(self) -> np.ndarray:
-        if self.is_test.all():
+        is_test = self.is_test
+        if is_test.all():
             raise InputError(
                 f"Every row has 'test' in {self.selection.split_column!r}, so none is left to fit on."
             )
-        return np.flatnonzero(~self.is_test)
+        return np.flatnonzero(~is_test)
 
     def labels(self, rows: np.ndarray | None = None) -> Dataset:
-        """The labels of these rows or of all, in a dataset whose vectors have no width yet."""
+        """The labels of these rows or of all, in a dataset that has no vectors yet."""
         chosen, read = self.selection, partial(self.columns.labels, rows=rows)
         return read_labelled(
             np.empty((len(self.columns) if rows is None else len(rows), 0)),
@@ -103,11 +227,36 @@ class LabelledFile:
             read(chosen.task) if chosen.task else None,
             conditional=chosen.conditional,
             groups=read(chosen.group_column, "classes", exact=True) if chosen.group_column else None,
+            matches=self._matches(rows),
         )
 
+    def _matches(self, rows: np.ndarray | None) -> Matches | None:
+        match_column, query_column = self.selection.match_column, self.selection.query_column
+        if match_column is None:
+            return None
+        matches = read_matches(self.columns.id_lists(match_column, rows))
+        if matches is None or query_column is None:
+            return matches
+        marks = self.columns.labels(query_column, "classes", rows)
+        names = [normalized(name) for name in marks.names]
+        if unknown := sorted(set(names) - QUERY_MARKS - DOCUMENT_MARKS):
+            raise InputError(
+                f"The column {query_column!r} holds {some(unknown)}. "
+                "Each cell must be query or true, document or false, or both."
+            )
+        # The last entry serves rows with no mark, whose code is -1.
+        is_query = np.array([name in QUERY_MARKS for name in names] + [False])
+        is_document = np.array([name in DOCUMENT_MARKS for name in names] + [True])
+        if not marks.known.all():
+            warn(f"{(~marks.known).sum():,} rows have no mark in {query_column!r}. They count as documents.")
+        return replace(matches, is_query=is_query[marks.values], is_document=is_document[marks.values])
+
     def shards(self, rows: np.ndarray, labels: Dataset) -> list[Shard]:
-        """Divide rows, in rising order, among the files that hold them."""
+        """Divide rows among the files that hold them, in the files' order."""
         source = self.source
+        if self._positions is not None:
+            order = np.argsort(self._positions[rows], kind="stable")
+            rows, labels = self._positions[rows][order], labels[order]
         if not isinstance(source, FolderSource):
             return [Shard(lambda: source, rows, labels)]
         starts = np.cumsum([0, *(part.n_rows or 0 for part in source.parts)])
@@ -130,7 +279,11 @@ class LabelledFile:
         rows, labels = rows[chosen], labels[chosen]
         if not len(rows):
             raise InputError("No row has all the labels that are needed.")
-        return replace(labels, X=np.concatenate(list(run(Shard.vectors, self.shards(rows, labels)))))
+        X = np.concatenate(list(run(Shard.vectors, self.shards(rows, labels))))
+        if self._positions is not None:
+            file_order = np.argsort(self._positions[rows], kind="stable")
+            X = X[np.argsort(file_order)]
+        return replace(labels, X=X)
 
 
 def bounded_rows(labels: Dataset, limit: int | None, seed: int) -> np.ndarray:

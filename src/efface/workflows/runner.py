@@ -2,20 +2,20 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
+from efface._utils.paths import StrPath, locate
 from efface.errors import InputError
 
 Runner = Callable[[Callable[[Any], Any], Sequence[Any]], Iterable[Any]]  # like `map`, and in order
 
 
 @contextmanager
-def runner_for(ray_address: str | None, data: Path) -> Iterator[Runner]:
+def runner_for(ray_address: str | None, data: StrPath) -> Iterator[Runner]:
     if ray_address is None:
         yield map
         return
-    if not data.is_dir():
+    if not locate(data).is_dir():
         raise InputError(f"--ray shares out the files of a Parquet folder, and {data} is not a folder.")
     from efface.integrations.ray import connected
 
