@@ -6,11 +6,12 @@ from efface._data.split import Split
 from efface.measures.kept.base import Measurement, Utility
 from efface.measures.kept.neighbours import Neighbours
 from efface.measures.kept.retained import RetainedVariance
+from efface.measures.kept.search import Search
 from efface.measures.kept.task import Task
 
 __all__ = ["TITLES", "UTILITIES", "Measurement", "Utility", "floor_for", "measure_all", "utilities_for"]
 
-UTILITIES: tuple[type[Utility], ...] = (Task, Neighbours, RetainedVariance)
+UTILITIES: tuple[type[Utility], ...] = (Task, Neighbours, RetainedVariance, Search)
 TITLES = {utility.name: utility.title for utility in UTILITIES}
 
 

@@ -1,0 +1,60 @@
+"""What a report says about search."""
+
+from efface._numerics.ranking import CUTOFF
+from efface.measures.kept.search import SearchResult
+from efface.report.document import Grid, Section, number
+
+QUALITY = {"map": "Mean average precision", "ndcg": f"nDCG@{CUTOFF}", "recall": f"Recall@{CUTOFF}"}
+LEAN = {
+    "own": f"First {CUTOFF} results in the query's class",
+    "even": "The same, if the class played no part",
+}
+
+
+def search_sentence(before: SearchResult, centred: SearchResult, after: SearchResult | None) -> str | None:
+    """Return a sentence for the finding, or None without matches. The arguments are `search_section`'s."""
+    if before.map is None:
+        return None
+    if after is None:
+        return f"Search has a mean average precision of {number(before.map)}%."
+    return (
+        f"In search, mean average precision went from {number(before.map)}% to {number(after.map)}%. "
+        f"Centring alone, which erases nothing, gives {number(centred.map)}%."
+    )
+
+
+def search_section(before: SearchResult, centred: SearchResult, after: SearchResult | None) -> Section:
+    """Show search before and after erasure, with the control between them.
+
+    Parameters
+    ----------
+    before : SearchResult
+        The scores of the original vectors.
+    centred : SearchResult
+        The scores of the original vectors less their mean.
+    after : SearchResult or None
+        The scores of the erased vectors, or None if nothing was erased.
+    """
+    sides = {"As given" if after is None else "Before": before, "Only centred": centred}
+    if after is not None:
+        sides["After"] = after
+    judged = before.map is not None
+    measures = QUALITY | LEAN if judged else LEAN
+    overall = [
+        (title, *(number(getattr(side, key)) for side in sides.values())) for key, title in measures.items()
+    ]
+    grids = [Grid("Search by cosine similarity (%)", ("", *sides), overall)]
+    for key in (key for key in measures if key != "even"):
+        rows = [
+            (name, f"{scores.queries:,}", *(number(getattr(s.by_class[name], key)) for s in sides.values()))
+            for name, scores in before.by_class.items()
+        ]
+        caption = f"{measures[key]} (%), by the query's class"
+        grids.append(Grid(caption, ("Class", "Queries", *sides), rows, in_terminal=key == "map"))
+    text = (
+        f"Each of {before.queries:,} queries ranked {before.documents:,} documents. Subtracting the mean vector "
+        "often improves search and erases nothing, so credit erasure only with its gain over that control."
+    )
+    if not judged:
+        text += " To measure the quality of the results too, give matches (--match-column)."
+    return Section("Search", text, grids)
