@@ -19,7 +19,7 @@ def bound_sentence(certificate: Certificate, asked: bool = False) -> str | None:
     if certificate.bound is not None:
         return (
             f"With {certificate.confidence:.0f}% confidence, no adversary that sees one erased row can score "
-            f"above {_rounded_up(certificate.bound)}% on rows like these."
+            f"above {rounded_up(certificate.bound)}% on rows like these."
         )
     if certificate.withheld in UNREMARKABLE and not asked:
         return None
@@ -43,7 +43,7 @@ def bound_section(certificate: Certificate, found: float, conditional: bool) -> 
     sides = [
         ("Chance", number(certificate.chance)),
         ("Found by the strongest adversary tried", number(found)),
-        ("No adversary can exceed", _rounded_up(certificate.bound)),
+        ("No adversary can exceed", rounded_up(certificate.bound)),
     ]
     terms = [
         ("Score of an adversary that memorised these rows", number(certificate.memorised)),
@@ -58,7 +58,7 @@ def bound_section(certificate: Certificate, found: float, conditional: bool) -> 
         Grid("More rows would tighten it (an estimate)", ("Audited rows", "Bound (%)"), forecasts),
     ]
     if certificate.by_class:
-        classes = [(name, _rounded_up(value)) for name, value in certificate.by_class.items()]
+        classes = [(name, rounded_up(value)) for name, value in certificate.by_class.items()]
         caption = "Each class against the rest, where chance is 50%. Each bound holds on its own"
         grids.append(Grid(caption, ("Class", "Bound (%)"), classes, in_terminal=False))
     assumptions = _assumptions(certificate, conditional)
@@ -94,7 +94,7 @@ def _assumptions(certificate: Certificate, conditional: bool) -> list[tuple[str,
     ]
 
 
-def _rounded_up(bound: float) -> str:
+def rounded_up(bound: float) -> str:
     """A bound that is rounded down would claim more than was proved."""
     nearest = round(bound, 1)
     return number(nearest if nearest >= bound else nearest + 0.1)
