@@ -95,6 +95,19 @@ def test_many_classes_and_a_quantity(method):
     assert linear_accuracy(fit(method, rows[:900], age[:900]).transform(rows[900:]), age[900:] > 40) < 0.62
 
 
+def test_separate_attributes_of_mixed_types_and_with_gaps(method):
+    rows, z, age = noise(1800), coin(1800), 40 + 9 * noise(1800, 1, seed=4)[:, 0]
+    rows[:, 0] += 4 * z
+    rows[:, 5] += age / 4
+    given = pd.DataFrame({"z": np.array(["a", "b"])[z], "age": age})[:1200]
+    given.loc[:199, "z"], given.loc[1000:, "age"] = None, np.nan
+    estimator = fit(method, rows[:1200], given, combine=False)
+    erased = estimator.transform(rows[1200:])
+    assert linear_accuracy(erased, z[1200:]) < 0.7
+    assert linear_accuracy(erased, age[1200:] > 40) < 0.65
+    assert estimator.n_unlabelled_ == 0
+
+
 def test_conditional_keeps_a_task_that_is_tied_to_the_attribute(method):
     rows, y = noise(3000), coin(3000)
     z = y ^ (coin(3000, 5, sides=8) == 0)
@@ -140,7 +153,7 @@ def test_pipeline(method, erasers, routing):
 class SuppliesAttribute:
     """scikit-learn's checks cannot pass metadata, so this makes some up."""
 
-    def fit(self, X, y=None, *, sensitive_features=None):
+    def fit(self, X, y=None, *, sensitive_features=None, **more):
         return super().fit(X, y, sensitive_features=alternating(X))
 
 

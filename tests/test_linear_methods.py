@@ -123,3 +123,33 @@ def test_kernels_match_scikit_learn_and_erase(kernel):
         fast()["kernel"].set_params(kernel=kernel, landmarks=200).fit(rows[:800], sensitive_features=z[:800])
     )
     assert linear_accuracy(estimator.transform(rows[800:]), z[800:]) < 0.75
+
+
+def test_leace_is_stable_when_a_nearly_constant_coordinate_gets_noise():
+    rows, z, _ = two_classes(4000)
+    rows[:, 5] *= 2e-7
+    eraser = efface.LEACE().fit(rows, sensitive_features=z).eraser_
+    shaken = rows + 0.01 * noise(4000, seed=3)
+    assert np.abs(eraser(shaken) - eraser(rows)).max() < 0.1
+    erased = eraser(rows.astype(float))
+    np.testing.assert_allclose(erased[z == "a"].mean(0), erased[z == "b"].mean(0), atol=1e-9)
+
+
+def test_separate_columns_agree_with_concept_erasure_and_cost_one_direction_each(run):
+    flags = np.stack([coin(900, seed) for seed in range(5)], axis=1)
+    columns = pd.DataFrame(flags, columns=list("abcde")).assign(age=X[:, 0] ** 2)
+    rows = noise(900, 24).astype(float) + columns.to_numpy() @ noise(6, 24, seed=1)
+    columns.assign(v=list(rows)).to_parquet("d.parquet")
+    fit = "fit d.parquet --method leace -o e " + " ".join(f"--attribute {name}" for name in columns)
+    run(f"{fit} --separate")
+    z = torch.tensor(columns.to_numpy())
+    theirs = LeaceFitter.fit(torch.tensor(rows), z, shrinkage=False, constrain_cov_trace=False).eraser
+    assert len(efface.load("e").steps[0].write) == 6
+    np.testing.assert_allclose(efface.load("e")(rows), theirs(torch.tensor(rows)), atol=1e-6)
+
+
+@pytest.mark.parametrize("method", ["leace", "rlace"])
+def test_an_eraser_that_makes_all_rows_alike_is_a_failure(run, method):
+    z = coin(900, sides=30)
+    np.savez("d.npz", X=noise(900, 8) + noise(30, 8, seed=1)[z], z=z)
+    assert "makes all rows alike" in run(f"fit d.npz --attribute z --method {method} -o e", expect=1).err

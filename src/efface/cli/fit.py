@@ -6,7 +6,7 @@ import typer
 
 from efface._utils.atomic import check_destination
 from efface.cli import options as o
-from efface.cli.output import INTERRUPTED, save_eraser
+from efface.cli.output import INTERRUPTED, save_eraser, say
 
 
 def fit(
@@ -17,7 +17,18 @@ def fit(
     task: o.Task = None,
     conditional: o.Conditional = False,
     split_column: o.SplitColumn = None,
-    method: Annotated[str, o.option("shield, igbp, inlp, rlace, kernel or leace.")] = "shield",
+    group_column: o.GroupColumn = None,
+    id_column: o.IdColumn = None,
+    match_column: o.MatchColumn = None,
+    query_column: o.QueryColumn = None,
+    method: Annotated[str, o.option("shield, codebook, igbp, inlp, rlace, kernel or leace.")] = "shield",
+    max_leakage: Annotated[
+        float | None, o.option("Erase to within this many points of chance, or exit 1.", metavar="POINTS")
+    ] = None,
+    goal: Annotated[str | None, o.option("'search' for the eraser that gives the best search.")] = None,
+    separate: Annotated[
+        bool, o.option("Erase each --attribute on its own, not their combination.", "--separate")
+    ] = False,
     seed: o.Seed = 0,
     min_task: Annotated[float | None, o.option("The share of task accuracy to keep, such as 0.98.")] = None,
     min_neighbours: Annotated[float | None, o.option("The share of neighbours to keep, such as 0.6.")] = None,
@@ -29,20 +40,40 @@ def fit(
     vectors: o.Vectors = None,
     device: o.Device = None,
     ray: o.Ray = None,
+    reading: o.Reading = o.READING,
 ) -> None:
-    """Fit an eraser of an attribute, and save it."""
+    """Fit an eraser of an attribute, and save it. Exits 1 if it did not do what was asked."""
     from efface.methods.registry import build
     from efface.workflows.fit import fit_file
     from efface.workflows.labelled_file import Selection
 
     o.check_apart(check_destination(output), data, labels)
     budget = {"min_task": min_task, "min_neighbours": min_neighbours, "time_limit": time_limit}
-    chosen = o.parse_settings(settings, single_pass=single_pass, device=device, **budget)
+    chosen = o.parse_settings(
+        settings, max_leakage=max_leakage, goal=goal, single_pass=single_pass, device=device, **budget
+    )
+    if separate:
+        chosen["combine"] = False
     estimator = build(method, chosen, preset, random_state=seed, verbose=True)
     selection = Selection(
-        data, attribute, labels, task, split_column, None, vectors, attribute_type, conditional
+        data,
+        attribute,
+        labels=labels,
+        task=task,
+        split_column=split_column,
+        group_column=group_column,
+        vectors=vectors,
+        attribute_type=attribute_type,
+        conditional=conditional,
+        id_column=id_column,
+        match_column=match_column,
+        query_column=query_column,
+        reading=reading,
     )
     eraser = fit_file(selection, estimator, ray)
     save_eraser(eraser, output)
     if not eraser.finished:
         raise typer.Exit(INTERRUPTED)
+    if failure := eraser.info.get("failure"):
+        say(f"Failed: {failure}")
+        raise typer.Exit(1)

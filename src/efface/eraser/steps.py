@@ -195,6 +195,21 @@ class Network(Step):
 
 
 @dataclass(frozen=True, eq=False)
+class RoutedAffine(Step):
+    """x W + p(x) B: one linear map, whose bias is mixed by the probabilities p of a ReLU router."""
+
+    kind = "routed_affine"
+    format_version = 2
+    layers: Layers
+    weight: Array
+    biases: Array
+
+    def __call__(self, x: Array, ops: Ops = NUMPY) -> Array:
+        probabilities = ops.softmax(activations(self.layers, x, ops.relu)[-1])
+        return x @ self.weight + probabilities @ self.biases
+
+
+@dataclass(frozen=True, eq=False)
 class Quantize(Step):
     """The row of `codebook` to which a ReLU network gives the highest score. One layer is a linear rule."""
 
@@ -209,5 +224,14 @@ class Quantize(Step):
 
 KINDS: dict[str, type[Step]] = {
     step.kind: step
-    for step in (Affine, LowRankAffine, ProbeProjection, CrossEntropyAscent, Mixture, Network, Quantize)
+    for step in (
+        Affine,
+        LowRankAffine,
+        ProbeProjection,
+        CrossEntropyAscent,
+        Mixture,
+        Network,
+        RoutedAffine,
+        Quantize,
+    )
 }

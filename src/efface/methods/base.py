@@ -9,19 +9,52 @@ import numpy as np
 from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from efface._data.dataset import Dataset, labelled, read_rows
+from efface._data.dataset import Dataset, labelled, labelled_mask, read_rows
 from efface._utils.checks import COUNT, SWITCH, Rule, check_settings, optional, seed_from
 from efface._version import __version__
 from efface.eraser import Eraser, sketch
+from efface.eraser.eraser import run_steps
 from efface.eraser.steps import Step
 from efface.errors import InputError, warn
 
 FLOATS = [np.float64, np.float32, np.float16]
+COMMON_RULES = {"conditional": SWITCH, "combine": SWITCH, "max_rows": optional(COUNT)}
+CHECKED_ROWS = 256  # enough to see that an eraser gives every row the same output
+COLLAPSED = 1e-9  # of the input's variance; what is left below this is rounding
+CHANGES_NOTHING = "The eraser changes nothing."
+ALL_ALIKE = "The eraser makes all rows alike."
+
+# Appended to each estimator's own "Parameters", so that they are written once.
+COMMON_PARAMETERS = {
+    "max_rows": "int or None\n    Larger inputs are sampled, in proportion to their classes.",
+    "conditional": "bool\n    Erase only what the task label `y` does not explain.",
+    "combine": "bool\n    With several attribute columns, True erases their combination, and False each on its own.",
+    "attribute_type": "str or None\n    'classes' or 'continuous'. By default, floats are continuous.",
+    "device": "str or None\n    A torch device, such as 'cuda', on which to train the networks.",
+    "verbose": "bool or None\n    Whether to show progress. None shows it on a terminal.",
+    "random_state": "int, Generator or None\n    The same seed gives the same eraser.",
+}
 
 
 @dataclass
 class Fit:
-    """What a method found. `stopped` says why it went no further."""
+    """What a method found.
+
+    Parameters
+    ----------
+    steps : sequence of Step
+        The eraser.
+    stopped : str
+        Why the method went no further.
+    history : list of dict
+        What it measured on the way.
+    finished : bool
+        False if it was interrupted.
+    points : sequence of sequences of Step
+        Other erasers that it found, one for each entry of `history`.
+    extra : dict
+        More for the eraser's record. A "failure" entry says that the fit did not do what was asked.
+    """
 
     steps: Sequence[Step]
     stopped: str
@@ -38,8 +71,17 @@ class Estimator(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
     method: ClassVar[str]
     rules: ClassVar[dict[str, Rule]] = {}
     conditional: bool
+    combine: bool = True
     attribute_type: str | None
     random_state: Any
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if cls.__doc__ and cls.__module__.startswith("efface."):
+            taken = inspect.signature(cls).parameters
+            own = inspect.cleandoc(cls.__doc__)
+            missing = [name for name in COMMON_PARAMETERS if name in taken and f"\n{name} :" not in own]
+            cls.__doc__ = "\n".join([own, *(f"{name} : {COMMON_PARAMETERS[name]}" for name in missing)])
 
     def fit(
         self,
@@ -69,19 +111,52 @@ class Estimator(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
             Which rows are queries. The others are documents. By default every row is both.
         """
         given = self._read(X, y, sensitive_features, True, groups=groups, matches=matches, queries=queries)
-        data = labelled(given)
+        self._fit_given(given)
+        return self
+
+    def _fit_given(self, given: Dataset) -> None:
+        data, usable = usable_rows(given, self.combine)
         seed = seed_from(self.random_state)
         rng = np.random.default_rng(seed)
         used = data.sample(getattr(self, "max_rows", None), rng)
         rows = {"given": len(given), "unlabelled": len(given) - len(data), "used": len(used)}
-        fit = self._fit(used, rng)
-        self._finish(fit, used.attribute.names, rows, sketch.of(used.X), seed)
-        return self
+        fit = self._fit_all(used, given.X[~usable], rng)
+        if not fit.steps:
+            fit.extra.setdefault("failure", f"{CHANGES_NOTHING} {fit.stopped}")
+        elif _collapses(fit.steps, used.X):
+            fit.extra.setdefault("failure", f"{ALL_ALIKE} {fit.stopped}")
+        self._finish(fit, class_names(used, self.combine), rows, sketch.of(used.X), seed)
+
+    def _fit_all(self, data: Dataset, X_unlabelled: np.ndarray, rng: np.random.Generator) -> Fit:
+        """Separate attributes are erased in turn: no later step can bring back what an earlier one removed."""
+        if self.combine or not data.attribute.columns:
+            return self._fit(data, rng)
+        steps: list[Step] = []
+        outcomes, history, failures, X = [], [], [], data.X
+        for name, column in data.by_attribute().items():
+            fit = self._fit(labelled(column.with_rows(X)), rng)
+            steps += fit.steps
+            outcomes.append(f"{name}: {fit.stopped}")
+            history += [entry | {"attribute": name} for entry in fit.history]
+            if not fit.steps or "failure" in fit.extra:
+                failures.append(f"{name} was not erased. {fit.extra.get('failure', fit.stopped)}")
+            if not fit.finished:
+                break
+            X = run_steps(fit.steps, X.astype(np.promote_types(X.dtype, np.float32), copy=False))
+        extra = {"failure": " ".join(failures)} if failures else {}
+        return Fit(steps, " ".join(outcomes), history, fit.finished, extra=extra)
 
     def _fit(self, data: Dataset, rng: np.random.Generator) -> Fit:
         raise NotImplementedError
 
     def transform(self, X: Any) -> np.ndarray:
+        """Erase vectors. No labels are needed.
+
+        Parameters
+        ----------
+        X : array of shape (n_samples, dimension)
+            The vectors.
+        """
         check_is_fitted(self, "eraser_")
         return self.eraser_(self._validated(X, reset=False))
 
@@ -94,8 +169,9 @@ class Estimator(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
             raise InputError(str(error)) from error
 
     def checked_settings(self) -> dict[str, Any]:
+        """Return the settings, or raise `InputError` for one that cannot be used."""
         settings: dict[str, Any] = self.get_params()
-        check_settings(settings, {"conditional": SWITCH, "max_rows": optional(COUNT)} | self.rules)
+        check_settings(settings, COMMON_RULES | self.rules)
         return settings
 
     def _read(self, X: Any, y: Any, sensitive_features: Any, reset: bool, **more: Any) -> Dataset:
@@ -126,6 +202,8 @@ class Estimator(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         self.n_unlabelled_ = rows["unlabelled"]
         if not fit.finished:
             warn(f"The eraser is unfinished. {fit.stopped}")
+        elif "failure" in fit.extra:
+            warn(fit.extra["failure"])
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """An estimator that an earlier release stored gets the defaults of the settings added since."""
@@ -137,6 +215,37 @@ class Estimator(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         tags = super().__sklearn_tags__()
         tags.transformer_tags.preserves_dtype = ["float64", "float32", "float16"]
         return tags
+
+
+def attributes_of(data: Dataset, combine: bool) -> dict[str, Dataset]:
+    """What is to be erased, by name: the columns' combination, or each column."""
+    return {"": data} if combine else data.by_attribute()
+
+
+def usable_rows(given: Dataset, combine: bool) -> tuple[Dataset, np.ndarray]:
+    """The checked rows that have a label, and their mask. For separate attributes, one label is enough."""
+    if combine or not given.attribute.columns:
+        return labelled(given), labelled_mask(given)
+    columns = given.by_attribute().values()
+    for column in columns:
+        labelled(column.with_rows(given.X[:, :0]))
+    usable = np.any([labelled_mask(column) for column in columns], axis=0)
+    return (given if usable.all() else given[usable]), usable
+
+
+def class_names(data: Dataset, combine: bool) -> list[str]:
+    if combine or not data.attribute.columns:
+        return list(data.attribute.names)
+    return separate_names({name: column.names for name, column in data.attribute.columns.items()})
+
+
+def separate_names(classes: dict[str, Sequence[str]]) -> list[str]:
+    return [f"{column}: {name}" for column, names in classes.items() for name in names or ["continuous"]]
+
+
+def _collapses(steps: Sequence[Step], X: np.ndarray) -> bool:
+    sample = X[:: max(1, len(X) // CHECKED_ROWS)].astype(np.float64)
+    return bool(run_steps(steps, sample, np.float64).var(0).sum() < COLLAPSED * sample.var(0).sum())
 
 
 def _plain(value: Any) -> Any:

@@ -30,7 +30,7 @@ MAX_HELD_ROWS = 5_000
 CONFIRMING = Schedule(steps=300, rate=3e-3, anneal=True)
 
 
-def _is_widths(hidden: Any) -> bool:
+def _is_layer_sizes(hidden: Any) -> bool:
     is_count = checks.COUNT[0]
     return isinstance(hidden, tuple | list) and all(is_count(width) or width == "input" for width in hidden)
 
@@ -40,23 +40,39 @@ class IGBP(Estimator):
 
     Parameters
     ----------
-    hidden : the probe's hidden widths; "input" stands for the vectors' own, and `()` is a linear probe.
-    rounds : the most rounds to run.
-    steps, batch_size, learning_rate, weight_decay : AdamW's, for each round. `epochs` replaces `steps`.
-    restart_every : rounds after which the probe starts afresh. In between it goes on learning.
-    loss : "projective", or "cross_entropy" for the paper's equation 1, with λ = `step_size`.
-    stop_margin : stop once probes score within this many points of chance on held-out rows. None never does.
-    min_task : with `y`, the share of the task's accuracy to keep on held-out rows. None sets no budget.
-    spare_task : when conditional, never move rows along what a balanced head of the task reads.
-    held_out : the share of rows set aside for the two stopping rules.
-    max_rows : larger inputs are sampled.
-    conditional : erase only what the task label does not explain.
-    device : a torch device such as "cuda". None trains in NumPy.
+    hidden : tuple
+        The sizes of the probe's hidden layers. "input" stands for the vectors' dimension, and `()` is a linear probe.
+    rounds : int
+        The most rounds to run.
+    steps : int
+        Batches of training in each round.
+    epochs : int or None
+        Passes over the rows in each round, in place of `steps`.
+    batch_size : int
+        Rows in a batch.
+    learning_rate : float
+        AdamW's learning rate.
+    weight_decay : float
+        AdamW's weight decay.
+    restart_every : int
+        Rounds after which the probe is initialised again. In between it goes on learning.
+    loss : str
+        "projective", or "cross_entropy" for the paper's equation 1.
+    step_size : float
+        λ in equation 1.
+    stop_margin : float or None
+        Stop once probes score within this many points of chance on held-out rows. None never does.
+    min_task : float or None
+        With `y`, the share of the task's accuracy to keep on held-out rows. None sets no budget.
+    spare_task : bool
+        When conditional, never move rows along what a balanced head of the task reads.
+    held_out : float
+        The share of rows set aside for the two stopping rules.
     """
 
     method = "igbp"
     rules: ClassVar = {
-        "hidden": (_is_widths, "a tuple of layer widths, such as (128,) or ()"),
+        "hidden": (_is_layer_sizes, "a tuple of layer sizes, such as (128,) or ()"),
         "rounds": checks.COUNT,
         "steps": checks.COUNT,
         "epochs": checks.optional(checks.COUNT),
@@ -91,6 +107,7 @@ class IGBP(Estimator):
         held_out: float = 0.1,
         max_rows: int | None = 100_000,
         conditional: bool = False,
+        combine: bool = True,
         attribute_type: str | None = None,
         device: str | None = None,
         verbose: bool | None = None,
@@ -112,6 +129,7 @@ class IGBP(Estimator):
         self.held_out = held_out
         self.max_rows = max_rows
         self.conditional = conditional
+        self.combine = combine
         self.attribute_type = attribute_type
         self.device = device
         self.verbose = verbose
@@ -119,7 +137,13 @@ class IGBP(Estimator):
 
     @classmethod
     def paper(cls, **changes: Any) -> Self:
-        """Appendix D.1: a new probe as wide as the input each round, at a rate of 2e-4."""
+        """Appendix D.1: a new probe as wide as the input each round, at a learning rate of 2e-4.
+
+        Parameters
+        ----------
+        **changes
+            Any of the class's settings, in place of the paper's.
+        """
         settings: dict[str, Any] = {
             "hidden": ("input",),
             "learning_rate": 2e-4,
@@ -165,8 +189,6 @@ class IGBP(Estimator):
             if not steps:
                 raise
             fit.finished, fit.stopped = False, f"It was interrupted after {len(steps)} rounds."
-        if not steps:
-            warn(f"The eraser changes nothing. {fit.stopped}")
         fit.steps, fit.history = steps, fit.history[: len(steps)]
         fit.extra = {"chance": (held or train).chance}
         return fit

@@ -22,10 +22,15 @@ class INLP(Estimator):
 
     Parameters
     ----------
-    rounds : the most models to remove. Each takes one direction, or one fewer than the classes.
-    C : the inverse of each model's penalty, on centred rows of unit scale.
-    stop_margin : stop once a new model is within this many points of chance on held-out rows.
+    rounds : int
+        The most models to remove. Each takes one direction, or one fewer than the classes.
+    C : float
+        The inverse of each model's L2 penalty, on centred rows of unit scale.
+    stop_margin : float or None
+        Stop once a new model is within this many points of chance on held-out rows.
         None runs all the rounds, on all the rows.
+    held_out : float
+        The share of rows set aside for that stopping rule.
     """
 
     method = "inlp"
@@ -45,6 +50,7 @@ class INLP(Estimator):
         held_out: float = 0.1,
         max_rows: int | None = 100_000,
         conditional: bool = False,
+        combine: bool = True,
         attribute_type: str | None = None,
         verbose: bool | None = None,
         random_state: Any = None,
@@ -55,6 +61,7 @@ class INLP(Estimator):
         self.held_out = held_out
         self.max_rows = max_rows
         self.conditional = conditional
+        self.combine = combine
         self.attribute_type = attribute_type
         self.verbose = verbose
         self.random_state = random_state

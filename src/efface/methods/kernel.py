@@ -52,12 +52,20 @@ class KernelErasure(Estimator):
 
     Parameters
     ----------
-    kernel : "rbf", "polynomial" or "laplacian".
-    gamma : the kernel's γ times the width, on centred rows of unit scale.
-    degree : of the polynomial kernel.
-    landmarks : the number of Nyström features.
-    rank : how many feature directions to remove. None takes one fewer than the classes.
-    hidden, steps : the width and the training batches of the network that finds the pre-image.
+    kernel : str
+        "rbf", "polynomial" or "laplacian".
+    gamma : float
+        The kernel's γ times the dimension, on centred rows of unit scale.
+    degree : int
+        The degree of the polynomial kernel.
+    landmarks : int
+        The number of Nyström features.
+    rank : int or None
+        How many feature directions to remove. None takes one fewer than the classes.
+    hidden : int
+        The size of the hidden layer of the network that finds the pre-image.
+    steps : int
+        Batches for which that network trains.
     """
 
     method = "kernel"
@@ -83,6 +91,7 @@ class KernelErasure(Estimator):
         steps: int = 600,
         max_rows: int | None = 50_000,
         conditional: bool = False,
+        combine: bool = True,
         attribute_type: str | None = None,
         device: str | None = None,
         verbose: bool | None = None,
@@ -97,6 +106,7 @@ class KernelErasure(Estimator):
         self.steps = steps
         self.max_rows = max_rows
         self.conditional = conditional
+        self.combine = combine
         self.attribute_type = attribute_type
         self.device = device
         self.verbose = verbose

@@ -1,118 +1,186 @@
 """Least-squares concept erasure (Belrose et al. 2023)."""
 
 import operator
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from efface._data.dataset import Dataset, labelled, labelled_mask
-from efface._numerics.moments import Moments
+from efface._data.dataset import Dataset, labelled_mask
+from efface._numerics.moments import Moments, Scatter
 from efface._utils.threads import parallel_map
 from efface.eraser import sketch
 from efface.eraser.steps import LowRankAffine
-from efface.errors import InputError
-from efface.methods.base import Estimator, Fit
+from efface.errors import InputError, warn
+from efface.methods.base import ALL_ALIKE, Estimator, Fit, attributes_of, separate_names, usable_rows
 
 PART_ROWS = 16_384
-UNRESOLVED = 1e-6  # an eigenvalue of the correlation matrix that float32 rows cannot tell from zero
+MIN_VARIANCE = 1e-4  # of the typical one; whitening magnifies no direction by more than a hundred
 
 
-def leace_step(moments: Moments) -> LowRankAffine:
-    """x − W⁺ P W (x − μ), where W whitens and P projects onto the span of W Cov(x, z).
+def leace_projection(scatter: Scatter, cross: np.ndarray, max_rank: int) -> LowRankAffine:
+    """x − W⁺ P W (x − μ), where W whitens and P projects onto the span of W `cross`.
 
-    The map does not depend on the coordinates' units, so it is solved in standard ones. A nearly constant
-    coordinate is then erased at its own scale, and a constant one is neither read nor written.
+    W treats nearly constant directions as if they had `MIN_VARIANCE`. Otherwise the map would read their
+    sampling noise with huge weights, and a little noise in a new row would throw it far away. The covariance
+    with the attribute still vanishes exactly, and a constant coordinate is neither read nor written.
     """
-    covariance, cross = moments.scatter.covariance, moments.cross_covariance()
-    deviation = np.sqrt(np.diag(covariance).clip(0))
-    inverse = np.divide(1, deviation, out=np.zeros_like(deviation), where=deviation > 0)
-    spectrum, axes = np.linalg.eigh(covariance * np.outer(inverse, inverse))
-    resolved = spectrum > UNRESOLVED
-    whiten = inverse[:, None] * axes / np.sqrt(np.where(resolved, spectrum, UNRESOLVED))
+    covariance = scatter.covariance
+    variances = np.diag(covariance).clip(0)
+    varying = variances > 0
+    if not varying.any():
+        raise InputError("All the vectors are the same, so there is nothing to erase.")
+    typical = np.median(variances[variances > 1e-12 * variances.max()])
+    inverse = varying / np.sqrt(np.maximum(variances, MIN_VARIANCE * typical))
+    correlation = covariance * np.outer(inverse, inverse)
+    np.fill_diagonal(correlation, 1)
+    spectrum, axes = np.linalg.eigh(correlation)
+    whiten = inverse[:, None] * axes / np.sqrt(np.maximum(spectrum, MIN_VARIANCE))
     _, strengths, mixtures = np.linalg.svd(whiten.T @ cross, full_matrices=False)
-    rank = min(int((strengths > 1e-9).sum()), max(len(moments.classes) - 1, 1))
+    rank = min(int((strengths > 1e-9).sum()), max_rank, int(varying.sum()))
     # Writing along Cov(x, z) itself makes the covariance vanish exactly, whatever the whitening's error.
-    write = (cross * (deviation > 0)[:, None] @ mixtures[:rank].T / strengths[:rank]).T
+    write = ((cross * varying[:, None]) @ mixtures[:rank].T / strengths[:rank]).T
     read = whiten @ (whiten.T @ write.T)
-    return LowRankAffine(read, -moments.scatter.mean @ read, write)
+    return LowRankAffine(read, -scatter.mean @ read, write)
+
+
+def leace_step(*attributes: Moments) -> LowRankAffine:
+    """One direction for each class but one, or for a continuous value, of each attribute."""
+    scatter = reduce(operator.add, (moments.scatter for moments in attributes))
+    cross = np.concatenate([moments.cross_covariance() for moments in attributes], axis=1)
+    return leace_projection(scatter, cross, sum(max(len(moments.classes) - 1, 1) for moments in attributes))
 
 
 @dataclass(frozen=True)
 class Tally:
-    """What LEACE keeps of the rows it has seen. Add two to merge the work of two machines."""
+    """What LEACE keeps of the rows it has seen. Add two to merge the work of two machines.
+
+    Parameters
+    ----------
+    moments : Moments or None
+        Those of the attribute. None if no row had a label, or if `columns` holds them.
+    hashes : array
+        A sample of the rows' hashes.
+    given : int
+        The number of rows seen, labelled or not.
+    columns : tuple of (str, Moments or None)
+        The moments of each attribute column, when they are erased separately.
+    used : int or None
+        The number of rows that had a label in any of `columns`.
+    """
 
     moments: Moments | None
     hashes: np.ndarray
     given: int
+    columns: tuple[tuple[str, Moments | None], ...] = ()
+    used: int = 0
 
     @classmethod
-    def of(cls, given: Dataset) -> "Tally":
+    def of(cls, given: Dataset, combine: bool = True) -> "Tally":
         """A batch may lack classes, or have no labelled row at all."""
         if given.conditional and given.task is not None and given.task.is_continuous:
             raise InputError(
                 "In batches, conditional erasure needs a task of classes. Use fit, or bin the task."
             )
-        usable = labelled_mask(given)
-        data = given if usable.all() else given[usable]
-        moments = Moments.of(data) if len(data) else None
-        return cls(moments, sketch.of(data.X), len(given))
+        attributes = attributes_of(given, combine)
+        usable = np.any([labelled_mask(data) for data in attributes.values()], axis=0)
+        hashes = sketch.of(given.X if usable.all() else given.X[usable])
+        if len(attributes) == 1:
+            return cls(_moments(given), hashes, len(given))
+        columns = tuple((name, _moments(data)) for name, data in attributes.items())
+        return cls(None, hashes, len(given), columns, int(usable.sum()))
 
     def __add__(self, other: "Tally") -> "Tally":
-        both = (
-            self.moments + other.moments if self.moments and other.moments else self.moments or other.moments
+        ours, theirs = dict(self.columns), dict(other.columns)
+        if ours.keys() != theirs.keys():
+            raise InputError("Every batch must have the same attribute columns.")
+        return Tally(
+            _merged(self.moments, other.moments),
+            sketch.merge(self.hashes, other.hashes),
+            self.given + other.given,
+            tuple((name, _merged(ours[name], theirs[name])) for name in ours),
+            self.used + other.used,
         )
-        return Tally(both, sketch.merge(self.hashes, other.hashes), self.given + other.given)
+
+    @property
+    def attributes(self) -> dict[str, Moments | None]:
+        return dict(self.columns) or {"": self.moments}
+
+
+def _moments(given: Dataset) -> Moments | None:
+    usable = labelled_mask(given)
+    return Moments.of(given if usable.all() else given[usable]) if usable.any() else None
+
+
+def _merged(first: Moments | None, second: Moments | None) -> Moments | None:
+    return first + second if first and second else first or second
 
 
 class LEACE(Estimator):
     """The least change to the rows after which no linear model of the attribute beats a constant.
 
     It needs only means and covariances, so `partial_fit` can take any number of rows in batches.
-    Nothing in it is random; it takes `random_state` only to be interchangeable with the other estimators.
+
+    Parameters
+    ----------
+    random_state : any
+        Unused, since nothing in LEACE is random. It is taken so that the estimators are interchangeable.
     """
 
     __metadata_request__partial_fit: ClassVar = {"sensitive_features": True}
     method = "leace"
 
     def __init__(
-        self, *, conditional: bool = False, attribute_type: str | None = None, random_state: Any = None
+        self,
+        *,
+        conditional: bool = False,
+        combine: bool = True,
+        attribute_type: str | None = None,
+        random_state: Any = None,
     ) -> None:
         self.conditional = conditional
+        self.combine = combine
         self.attribute_type = attribute_type
         self.random_state = random_state
 
-    def fit(
-        self,
-        X: Any,
-        y: Any = None,
-        *,
-        sensitive_features: Any = None,
-        groups: Any = None,
-        matches: Any = None,
-        queries: Any = None,
-    ) -> Self:
-        given = self._read(X, y, sensitive_features, True, groups=groups, matches=matches, queries=queries)
-        data = labelled(given).with_binned_conditions()
-        parts = (data[start : start + PART_ROWS] for start in range(0, len(data), PART_ROWS))
-        tallies = parallel_map(Tally.of, parts) if len(data) > PART_ROWS else [Tally.of(data)]
+    def _fit_given(self, given: Dataset) -> None:
+        data = usable_rows(given, self.combine)[0].with_binned_conditions()
+        parts = [data[start : start + PART_ROWS] for start in range(0, len(data), PART_ROWS)]
+        run = parallel_map if len(parts) > 1 else map
+        tallies = run(lambda part: Tally.of(part, self.combine), parts)
         self.fit_tally(replace(reduce(operator.add, tallies), given=len(given)))
         self._solve()
-        return self
 
     def partial_fit(self, X: Any, y: Any = None, *, sensitive_features: Any = None) -> Self:
-        """Add a batch of rows to those seen so far."""
+        """Add a batch of rows to those seen so far.
+
+        Parameters
+        ----------
+        X : array of shape (n_samples, dimension)
+            The batch's vectors.
+        y : array of shape (n_samples,), optional
+            Its task labels, which conditional erasure needs.
+        sensitive_features : array or data frame
+            Its attribute. A batch need not have every class.
+        """
         first = not hasattr(self, "tally_")
-        tally = Tally.of(self._read(X, y, sensitive_features, reset=first))
+        tally = Tally.of(self._read(X, y, sensitive_features, reset=first), self.combine)
         return self.fit_tally(tally if first else self.tally_ + tally)
 
     def fit_tally(self, tally: Tally) -> Self:
-        """Fit from tallies made elsewhere, such as `first.tally_ + second.tally_`."""
+        """Fit from moments that were gathered elsewhere.
+
+        Parameters
+        ----------
+        tally : Tally
+            Such as `first.tally_ + second.tally_`, from two estimators that each saw a part of the rows.
+        """
         self.tally_ = tally
         self.__dict__.pop("eraser_", None)
-        if tally.moments is not None:
-            self.n_features_in_ = len(tally.moments.scatter.mean)
+        for moments in filter(None, tally.attributes.values()):
+            self.n_features_in_ = len(moments.scatter.mean)
         return self
 
     def __getattr__(self, name: str) -> Any:
@@ -123,12 +191,34 @@ class LEACE(Estimator):
         return self.__dict__[name]
 
     def _solve(self) -> None:
-        moments, given = self.tally_.moments, self.tally_.given
-        if moments is None or len(moments.classes) == 1:
-            raise InputError(
-                "The rows so far have one class of the attribute, or none. It needs at least two."
-            )
-        used = round(moments.scatter.weight)
-        rows = {"given": given, "unlabelled": given - used, "used": used}
-        fit = Fit([leace_step(moments)], "It has a closed form.")
-        self._finish(fit, moments.classes, rows, self.tally_.hashes, seed=None)
+        tally, attributes = self.tally_, {}
+        for name, moments in tally.attributes.items():
+            if moments is None or len(moments.classes) == 1:
+                raise InputError(
+                    f"The rows so far have one class of {name or 'the attribute'}, or none. It needs at least two."
+                )
+            attributes[name] = moments
+        first, *_ = attributes.values()
+        step = leace_step(*attributes.values())
+        fit = Fit([step], "It has a closed form.", extra=_check_rank(step, first.scatter, self.combine))
+        classes: Sequence[str] = first.classes
+        if tally.columns:
+            classes = separate_names({name: moments.classes for name, moments in attributes.items()})
+        used = tally.used or round(first.scatter.weight)
+        rows = {"given": tally.given, "unlabelled": tally.given - used, "used": used}
+        self._finish(fit, classes, rows, tally.hashes, seed=None)
+
+
+def _check_rank(step: LowRankAffine, scatter: Scatter, combine: bool) -> dict[str, str]:
+    """Many classes take many directions. Warn if that is most of them, and fail if it is all."""
+    removed = len(step.write)
+    available = min(int((np.diag(scatter.products) > 0).sum()), round(scatter.weight) - 1)
+    remedy = "Merge classes"
+    if combine:
+        remedy += ", or erase several columns each on its own (combine=False, --separate)"
+    cause = f"The attribute takes {removed} of the {available} directions in which the rows vary. {remedy}."
+    if removed >= available:
+        return {"failure": f"{ALL_ALIKE} {cause}"}
+    if removed > available / 2:
+        warn(cause)
+    return {}

@@ -118,8 +118,10 @@ class RLACE(Estimator):
 
     Parameters
     ----------
-    rank : how many directions to remove. None takes one fewer than the classes, which is enough.
-    steps : the most steps of the game, each on all the rows.
+    rank : int or None
+        How many directions to remove. None takes one fewer than the classes, which is enough.
+    steps : int
+        The most steps of the game, each on all the rows.
     """
 
     method = "rlace"
@@ -132,6 +134,7 @@ class RLACE(Estimator):
         steps: int = 1000,
         max_rows: int | None = 100_000,
         conditional: bool = False,
+        combine: bool = True,
         attribute_type: str | None = None,
         verbose: bool | None = None,
         random_state: Any = None,
@@ -140,6 +143,7 @@ class RLACE(Estimator):
         self.steps = steps
         self.max_rows = max_rows
         self.conditional = conditional
+        self.combine = combine
         self.attribute_type = attribute_type
         self.verbose = verbose
         self.random_state = random_state

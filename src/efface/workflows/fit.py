@@ -2,19 +2,18 @@
 
 import operator
 from dataclasses import replace
-from functools import reduce
+from functools import partial, reduce
 
-from efface._data.dataset import labelled
 from efface._utils.checks import seed_from
 from efface.eraser import Eraser
-from efface.methods.base import Estimator
+from efface.methods.base import Estimator, usable_rows
 from efface.methods.leace import LEACE, Tally
-from efface.workflows.labelled_file import LabelledFile, Selection, Shard, row_counts
+from efface.workflows.labelled_file import LabelledFile, Selection, Shard
 from efface.workflows.runner import runner_for
 
 
-def _tally(shard: Shard) -> Tally:
-    return reduce(operator.add, map(Tally.of, shard.batches()))
+def _tally(combine: bool, shard: Shard) -> Tally:
+    return reduce(operator.add, (Tally.of(batch, combine) for batch in shard.batches()))
 
 
 def fit_file(selection: Selection, estimator: Estimator, ray: str | None = None) -> Eraser:
@@ -26,13 +25,17 @@ def fit_file(selection: Selection, estimator: Estimator, ray: str | None = None)
     file = LabelledFile(selection)
     rows = file.training_rows()
     labels = file.labels(rows)
-    labelled(labels)  # refuse hopeless labels before reading any vectors
+    _, usable = usable_rows(labels, estimator.combine)  # refuse hopeless labels before reading any vectors
     estimator.set_params(conditional=selection.conditional, attribute_type=selection.attribute_type)
     with runner_for(ray, selection.data) as run:
         if isinstance(estimator, LEACE):
             shards = file.shards(rows, labels.with_binned_conditions())
-            return estimator.fit_tally(reduce(operator.add, run(_tally, shards))).eraser_
+            return estimator.fit_tally(
+                reduce(operator.add, run(partial(_tally, estimator.combine), shards))
+            ).eraser_
         limit = estimator.checked_settings().get("max_rows")
         data = file.load(rows, labels, limit, seed_from(estimator.random_state), run)
-    eraser = estimator.fit(data.X, data.task, sensitive_features=data.attribute).eraser_
-    return eraser.with_info(rows=eraser.info["rows"] | row_counts(labels))
+    more = {name: value for name in ("groups", "matches") if (value := getattr(data, name)) is not None}
+    eraser = estimator.fit(data.X, data.task, sensitive_features=data.attribute, **more).eraser_
+    counts = {"given": len(labels), "unlabelled": int((~usable).sum())}
+    return eraser.with_info(rows=eraser.info["rows"] | counts | file.unmatched)

@@ -71,6 +71,7 @@ class Shield(Estimator):
         stages: Sequence[str] = STAGES,
         max_rows: int | None = 100_000,
         conditional: bool = False,
+        combine: bool = True,
         attribute_type: str | None = None,
         device: str | None = None,
         verbose: bool | None = None,
@@ -84,6 +85,7 @@ class Shield(Estimator):
         self.stages = stages
         self.max_rows = max_rows
         self.conditional = conditional
+        self.combine = combine
         self.attribute_type = attribute_type
         self.device = device
         self.verbose = verbose
