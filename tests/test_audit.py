@@ -162,7 +162,7 @@ def test_command_writes_the_schema_and_gates(run, here):
     report = json.loads((here / "r.json").read_text())
     jsonschema.validate(report, json.loads((ROOT / "docs/audit.schema.json").read_text()))
     assert (report["rows"]["scored"], report["rows"]["fitted"], report["warnings"]) == (700, 800, [])
-    assert {score["protocol"] for score in report["after"]["scores"]} == {"fresh", "seen"}
+    assert {score["protocol"] for score in report["after"]["scores"]} == {"fresh", "seen", "pooled"}
     assert report["before"]["leakage"] > 95 > 62 > report["after"]["leakage"]
     run("apply e d.npz -o after.npy")
     run(f"audit {data} --erased after.npy --quick -o same.json")

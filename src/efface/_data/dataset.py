@@ -1,5 +1,6 @@
 """Labelled rows, checked once, with the weights and splits that fitting and auditing share."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -54,7 +55,8 @@ class Dataset:
         return np.zeros(len(self), int)
 
     @cached_property
-    def _cell_counts(self) -> np.ndarray:
+    def cell_counts(self) -> np.ndarray:
+        """The number of rows for each condition and class."""
         counts = np.zeros((self.conditions.max() + 1, self.n_classes))
         np.add.at(counts, (self.conditions, self.attribute.values), 1)
         return counts
@@ -64,7 +66,7 @@ class Dataset:
         """Within each condition every class weighs the same. The mean weight is 1."""
         if not self.n_classes:
             return np.ones(len(self))
-        counts = self._cell_counts
+        counts = self.cell_counts
         present = (counts > 0).sum(1)
         # Where a task label has a single class, it explains the attribute, and nothing is left to compare.
         comparable = present > 1 if present.max() > 1 else present > 0
@@ -87,7 +89,7 @@ class Dataset:
         """What guessing scores, in percent, for one who knows the condition."""
         if not self.n_classes:
             return 0.0
-        present = (self._cell_counts > 0).sum(1)
+        present = (self.cell_counts > 0).sum(1)
         return 100 * float(np.average(1 / present[self.conditions], weights=self.weights))
 
     def score(self, predictions: np.ndarray) -> float:
@@ -138,6 +140,15 @@ class Dataset:
 
     def sample(self, limit: int | None, rng: np.random.Generator) -> "Dataset":
         return self if limit is None or len(self) <= limit else self[self.sample_rows(limit, rng)]
+
+
+def concatenated(parts: Sequence[Dataset]) -> Dataset:
+    """The rows of datasets whose classes are numbered alike, with their attribute and conditions only."""
+    first, task = parts[0], None
+    attribute = Labels(np.concatenate([part.attribute.values for part in parts]), first.attribute.names)
+    if first.conditional and first.task is not None:
+        task = Labels(np.concatenate([part.conditions for part in parts]), first.task.as_classes().names)
+    return Dataset(np.concatenate([part.X for part in parts]), attribute, task, first.conditional)
 
 
 def _stratified_folds(strata: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:

@@ -1,5 +1,6 @@
 """Columns of labels as callers give them, turned into classes or a quantity."""
 
+import re
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -51,6 +52,24 @@ class Labels:
         values = np.where(self.known, np.searchsorted(present, self.values), -1)
         columns = {name: column.compacted() for name, column in self.columns.items()}
         return Labels(values, tuple(self.names[index] for index in present), columns)
+
+    def numbered_like(self, model: "Labels") -> "Labels":
+        """These labels with the class numbers of `model`. A class that it lacks counts as missing."""
+        if model.is_continuous:
+            return self if self.is_continuous else self.as_numbers()
+        own = self.each_value_a_class()
+        number = {name: index for index, name in enumerate(model.names)}
+        numbers = np.array([*(number.get(name, -1) for name in own.names), -1])
+        return Labels(numbers[own.values], model.names, self.columns)
+
+    def as_numbers(self) -> "Labels":
+        """Classes as the first number in their names, such as 25 for "25-34". Others count as missing."""
+        found = (re.search(r"(?:^-)?\d+(?:\.\d+)?", name) for name in self.names)
+        numbers = np.array([*(float(match[0]) if match else np.nan for match in found), np.nan])
+        return Labels(np.where(np.isfinite(numbers), numbers, np.nan)[self.values])
+
+    def each_value_a_class(self) -> "Labels":
+        return _classes(self.values, ~self.known) if self.is_continuous else self
 
     def as_classes(self, bins: int = 4) -> "Labels":
         """A quantity cut into equally filled ranges; classes as they are."""

@@ -15,15 +15,23 @@ Transform = Callable[[np.ndarray], Any]
 
 @dataclass(frozen=True)
 class Split:
-    """Measures score the `test` rows. Without `train` rows, they cross-validate within them."""
+    """Measures score the `test` rows. Without `train` rows, they cross-validate within them.
+
+    `spare` are more labelled rows that the eraser never saw, left over when the test rows were sampled.
+    """
 
     test: Dataset
     train: Dataset | None = None
+    spare: Dataset | None = None
+
+    def each(self, change: Callable[[Dataset], Dataset]) -> "Split":
+        """The same change to each part. Training or spare rows of which none is left become None."""
+        train, spare = (change(part) or None if part else None for part in (self.train, self.spare))
+        return Split(change(self.test), train, spare)
 
     def mapped(self, transform: Transform) -> "Split":
         """The transform gets a copy, since a caller's function may write to its input."""
-        train = None if self.train is None else with_erased(self.train, transform(self.train.X.copy()))
-        return Split(with_erased(self.test, transform(self.test.X.copy())), train)
+        return self.each(lambda part: with_erased(part, transform(part.X.copy())))
 
     def parts(self, n_folds: int, seed: int) -> list[tuple[Dataset, np.ndarray]]:
         """Pairs of rows to train a model on, and a mask of the test rows that it then predicts."""

@@ -1,148 +1,227 @@
-"""Models that try to read the attribute. Each learns from standardised rows and predicts for others."""
+"""Models that try to read the attribute. Each is trained on some rows, and gives outputs for others.
 
-import math
+`targets.py` says what the columns of an output mean.
+"""
+
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
-from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
-from sklearn.kernel_ridge import KernelRidge
-from sklearn.linear_model import RidgeCV
-from sklearn.svm import SVC
+import scipy.linalg
+from scipy.special import log_softmax
+from sklearn.tree import DecisionTreeRegressor
 
 from efface._data.dataset import Dataset
 from efface._numerics.linear_models import fit_logistic
-from efface._numerics.neighbours import nearest
 from efface._numerics.probe import Examples, Probe, Schedule
+from efface.measures.features import View
+from efface.measures.targets import n_outputs, training_targets
 
 Predict = Callable[[Dataset, np.ndarray, np.random.Generator], np.ndarray]
-Rating = Callable[[Dataset, np.ndarray], tuple[float, float]]  # of an output: its loss, and a factor for it
-MLP_HIDDEN, PATIENCE = (512, 512), 4
+MLP_HIDDEN = (512, 512)
+MLP_FULL_DIMENSION = 1024  # beyond this the first layer narrows, so that its cost stays the same
+MLP_STEPS = 300
+TREE_COORDINATES, TREE_BINS, TREE_ROUNDS = 48, 16, 25
+UNSEEN_CLASS = -30.0  # the log-probability of a class that the training rows lack
 
 
 def linear(train: Dataset, X_test: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    if train.n_classes:
-        return np.asarray(fit_logistic(train.X, train.target, train.weights, C=0.1).predict(X_test))
-    return np.asarray(
-        RidgeCV(np.logspace(-1, 6, 15)).fit(train.X.astype(float), train.target).predict(X_test)
-    )
+    """Logistic regression, or ridge regression for a continuous attribute."""
+    if not train.n_classes:
+        return np.asarray(X_test @ _ridge_coefficients(train.X, training_targets(train)))
+    model = fit_logistic(train.X, train.target, train.weights, C=0.1)
+    output = np.full((len(X_test), train.n_classes), UNSEEN_CLASS)
+    output[:, model.classes_] = log_probabilities(model.decision_function(X_test).reshape(len(X_test), -1))
+    return output
+
+
+def _ridge_coefficients(X: np.ndarray, Y: np.ndarray) -> np.ndarray:
+    """The penalty equals the dimension: a prior that the rows explain about half of the variance."""
+    X = X - X.mean(0)
+    gram = (X.T @ X).astype(np.float64)
+    gram[np.diag_indices_from(gram)] += X.shape[1]
+    return np.asarray(scipy.linalg.solve(gram, X.T @ Y, assume_a="pos"), np.float32)
+
+
+def log_probabilities(logits: np.ndarray) -> np.ndarray:
+    """A single column is the logit of the second of two classes."""
+    both = np.c_[np.zeros(len(logits)), logits] if logits.shape[1] == 1 else logits
+    return np.asarray(log_softmax(both, axis=1))
 
 
 def _gaussian_kernel(A: np.ndarray, B: np.ndarray, gamma: float) -> np.ndarray:
-    kernel = A @ (2 * gamma * B).T
+    kernel = A @ B.T
+    kernel *= 2 * gamma
     kernel -= gamma * np.vecdot(A, A)[:, None]
     kernel -= gamma * np.vecdot(B, B)
     return np.asarray(np.exp(kernel, out=kernel))
 
 
 def rbf(train: Dataset, X_test: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """A least-squares SVM with a Gaussian kernel, which solves for all the outputs at once."""
     gamma = 1 / (float(train.X.var(0).sum()) or 1)
-    model = SVC(kernel="precomputed") if train.n_classes else KernelRidge(kernel="precomputed")
-    model.fit(_gaussian_kernel(train.X, train.X, gamma), train.target, sample_weight=train.weights)
-    return np.asarray(model.predict(_gaussian_kernel(X_test, train.X, gamma)))
-
-
-def neighbours(train: Dataset, X_test: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """A weighted vote of the nearest rows by cosine."""
-    count = math.isqrt(len(train)) // (3 if train.n_classes else 1)
-    near = nearest(X_test, train.X, max(count, 1))
-    if not train.n_classes:
-        return np.asarray(train.target[near].mean(1))
-    votes = rng.random((len(X_test), train.n_classes)) * 1e-9  # ties fall at random
-    np.add.at(votes, (np.arange(len(X_test))[:, None], train.target[near]), train.weights[near])
-    return np.asarray(votes.argmax(1))
+    kernel = _gaussian_kernel(train.X, train.X, gamma)
+    kernel[np.diag_indices_from(kernel)] += 1 / train.weights.clip(1e-3, 50)
+    factor = scipy.linalg.cho_factor(kernel.T, lower=True, overwrite_a=True, check_finite=False)
+    right_sides = np.c_[training_targets(train), np.ones(len(train), np.float32)]
+    solution = scipy.linalg.cho_solve(factor, right_sides, check_finite=False)
+    intercept = solution[:, :-1].sum(0) / solution[:, -1].sum()
+    coefficients = solution[:, :-1] - np.outer(solution[:, -1], intercept)
+    return np.asarray(_gaussian_kernel(X_test, train.X, gamma) @ coefficients + intercept)
 
 
 def trees(train: Dataset, X_test: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    boosting = HistGradientBoostingClassifier if train.n_classes else HistGradientBoostingRegressor
-    model = boosting(
-        max_iter=max(10, 100 // max(train.n_classes, 2)),  # an iteration grows a tree for each class
-        learning_rate=0.2 if train.n_classes else 0.08,
-        max_leaf_nodes=12,
-        min_samples_leaf=min(20, max(2, len(train) // 20)),
-        l2_regularization=1.0,
-        early_stopping=False,
-        random_state=int(rng.integers(2**31)),
-    )
-    # Binning here is many times faster than the model's own weighted quantiles.
-    edges = np.quantile(train.X[:1000], np.linspace(0, 1, 17)[1:-1], axis=0)
-    binned, binned_test = (sum((edge < X).view(np.uint8) for edge in edges) for X in (train.X, X_test))
-    return np.asarray(model.fit(binned, train.target, sample_weight=train.weights).predict(binned_test))
+    """Boosted regression trees, on the coordinates whose histograms say most about the attribute."""
+    residual = training_targets(train).astype(np.float64)
+    chosen = _telling_coordinates(train.X, residual * train.weights[:, None])
+    X, X_test = train.X[:, chosen], X_test[:, chosen]
+    output, rate = np.zeros((len(X_test), residual.shape[1])), 0.25
+    for _ in range(TREE_ROUNDS):
+        tree = DecisionTreeRegressor(
+            max_leaf_nodes=12,
+            max_features=min(len(chosen), 16),
+            min_samples_leaf=min(20, max(2, len(train) // 40)),
+            random_state=int(rng.integers(2**31)),
+        ).fit(X, residual, sample_weight=train.weights)
+        residual -= rate * tree.predict(X)
+        output += rate * tree.predict(X_test)
+    return output
 
 
-def losses(data: Dataset, output: np.ndarray) -> np.ndarray:
-    """Each row's cross-entropy in nats, or its squared error."""
-    if not data.n_classes:
-        return np.asarray((output[:, 0] - data.target) ** 2)
-    logits = np.c_[np.zeros(len(output)), output] if output.shape[1] == 1 else output
-    return np.asarray(np.logaddexp.reduce(logits, axis=1) - logits[np.arange(len(logits)), data.target])
+def _telling_coordinates(X: np.ndarray, weighted_targets: np.ndarray) -> np.ndarray:
+    """The coordinates with the largest chi-squared statistic between their bins and any one target."""
+    if X.shape[1] <= TREE_COORDINATES:
+        return np.arange(X.shape[1])
+    columns = np.c_[weighted_targets / (weighted_targets.std(0) + 1e-12), np.ones(len(X))].astype(np.float32)
+    edges = np.quantile(X[:: max(1, len(X) // 500)], np.arange(1, TREE_BINS) / TREE_BINS, axis=0)
+    below = [columns.T @ (edge >= X).astype(np.float32) for edge in edges.astype(np.float32)]
+    totals = np.broadcast_to(columns.sum(0)[:, None], below[0].shape)
+    in_bins = np.diff([np.zeros_like(totals), *below, totals], axis=0)
+    statistic = (in_bins[:, :-1] ** 2 / np.maximum(in_bins[:, -1:], 1)).sum(0)
+    return np.argsort(-statistic.max(0), kind="stable")[:TREE_COORDINATES]
 
 
-def _train_in_chunks(data: Dataset, steps: int, limit: int, rng: np.random.Generator) -> Iterator[Probe]:
-    probe = Probe(data.X.shape[1], MLP_HIDDEN, Examples(data), rng)
-    for _ in range(limit // steps):
-        yield probe.train(data.X, Schedule(steps, rate=1e-3))
+class _AllTargets(Examples):
+    """For a continuous attribute, a network learns every column of the targets."""
+
+    def __init__(self, data: Dataset) -> None:
+        super().__init__(data)
+        if self.is_continuous:
+            self.outputs, self.targets = n_outputs(data), training_targets(data)
+
+    def loss_grad(self, output: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        if self.is_continuous:
+            return np.asarray((output - self.targets[rows]) / len(rows))
+        return np.asarray(super().loss_grad(output, rows))
 
 
-def early_stopped_output(
-    train: Dataset, X_test: np.ndarray, rng: np.random.Generator, steps: int, rate: Rating
-) -> np.ndarray:
-    """The two-layer MLP's output when held-out rows rated it best; zeros if it never beat guessing.
+def mlp_hidden(dimension: int) -> tuple[int, int]:
+    first, second = MLP_HIDDEN
+    return min(first, max(first * MLP_FULL_DIMENSION // dimension, 64)), second
 
-    It is rated every `steps` batches, and its output is scaled by the factor that came with its best rating.
-    """
-    inner, held = train.split(0.2, rng)
-    width = Examples(train).outputs
-    output, stale = np.zeros((len(X_test), width)), 0
-    if not len(held) or not len(inner):
-        return output
-    lowest, _ = rate(held, np.zeros((len(held), width)))
-    for probe in _train_in_chunks(inner, steps, limit=300, rng=rng):
-        loss, factor = rate(held, probe.output(held.X))
-        if loss < lowest - 1e-3:
-            lowest, output, stale = loss, factor * probe.output(X_test), 0
-        elif (stale := stale + 1) == PATIENCE:
+
+def _network_output(probe: Probe, X: np.ndarray) -> np.ndarray:
+    output = probe.output(X)
+    return output if probe.examples.is_continuous else log_probabilities(output)
+
+
+def _train_in_chunks(data: Dataset, steps: int, chunk: int, rng: np.random.Generator) -> Iterator[Probe]:
+    probe = Probe(data.X.shape[1], mlp_hidden(data.X.shape[1]), _AllTargets(data), rng)
+    for _ in range(max(1, steps // chunk)):
+        yield probe.train(data.X, Schedule(chunk, rate=1e-3))
+
+
+def mlp(train: Dataset, X_test: np.ndarray, rng: np.random.Generator, steps: int = MLP_STEPS) -> np.ndarray:
+    """Two hidden layers of 512, the adversary of Iskander et al. 2023."""
+    if not train.n_classes:
+        return _regression_mlp(train, X_test, rng, steps)
+    watched = train.sample(500, rng)
+    for probe in _train_in_chunks(train, steps, 25, rng):
+        fitted = _network_output(probe, watched.X)[np.arange(len(watched)), watched.target]
+        if -fitted.mean() < 0.01:  # it has memorised the rows
+            break
+    return _network_output(probe, X_test)
+
+
+def _regression_mlp(train: Dataset, X_test: np.ndarray, rng: np.random.Generator, steps: int) -> np.ndarray:
+    """A regression overfits within a few batches, so it stops when held-out rows no longer gain."""
+    inner, held = train.split(0.1, rng)
+    if len(held) < 2 or len(inner) < 2:
+        return np.zeros((len(X_test), n_outputs(train)))
+    wanted, best, stale = training_targets(held), -np.inf, 0
+    for probe in _train_in_chunks(inner, steps, 20, rng):
+        found = probe.output(held.X)
+        covariances = (wanted * found).mean(0) / (found.std(0) + 1e-12)
+        if (gain := covariances.sum()) > best + 0.01:
+            best, output, stale = gain, probe.output(X_test), 0
+        elif (stale := stale + 1) == 2:
             break
     return output
 
 
-def _mean_loss(held: Dataset, output: np.ndarray) -> tuple[float, float]:
-    return float(losses(held, output).mean()), 1.0
-
-
-def mlp(train: Dataset, X_test: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Two hidden layers of 512, the adversary of Iskander et al. 2023."""
-    if not train.n_classes:
-        steps = min(10, 2 + len(train) // 320)  # a regression overfits within a few batches
-        return early_stopped_output(train, X_test, rng, steps, _mean_loss)[:, 0]
-    watched = train.sample(500, rng)
-    for probe in _train_in_chunks(train, steps=25, limit=300, rng=rng):
-        if losses(watched, probe.output(watched.X)).mean() < 0.01:  # it has learned the rows by heart
-            break
-    return probe.predict(X_test)
-
-
 def small_mlp(train: Dataset, X_test: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """A lighter adversary, for when many erasers are to be scored."""
-    probe = Probe(train.X.shape[1], [128], Examples(train), rng)
+    """A lighter network, for when many erasers are to be scored."""
+    probe = Probe(train.X.shape[1], [128], _AllTargets(train), rng)
     schedule = Schedule(200, 4e-3, anneal=True) if train.n_classes else Schedule(40, 2e-3, anneal=True)
-    return probe.train(train.X, schedule).predict(X_test)
+    return _network_output(probe.train(train.X, schedule), X_test)
 
 
 @dataclass(frozen=True)
 class Adversary:
+    """A model. With `by_task`, one is trained for each task label, and only in a conditional audit."""
+
     name: str
     predict: Predict
-    whitened: bool = False  # whether its rows have unit variance in every direction
+    whitened: bool = False
+    lengths: bool = False  # whether it sees only how long each row is
+    by_task: bool = False
+
+    @property
+    def view(self) -> View:
+        if self.lengths:
+            return "lengths"
+        return "whitened" if self.whitened else "standardised"
 
 
-ADVERSARIES = (
-    Adversary("linear", linear),
-    Adversary("rbf_svm", rbf),
-    Adversary("nearest_neighbours", neighbours),
+@dataclass(frozen=True)
+class Vote:
+    """A vote of the `k` nearest labelled rows, by cosine."""
+
+    name: str
+    k: int
+    continuous_only: bool = False
+
+
+@dataclass(frozen=True)
+class Informed:
+    """A network that may call the eraser. It is trained on `rows` synthetic rows, once they are erased."""
+
+    name: str
+    rows: int = 50_000
+    steps: int = 900
+
+
+AnyAdversary = Adversary | Vote | Informed
+_LINEAR, _RBF = Adversary("linear", linear), Adversary("rbf_svm", rbf)
+_NEIGHBOURS = Vote("nearest_neighbours", 40)
+
+LIGHT_ADVERSARIES: tuple[AnyAdversary, ...] = (_LINEAR, _RBF, _NEIGHBOURS, Adversary("small_mlp", small_mlp))
+FAST_ADVERSARIES: tuple[AnyAdversary, ...] = (
+    _LINEAR,
+    _RBF,
+    Vote("nearest_1", 1),
+    Vote("nearest_10", 10),
+    _NEIGHBOURS,
+    Vote("nearest_160", 160, continuous_only=True),
+    Adversary("length", trees, lengths=True),
+    Adversary("by_task_linear", linear, by_task=True),
+    Adversary("by_task_rbf", rbf, by_task=True),
+)
+SLOW_ADVERSARIES: tuple[AnyAdversary, ...] = (
     Adversary("boosted_trees", trees),
     Adversary("mlp", mlp),
     Adversary("whitened_linear", linear, whitened=True),
     Adversary("whitened_mlp", mlp, whitened=True),
+    Informed("informed_mlp"),
 )
-LIGHT_ADVERSARIES = (*ADVERSARIES[:3], Adversary("small_mlp", small_mlp))
+ADVERSARIES = FAST_ADVERSARIES + SLOW_ADVERSARIES

@@ -8,12 +8,19 @@ import numpy as np
 
 from efface._data.dataset import Dataset
 from efface._data.labels import Labels
+from efface._numerics.probe import Examples, Probe, Schedule
 from efface._numerics.scaling import Standardiser
 from efface._utils.threads import parallel_map
-from efface.measures.adversaries import early_stopped_output, losses
+from efface.measures.adversaries import MLP_STEPS, log_probabilities, mlp_hidden
 
 PERCENTAGES = (2.0, 3.0, 4.4, 6.5, 9.5, 14.0, 21.0, 31.0, 45.7, 67.6, 100.0)
 TEMPERINGS = (1.0, 0.5, 0.25, 0.12, 0.06)
+CHUNK_STEPS, PATIENCE = 10, 4
+
+
+def losses(data: Dataset, logits: np.ndarray) -> np.ndarray:
+    """Each row's cross-entropy, in nats."""
+    return np.asarray(-log_probabilities(logits)[np.arange(len(data)), data.target])
 
 
 def _tempered(held: Dataset, logits: np.ndarray) -> tuple[float, float]:
@@ -30,12 +37,31 @@ def _tempered(held: Dataset, logits: np.ndarray) -> tuple[float, float]:
     return min((bound(factor), factor) for factor in TEMPERINGS)
 
 
+def _early_stopped_logits(train: Dataset, X_test: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """The MLP's tempered logits when held-out rows rated them best; zeros if it never beat guessing."""
+    inner, held = train.split(0.2, rng)
+    n_logits = Examples(train).outputs
+    logits, stale = np.zeros((len(X_test), n_logits)), 0
+    if not len(held) or not len(inner):
+        return logits
+    lowest, _ = _tempered(held, np.zeros((len(held), n_logits)))
+    probe = Probe(inner.X.shape[1], mlp_hidden(inner.X.shape[1]), Examples(inner), rng)
+    for _ in range(MLP_STEPS // CHUNK_STEPS):
+        probe.train(inner.X, Schedule(CHUNK_STEPS, rate=1e-3))
+        loss, factor = _tempered(held, probe.output(held.X))
+        if loss < lowest - 1e-3:
+            lowest, logits, stale = loss, factor * probe.output(X_test), 0
+        elif (stale := stale + 1) == PATIENCE:
+            break
+    return logits
+
+
 def compression(data: Dataset, seed: int) -> float:
     """C = L_uniform / L_online (Voita and Titov 2020; Iskander et al. 2023, appendix D.3.1).
 
     The first block is sent uniformly, and each later one by a probe trained on those before it.
     Rows carry their balancing weights, so an attribute that is independent of them gives about 1,
-    however rare its classes. A quantity is coded by its quartile.
+    however rare its classes. A continuous attribute is coded by its quartile.
     """
     if not data.n_classes:
         data = replace(data, attribute=Labels(data.target).as_classes())
@@ -49,9 +75,7 @@ def compression(data: Dataset, seed: int) -> float:
     def code_length(block: tuple[int, int]) -> float:
         start, end = block
         sent = data[start:end]
-        output = early_stopped_output(
-            data[:start], sent.X, np.random.default_rng([seed, start]), 10, _tempered
-        )
+        output = _early_stopped_logits(data[:start], sent.X, np.random.default_rng([seed, start]))
         return float(weights[start:end] @ losses(sent, output))
 
     later = parallel_map(code_length, reversed(list(itertools.pairwise(ends))))

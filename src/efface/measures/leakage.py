@@ -8,95 +8,100 @@ import numpy as np
 from scipy.special import ndtri
 
 from efface._data.dataset import Dataset
-from efface._numerics.scaling import Standardiser, whitener
-from efface._utils.threads import parallel_map
-from efface.measures.adversaries import Adversary
+from efface._data.split import Split
+from efface.measures.adversaries import AnyAdversary
+from efface.measures.attacker import FOLDS, FRESH, Attacker, Outputs
+from efface.measures.targets import RANK, VALUE, calibrated, predicted_classes, targets
 
-FOLDS = 3
-FRESH, SEEN = "fresh", "seen"
+SELECTION_PARTS = 5
 
 
 @dataclass(frozen=True)
 class Score:
-    """One adversary's result in percent. `protocol` says which rows it learned from:
+    """One adversary's result in percent: balanced accuracy, or R².
 
-    "fresh" is cross-validation within the audited rows, and "seen" the rows that the eraser was fitted on.
+    `protocol` says which rows it was trained on; see `Attacker`. `on_ranks` is true if the R² is that of
+    the attribute's ranks, which outliers cannot lower, because it was higher than that of the values.
     """
 
     adversary: str
     protocol: str
     score: float
     interval: tuple[float, float]
+    on_ranks: bool = False
 
 
 def attack(
-    data: Dataset, fitted: Dataset | None, adversaries: Sequence[Adversary], seed: int, folds: int = FOLDS
+    data: Dataset, fitted: Dataset | None, adversaries: Sequence[AnyAdversary], seed: int, folds: int = FOLDS
 ) -> list[Score]:
-    """Score each adversary on `data`. The intervals hold for all of them at once, with 95% confidence."""
-    fold = data.folds(folds, np.random.default_rng(seed))
-    views = _views(data, fitted, any(adversary.whitened for adversary in adversaries))
-    parts: list[int | None] = [*np.unique(fold).tolist(), *([] if fitted is None else [None])]
-    jobs = [(adversary, part) for adversary in adversaries for part in parts]
-
-    def predict(numbered: tuple[int, tuple[Adversary, int | None]]) -> np.ndarray:
-        number, (adversary, part) = numbered
-        rows, seen_rows = views[adversary.whitened]
-        if part is None and fitted is not None:
-            train, X_test = fitted.with_rows(seen_rows), rows
-        else:
-            train, X_test = data.with_rows(rows)[fold != part], rows[fold == part]
-        if len(np.unique(train.target[train.weights > 0])) < 2:
-            return np.full(len(X_test), train.target[0] if len(train) else 0)
-        return adversary.predict(train, X_test, np.random.default_rng([seed, number]))
-
-    predictions: dict[tuple[str, str], np.ndarray] = {}
-    for (adversary, part), found in zip(jobs, parallel_map(predict, enumerate(jobs)), strict=True):
-        key = (adversary.name, SEEN if part is None else FRESH)
-        test_mask = np.ones(len(data), bool) if part is None else fold == part
-        predicted = predictions.setdefault(key, np.zeros(len(data)))
-        predicted[test_mask] = found
-    return [
-        Score(
-            name, protocol, data.score(found), interval(data, found, _deviations(len(predictions), protocol))
-        )
-        for (name, protocol), found in predictions.items()
-    ]
+    """Train each adversary, within `data` and on the `fitted` rows, and score it on `data`."""
+    return score_outputs(data, Attacker(Split(data, fitted), seed, folds).outputs(adversaries), seed)
 
 
-def _views(data: Dataset, fitted: Dataset | None, whiten: bool) -> dict[bool, list[np.ndarray]]:
-    """The audited and the fitted rows, standardised and whitened. Neither uses a label."""
-    rows = data.X if fitted is None else np.concatenate([data.X, fitted.X])
-    views = {False: Standardiser.of(rows)(rows)}
-    if whiten:
-        views[True] = views[False] @ whitener(views[False])
-    return {whitened: np.split(view, [len(data)]) for whitened, view in views.items()}
+def score_outputs(data: Dataset, outputs: Outputs, seed: int) -> list[Score]:
+    """The intervals hold for all the adversaries at once, with 95% confidence."""
+    scores = []
+    wanted, parts = targets(data), selection_parts(data, seed)
+    for (name, protocol), output in outputs.items():
+        deviations = _deviations(len(outputs), protocol)
+        if data.n_classes:
+            predictions = predicted_classes(data, output)
+            scores.append(
+                Score(name, protocol, data.score(predictions), interval(data, predictions, deviations))
+            )
+            continue
+        both = []
+        for column in (VALUE, RANK):
+            predictions = calibrated(output[:, [VALUE, RANK]], wanted[:, column], parts)
+            score, error = r_squared(wanted[:, column], predictions, data.group_ids)
+            reach = score - deviations * error, min(score + deviations * error, 100)
+            both.append(Score(name, protocol, score, reach, on_ranks=column == RANK))
+        scores.append(strongest(both))
+    return scores
+
+
+def selection_parts(data: Dataset, seed: int) -> np.ndarray:
+    """Parts of the test rows. Whatever is chosen by its score is chosen on some, and scored on the others."""
+    return data.folds(SELECTION_PARTS, np.random.default_rng([seed, 1]))
 
 
 def _deviations(tests: int, protocol: str) -> float:
-    """Standard errors in half an interval, with Bonferroni's allowance for taking the best of many.
+    """Standard errors in half an interval, with a Bonferroni correction for taking the best of many.
 
-    In cross-validation each row both teaches and is tested, which can double the variance.
+    In cross-validation each row is both trained on and tested, which can double the variance.
     """
     return float(ndtri(1 - 0.025 / tests)) * (math.sqrt(2) if protocol == FRESH else 1)
 
 
-def _variance(data: Dataset, influence: np.ndarray) -> float:
-    """Rows of one group rise and fall together, so they count as one."""
-    return float((np.bincount(data.group_ids, influence) ** 2).sum())
+def clustered_variance(groups: np.ndarray, influence: np.ndarray) -> float:
+    """The variance of a sum, where the rows of one group rise and fall together."""
+    return float((np.bincount(groups, influence) ** 2).sum())
+
+
+def r_squared(target: np.ndarray, predictions: np.ndarray, groups: np.ndarray) -> tuple[float, float]:
+    """R² of a centred target in percent, and its standard error by the delta method."""
+    errors, total = (predictions - target) ** 2, float(target @ target)
+    if not total:
+        return 0.0, 0.0
+    unexplained = float(errors.sum()) / total
+    influence = (errors - unexplained * target**2) / total
+    return 100 * (1 - unexplained), 100 * math.sqrt(clustered_variance(groups, influence))
+
+
+def effective_rows(hits: np.ndarray, weights: np.ndarray, groups: np.ndarray) -> float:
+    """How many independent rows of equal weight would estimate the rate of hits as precisely."""
+    shares = weights / weights.sum()
+    if hits[weights > 0].all() or not hits[weights > 0].any():
+        return 1 / clustered_variance(groups, shares)
+    rate = float(shares @ hits)
+    variance = clustered_variance(groups, shares * (hits - rate))
+    return min(1 / float(shares @ shares), rate * (1 - rate) / max(variance, 1e-300))
 
 
 def interval(data: Dataset, predictions: np.ndarray, deviations: float) -> tuple[float, float]:
-    """Wilson's interval at the effective number of rows; for R², the delta method."""
-    score = data.score(predictions) / 100
-    if not data.n_classes:
-        influence = ((predictions - data.target) ** 2 - (1 - score) * data.target**2) / len(data)
-        reach = deviations * math.sqrt(_variance(data, influence))
-        return 100 * (score - reach), 100 * min(score + reach, 1)
-    shares = data.weights / data.weights.sum()
-    rows = 1 / float(shares @ shares)
-    if 0 < score < 1 and (variance := _variance(data, shares * ((predictions == data.target) - score))):
-        rows = min(rows, score * (1 - score) / variance)
-    pull = deviations**2 / rows
+    """Wilson's interval for balanced accuracy, at the effective number of rows."""
+    score = min(data.score(predictions) / 100, 1)
+    pull = deviations**2 / effective_rows(predictions == data.target, data.weights, data.group_ids)
     centre = (score + pull / 2) / (1 + pull)
     reach = math.sqrt(pull * score * (1 - score) + pull**2 / 4) / (1 + pull)
     return 100 * max(centre - reach, 0), 100 * min(centre + reach, 1)
@@ -105,14 +110,18 @@ def interval(data: Dataset, predictions: np.ndarray, deviations: float) -> tuple
 def resolution(data: Dataset, tests: int) -> float:
     """The least leakage, in points above chance, that these rows can tell from none."""
     spread = _deviations(tests, FRESH)
+    variance = clustered_variance(data.group_ids, data.weights / data.weights.sum())
     if not data.n_classes:
         # An R² of r² stands r √n / 2 standard errors above zero.
-        return min(100.0, 100 * (2 * spread) ** 2 * _variance(data, np.full(len(data), 1 / len(data))))
+        return min(100.0, 100 * (2 * spread) ** 2 * variance)
     chance = data.chance / 100
-    return (
-        100 * spread * math.sqrt(chance * (1 - chance) * _variance(data, data.weights / data.weights.sum()))
-    )
+    return 100 * spread * math.sqrt(chance * (1 - chance) * variance)
 
 
 def strongest(scores: Sequence[Score]) -> Score:
     return max(scores, key=lambda score: score.score)
+
+
+def below_chance(scores: Sequence[Score], chance: float) -> list[Score]:
+    """Scores clearly below chance. A negative R², where chance is 0, is only a poor fit."""
+    return [score for score in scores if chance > 0 and score.interval[1] < chance]

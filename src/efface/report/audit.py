@@ -10,7 +10,14 @@ from efface.report.eraser import trade_off_grid
 NAMES = {
     "linear": "Linear",
     "rbf_svm": "RBF kernel",
-    "nearest_neighbours": "Nearest neighbours",
+    "nearest_1": "Nearest neighbour",
+    "nearest_10": "10 nearest neighbours",
+    "nearest_neighbours": "40 nearest neighbours",
+    "nearest_160": "160 nearest neighbours",
+    "length": "Vector length",
+    "by_task_linear": "Linear, per task label",
+    "by_task_rbf": "RBF kernel, per task label",
+    "informed_mlp": "MLP that calls the eraser",
     "boosted_trees": "Boosted trees",
     "mlp": "Two-layer MLP",
     "whitened_linear": "Whitened linear",
@@ -19,6 +26,7 @@ NAMES = {
 PROTOCOLS = {
     "fresh": "Trained on unseen rows",
     "seen": "Trained on the rows the eraser was fitted on, as in the papers",
+    "pooled": "Given all the labelled rows",
 }
 LIMITS = (
     "These figures say what these adversaries found in these rows. A stronger adversary, or one with more "

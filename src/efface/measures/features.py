@@ -1,0 +1,73 @@
+"""The forms in which adversaries see the rows. None of them uses a label."""
+
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+import scipy.linalg
+
+View = Literal["standardised", "whitened", "lengths"]
+QUANTILE_ROWS = 2_000
+OUTLIER_DISTANCE = 10.0  # from the median, in widths of a coordinate's central 90%
+WHITENING_FLOOR = 1e-9  # a direction with less variance than this holds only rounding
+
+
+class RobustScaler:
+    """Gives each coordinate unit variance, however little it varied.
+
+    A few huge rows would flatten all the others. They are left out of the variances and pulled towards the mean.
+    """
+
+    def __init__(self, X: np.ndarray) -> None:
+        sample = X[:: max(1, len(X) // QUANTILE_ROWS)].astype(np.promote_types(X.dtype, np.float32))
+        low, self._median, high = np.quantile(sample, [0.05, 0.5, 0.95], axis=0)
+        self._width = np.where(high > low, high - low, np.inf)
+        distances = self._distances(X)
+        self._limit = max(OUTLIER_DISTANCE, float(np.quantile(distances, 0.9)))
+        typical = X[distances <= self._limit]
+        self._mean = typical.mean(0, dtype=np.float64)
+        deviation = typical.std(0, dtype=np.float64)
+        self._deviation = np.where(np.ptp(typical, axis=0) > 0, deviation, np.inf)
+
+    def _distances(self, X: np.ndarray) -> np.ndarray:
+        return np.asarray((np.abs(X - self._median) / self._width).max(1))
+
+    def __call__(self, X: np.ndarray) -> np.ndarray:
+        scaled = np.empty(X.shape, np.float32)
+        for start in range(0, len(X), 1024):
+            block = X[start : start + 1024]
+            excess = np.maximum(self._distances(block) / self._limit, 1)
+            scaled[start : start + 1024] = (block - self._mean) / self._deviation / excess[:, None]
+        return scaled
+
+
+class Features:
+    """Each view of some rows, computed when it is first needed."""
+
+    def __init__(self, X: np.ndarray) -> None:
+        self._X = X
+        self.scaler = RobustScaler(X)
+        self.standardised = self.scaler(X)
+
+    def view(self, name: View) -> np.ndarray:
+        return np.asarray(getattr(self, name))
+
+    @cached_property
+    def whitened(self) -> np.ndarray:
+        """Unit variance in every direction. A Cholesky factor costs far less than the principal axes."""
+        centred = self.standardised.astype(np.float64)
+        centred -= centred.mean(0)
+        covariance = centred.T @ centred / len(centred)
+        covariance[np.diag_indices_from(covariance)] += WHITENING_FLOOR
+        factor = scipy.linalg.cholesky(covariance, lower=True, overwrite_a=True, check_finite=False)
+        solved = scipy.linalg.solve_triangular(
+            factor, centred.T, lower=True, overwrite_b=True, check_finite=False
+        )
+        return np.ascontiguousarray(solved.T, np.float32)
+
+    @cached_property
+    def lengths(self) -> np.ndarray:
+        """The rank of each row's distance from the origin, and from the mean once it is standardised."""
+        squares = [np.einsum("ij,ij->i", X, X, dtype=np.float64) for X in (self._X, self.standardised)]
+        ranks = [np.searchsorted(np.sort(each), each) for each in squares]
+        return np.stack(ranks, axis=1).astype(np.float32)

@@ -1,0 +1,76 @@
+"""What adversaries learn to predict, and how their outputs are read.
+
+An adversary's output has a column for each class, and the highest is its prediction. For a continuous
+attribute the columns predict its value, its rank, and whether it lies in each quartile.
+"""
+
+import numpy as np
+from scipy.stats import rankdata
+
+from efface._data.dataset import Dataset
+
+VALUE, RANK, FIRST_RANGE = 0, 1, 2
+N_RANGES = 4
+MAX_DEVIATIONS = 6.0  # so that an outlier does not take over the training
+
+
+def targets(data: Dataset) -> np.ndarray:
+    """One-hot classes, or the columns of a continuous attribute, each standardised within conditions."""
+    if data.n_classes:
+        return np.asarray(data.target[:, None] == np.arange(data.n_classes), np.float64)
+    ranks = ranks_within(data.attribute.values, data.conditions)
+    in_range = (ranks * N_RANGES).astype(int)[:, None] == np.arange(N_RANGES)
+    return standardised_within(np.c_[data.target, ranks, in_range], data.conditions)
+
+
+def training_targets(data: Dataset) -> np.ndarray:
+    """The targets, clipped and with a weighted mean of zero."""
+    clipped = targets(data).clip(-MAX_DEVIATIONS, MAX_DEVIATIONS)
+    return np.asarray(clipped - np.average(clipped, axis=0, weights=data.weights), np.float32)
+
+
+def n_outputs(data: Dataset) -> int:
+    return data.n_classes or FIRST_RANGE + N_RANGES
+
+
+def ranks_within(values: np.ndarray, conditions: np.ndarray) -> np.ndarray:
+    """For each column, ranks between 0 and 1 among the rows of the same condition."""
+    ranks = np.empty(values.shape)
+    for condition in np.unique(conditions):
+        members = conditions == condition
+        ranks[members] = (rankdata(values[members], axis=0) - 0.5) / members.sum()
+    return ranks
+
+
+def standardised_within(values: np.ndarray, conditions: np.ndarray) -> np.ndarray:
+    centred = values.astype(np.float64)
+    for condition in np.unique(conditions):
+        members = conditions == condition
+        centred[members] -= centred[members].mean(0)
+    deviation = centred.std(0)
+    return np.asarray(centred / np.where(deviation > 1e-12, deviation, np.inf))
+
+
+def possible_scores(data: Dataset, output: np.ndarray) -> np.ndarray:
+    """The output without the classes that a row's condition rules out, as `Dataset.chance` assumes."""
+    return np.where(data.cell_counts[data.conditions] > 0, output, -np.inf)
+
+
+def predicted_classes(data: Dataset, output: np.ndarray) -> np.ndarray:
+    return np.asarray(possible_scores(data, output).argmax(1))
+
+
+def calibrated(candidates: np.ndarray, target: np.ndarray, parts: np.ndarray) -> np.ndarray:
+    """Predictions of a centred target from the best of some columns, rescaled by least squares.
+
+    The column and its slope are chosen on the other parts of the rows, so the R² is still a held-out one.
+    """
+    candidates = candidates - candidates.mean(0, dtype=np.float64)
+    predictions = np.zeros(len(target))
+    for part in np.unique(parts):
+        held = parts == part
+        products = target[~held] @ candidates[~held]
+        slopes = products / (np.square(candidates[~held]).sum(0) + 1e-12)
+        best = (slopes * products).argmax()
+        predictions[held] = slopes[best] * candidates[held, best]
+    return predictions
