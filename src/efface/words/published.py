@@ -1,7 +1,9 @@
 """Published word lists and tests, by file name. docs/words.md credits each."""
 
 import os
+import tempfile
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import pooch
 
@@ -36,46 +38,105 @@ FOLDERS = {
         "wordsim353.tsv": "f92a022fc2537793a15bc3a8c162ebcd74990e033a228bb6388cb71e4c0b1e1d",
         "questions-words.txt": "8c29b3332afc46f3fb8be04cb5297bf96f39aa7131272dff57869b4485b22a36",
     },
+    "TManzini/DebiasMulticlassWordEmbedding/755664a38542c2d195ecc20aef43f31d392ee77c/Debiasing/data/vocab": {
+        "race_attributes_optm.json": "f7730436c23044fc3911c0e79dfab965d5df49fa450c607467c5372a497ad5d1",
+        "religion_attributes_optm.json": "c9a1ea37eea207b8d6240159edc4a18d21a7da097fa7ca607286cddefc190545",
+        "religion_specific.json": "0990a9c437d257b05e3e6f07679d67e029f3a91149411784f3f7d51bdcd98b04",
+    },
 }
+ALIASES = {"race": "race_attributes_optm.json", "religion": "religion_attributes_optm.json"}
 FILES = {name: (folder, digest) for folder, files in FOLDERS.items() for name, digest in files.items()}
 
 _unreachable: set[str] = set()  # so that one timeout is not waited for a dozen times
 
 
 class Unavailable(InputError):
-    """A published list is neither on this machine nor to be downloaded."""
+    """A published file is not on this machine and cannot be downloaded."""
 
 
 def full_name(name: str) -> str | None:
-    """The published file that has this name, with or without its ending."""
-    return next((known for known in FILES if name.lower() in (known.lower(), Path(known).stem.lower())), None)
+    """The published file that has this name, with or without its extension."""
+    by_stem = {Path(known).stem.lower(): known for known in FILES}
+    by_name = {known.lower(): known for known in FILES}
+    return (ALIASES | by_stem | by_name).get(name.lower())
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("EFFACE_CACHE") or pooch.os_cache("efface"))
 
 
 def fetch(name: str) -> Path:
-    """From the folder EFFACE_DATA, or else the cache, or else its pinned address, checked by SHA-256.
+    """The path of a published list, which is downloaded if necessary."""
+    return fetch_pinned(name, *FILES[name])
+
+
+def fetch_pinned(name: str, folder: str, sha256: str) -> Path:
+    """From the folder EFFACE_DATA, or else the cache, or else HOST/folder/name, checked by SHA-256.
 
     EFFACE_CACHE moves the cache, EFFACE_MIRROR replaces the host, and EFFACE_OFFLINE=1 forbids downloads.
     """
-    if (own := os.environ.get("EFFACE_DATA")) and (Path(own) / name).is_file():
+    own = os.environ.get("EFFACE_DATA")
+    if own and (Path(own) / name).is_file():
         return Path(own) / name
-    folder, digest = FILES[name]
-    cache = Path(os.environ.get("EFFACE_CACHE") or pooch.os_cache("efface"))
-    if (cache / name).is_file() and pooch.file_hash(cache / name) == digest:
-        return cache / name
-    host = os.environ.get("EFFACE_MIRROR", HOST).rstrip("/")
-    reason = "there is no connection"
+    cached = cache_folder() / name
+    if os.access(cached, os.R_OK) and cached.is_file() and pooch.file_hash(cached) == sha256:
+        return cached
+    problem = _setup_problem() or _download(f"{folder}/{name}", sha256, cached)
+    if problem is None:
+        return cached
+    remedy = "Put it in a folder that EFFACE_DATA names."
+    if own:
+        remedy = f"EFFACE_DATA ({own}) {'lacks it' if Path(own).is_dir() else 'is not a folder'}."
+    raise Unavailable(f"{name} cannot be downloaded: {problem}. {remedy}")
+
+
+def _host() -> str:
+    return (os.environ.get("EFFACE_MIRROR") or HOST).rstrip("/")
+
+
+def _setup_problem() -> str | None:
+    """Why the environment rules out a download, if it does."""
     if os.environ.get("EFFACE_OFFLINE", "0") not in ("", "0"):
-        reason = "EFFACE_OFFLINE is set"
-    elif host not in _unreachable:
-        pooch.get_logger().setLevel("WARNING")
-        try:
-            downloader = pooch.HTTPDownloader(timeout=TIMEOUT_SECONDS)
-            return Path(pooch.retrieve(f"{host}/{folder}/{name}", digest, name, cache, downloader=downloader))
-        except ValueError:
-            reason = "its checksum is wrong"
-        except OSError as error:
-            if (response := getattr(error, "response", None)) is None:
-                _unreachable.add(host)
-            else:
-                reason = f"the server answered {response.status_code}"
-    raise Unavailable(f"{name} cannot be downloaded: {reason}. Put it in a folder that EFFACE_DATA names.")
+        return "EFFACE_OFFLINE is set"
+    if not _is_web_address(_host()):
+        return f"EFFACE_MIRROR must be an address such as https://host/path, not {_host()!r}"
+    try:
+        cache_folder().mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=cache_folder()).close()
+    except OSError as error:
+        return f"the cache folder {cache_folder()} is not writable ({error.strerror}), so change EFFACE_CACHE"
+    return None
+
+
+def _is_web_address(text: str) -> bool:
+    try:
+        address = urlsplit(text)
+        return address.scheme in ("http", "https") and bool(address.hostname) and address.port != 0
+    except ValueError:  # such as a port that is not a number
+        return False
+
+
+def _download(address: str, sha256: str, destination: Path) -> str | None:
+    """Why the download failed, or None."""
+    import requests  # pooch's own HTTP client, which is slow to import
+
+    host = _host()
+    server = host if host == HOST else f"EFFACE_MIRROR ({host})"
+    if host in _unreachable:
+        return f"there is no connection to {server}"
+    pooch.get_logger().setLevel("WARNING")
+    downloader = pooch.HTTPDownloader(timeout=TIMEOUT_SECONDS)
+    try:
+        pooch.retrieve(
+            f"{host}/{address}", sha256, destination.name, destination.parent, downloader=downloader
+        )
+    except requests.HTTPError as error:
+        return f"{server} answered {getattr(error.response, 'status_code', 'with an error')}"
+    except requests.RequestException:
+        _unreachable.add(host)
+        return f"there is no connection to {server}"
+    except OSError as error:
+        return f"it cannot be written to the cache folder {destination.parent} ({error.strerror})"
+    except ValueError:
+        return f"{server} sent a file with the wrong checksum"
+    return None
