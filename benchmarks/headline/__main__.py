@@ -17,6 +17,7 @@ import numpy as np
 import efface
 from benchmarks.headline.sets import SETS, BenchmarkSet
 from benchmarks.tools import markdown
+from efface.errors import InputError, MissingExtra
 from efface.evaluation.result import Audit
 
 COLUMNS = (
@@ -97,7 +98,7 @@ def main(arguments: list[str] | None = None) -> None:
     options = parser.parse_args(arguments)
     try:
         sets = [SETS[name]() for name in options.sets]
-    except (efface.InputError, efface.MissingExtra) as error:
+    except (InputError, MissingExtra) as error:
         parser.exit(2, f"Error: {error}\n")
     rows = []
     for data in sets:
