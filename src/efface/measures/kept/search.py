@@ -174,6 +174,20 @@ def with_matches_grouped(data: Dataset) -> Dataset:
     return replace(data, groups=Labels(numbers, tuple(map(str, range(len(distinct))))))
 
 
+def sample_for_search(data: Dataset, limit: int | None, rng: np.random.Generator) -> Dataset:
+    """Return at most `limit` rows, among which each query keeps its relevant documents.
+
+    Rows with matches come first, since they may be rare in a large corpus.
+    """
+    if limit is None or len(data) <= limit or data.matches is None or not has_matches(data):
+        return data.sample(limit, rng)
+    components = data.matches.components()
+    is_judged = np.bincount(components, data.matches.relevant_counts()) > 0
+    priority = rng.random(len(is_judged)) - is_judged
+    order = np.lexsort((rng.random(len(data)), priority[components]))
+    return data[np.sort(order[:limit])]
+
+
 def _mean_percent(values: np.ndarray) -> float | None:
     known = values[~np.isnan(values)]
     return 100 * float(known.mean()) if len(known) else None
