@@ -7,7 +7,7 @@ import numpy as np
 
 from efface.eraser.eraser import run_steps
 from efface.eraser.ops import NUMPY, TORCH, Array, Ops
-from efface.eraser.steps import Step
+from efface.eraser.steps import Step, forward
 from efface.errors import InputError, require
 
 
@@ -45,10 +45,8 @@ class TorchBackend(Backend):
         return np.array(array.cpu().numpy())
 
     def run(self, steps: Sequence[Step], rows: Array) -> Array:
-        for step in steps:
-            placed = step.converted(self.put)
-            rows = self.xp.cat([placed(block, TORCH) for block in rows.split(32_768)])
-        return rows
+        placed = [step.converted(self.put) for step in steps]
+        return self.xp.cat([forward(placed, block, TORCH) for block in rows.split(32_768)])
 
 
 CPU = Backend()

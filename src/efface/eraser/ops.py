@@ -17,6 +17,9 @@ class Ops:
     def tanh(self, x: Array) -> Array:
         return np.tanh(x)
 
+    def sin(self, x: Array) -> Array:
+        return np.sin(x)
+
     def positive(self, x: Array) -> Array:
         """1 where `x` is above zero, and 0 elsewhere."""
         return (x > 0).astype(x.dtype)
@@ -48,6 +51,9 @@ class TorchOps(Ops):
 
     def tanh(self, x: Array) -> Array:
         return x.tanh()
+
+    def sin(self, x: Array) -> Array:
+        return x.sin()
 
     def positive(self, x: Array) -> Array:
         return (x > 0).to(x.dtype)

@@ -1,6 +1,6 @@
 """The kinds of step that every eraser is made of. Each maps rows to rows, one row at a time."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Any, ClassVar, Self
 
@@ -82,7 +82,7 @@ def gather(named: dict[str, Array]) -> dict[str, Any]:
 
 @dataclass(frozen=True, eq=False)
 class Affine(Step):
-    """x W + b. It may change the width, to enter or leave a smaller space."""
+    """x W + b. It may change the dimension, to enter or leave a smaller space."""
 
     kind = "affine"
     weight: Array
@@ -222,6 +222,60 @@ class Quantize(Step):
         return ops.lookup(self.codebook, activations(self.layers, x, ops.relu)[-1])
 
 
+@dataclass(frozen=True, eq=False)
+class Dither(Step):
+    """x + sin(x F + φ) M: noise that is a smooth but quickly varying function of the row.
+
+    A row always gets the same noise, on every back end, and rows that differ a little get unrelated noise.
+    """
+
+    kind = "dither"
+    format_version = 2
+    frequencies: Array
+    phases: Array
+    mixing: Array
+
+    def __call__(self, x: Array, ops: Ops = NUMPY) -> Array:
+        return x + ops.sin(x @ self.frequencies + self.phases) @ self.mixing
+
+
+@dataclass(frozen=True, eq=False)
+class EnterSubspace(Affine):
+    """Coordinates in a subspace. The steps up to `LeaveSubspace` work on them, and the rest of the row waits."""
+
+    kind = "enter_subspace"
+    format_version = 2
+
+
+@dataclass(frozen=True, eq=False)
+class LeaveSubspace(Step):
+    """Maps the change in the subspace's coordinates to a change of the row, which `forward` adds to it."""
+
+    kind = "leave_subspace"
+    format_version = 2
+    weight: Array
+
+    def __call__(self, x: Array, ops: Ops = NUMPY) -> Array:
+        return x @ self.weight
+
+
+def forward(
+    steps: Iterable[Step], x: Array, ops: Ops = NUMPY, cast: Callable[[Array], Array] = lambda x: x
+) -> Array:
+    """Take rows through steps, on any back end. `cast` is applied to each step's output."""
+    entered: list[tuple[Array, Array]] = []
+    for step in steps:
+        if isinstance(step, LeaveSubspace):
+            rows, coordinates = entered.pop()
+            output = rows + step(x - coordinates, ops)
+        else:
+            output = step(x, ops)
+        if isinstance(step, EnterSubspace):
+            entered.append((x, output))
+        x = cast(output)
+    return x
+
+
 KINDS: dict[str, type[Step]] = {
     step.kind: step
     for step in (
@@ -233,5 +287,8 @@ KINDS: dict[str, type[Step]] = {
         Network,
         RoutedAffine,
         Quantize,
+        Dither,
+        EnterSubspace,
+        LeaveSubspace,
     )
 }

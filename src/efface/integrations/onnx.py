@@ -9,10 +9,12 @@ import numpy as np
 from efface._utils.atomic import StrPath, write_bytes
 from efface.eraser import Eraser
 from efface.eraser.ops import Array, Ops
-from efface.errors import require
+from efface.eraser.steps import forward
+from efface.errors import InputError, require
 
 onnx = require("onnx", "onnx")
 OPSET, IR_VERSION = 17, 8
+MAX_BYTES = 2_000_000_000  # a protocol buffer ends at 2 GiB
 INPUT, OUTPUT = "vectors", "erased"
 
 
@@ -39,6 +41,9 @@ class _Graph(Ops):
 
     def tanh(self, x: Array) -> Array:
         return self.add("Tanh", x)
+
+    def sin(self, x: Array) -> Array:
+        return self.add("Sin", x)
 
     def positive(self, x: Array) -> Array:
         return self.add("Cast", self.add("Greater", x, 0), to=onnx.TensorProto.FLOAT)
@@ -86,11 +91,21 @@ class _Node:
 
 
 def to_onnx(eraser: Eraser) -> Any:
-    """A model from float32 `vectors` to `erased`, both of shape (batch, width)."""
+    """A model from float32 `vectors` to `erased`, both of shape (batch, dimension).
+
+    Parameters
+    ----------
+    eraser : Eraser
+        The eraser to convert.
+    """
+    size = sum(4 * array.size for step in eraser.steps for array in step.arrays().values())
+    if size > MAX_BYTES:
+        raise InputError(
+            f"This eraser's weights take {size / 1e9:.1f} GB, and an ONNX file holds at most 2 GB. "
+            "Take fewer rounds with `efface pick --rounds`, or serve it with NumPy or torch."
+        )
     graph = _Graph()
-    rows = _Node(graph, INPUT)
-    for step in eraser.steps:
-        rows = step.converted(graph.constant)(rows, graph)
+    rows = forward((step.converted(graph.constant) for step in eraser.steps), _Node(graph, INPUT), graph)
     helper = onnx.helper
     nodes = [*graph.nodes, helper.make_node("Identity", [rows.name], [OUTPUT])]
     ends = (
@@ -109,4 +124,13 @@ def to_onnx(eraser: Eraser) -> Any:
 
 
 def export_onnx(eraser: Eraser, path: StrPath) -> None:
+    """Write an eraser as an ONNX model.
+
+    Parameters
+    ----------
+    eraser : Eraser
+        The eraser to convert.
+    path : path
+        The file to write.
+    """
     write_bytes(path, to_onnx(eraser).SerializeToString())
