@@ -219,7 +219,7 @@ BROKEN = {
     "bomb.npz": (bomb, "limit"),
     "two.npz": (lambda p: np.savez(p, a=X, b=X), "--vectors"),
     "cut.parquet": (lambda p: p.write_bytes(LISTS.to_parquet()[:-20]), "cannot be read"),
-    "ragged.jsonl": (text(f"{ROW}\n[1.0]\n"), "row 1", "width 1"),
+    "ragged.jsonl": (text(f"{ROW}\n[1.0]\n"), "row 1", "dimension 1"),
     "cut.jsonl": (text(f"{ROW}\n[1.0,"), "line 2"),
     "dots.csv": (text("v\n[0.1 0.2 ... 0.9]\n"), "cut short"),
     "word.csv": (with_text(lambda t: t.replace(str(X[3, 2]), "oops")), "row 3", "'oops'"),

@@ -1,9 +1,13 @@
 """Local paths, and paths in the object stores that PyArrow reaches (s3://, gs://, abfs://, hdfs://)."""
 
+import atexit
+import io
 import os
 import posixpath
 import re
 import secrets
+import shutil
+import tempfile
 from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path, PurePosixPath
@@ -104,8 +108,7 @@ class StorePath:
         """Open for reading. To write, use `atomic.replacing`."""
         if mode != "rb":
             raise ValueError(f"A store is opened with 'rb' only, not {mode!r}.")
-        filesystem, path = self.connect()
-        return filesystem.open_input_file(path)
+        return io.BufferedReader(open_for_arrow(self), 2**20)  # each read from a store is a request
 
     def read_bytes(self) -> bytes:
         with self.open() as stream:
@@ -116,15 +119,28 @@ class StorePath:
         from pyarrow import fs
 
         filesystem, path = self.connect()
-        # PyArrow completes an upload even after an error, so the final name gets only a whole file.
-        draft = posixpath.join(posixpath.dirname(path), f".{self.name[:100]}.{secrets.token_hex(4)}.part")
+        if filesystem.type_name in ("s3", "gcs"):  # an object appears there only once it is whole
+            fs.copy_files(str(source), path, destination_filesystem=filesystem, use_threads=False)
+            return
+        draft = self.parent / f".{self.name[:100]}.{secrets.token_hex(4)}.part"
+        self.parent.mkdir()
         try:
-            fs.copy_files(str(source), draft, destination_filesystem=filesystem, use_threads=False)
-            filesystem.move(draft, path)
-        except BaseException:
-            if filesystem.get_file_info(draft).is_file:
-                filesystem.delete_file(draft)
-            raise
+            fs.copy_files(
+                str(source), draft.connect()[1], destination_filesystem=filesystem, use_threads=False
+            )
+            filesystem.copy_file(draft.connect()[1], path)
+        finally:
+            draft.unlink(missing_ok=True)
+
+    def mkdir(self, parents: bool = True, exist_ok: bool = True) -> None:
+        filesystem, path = self.connect()
+        if filesystem.type_name not in ("s3", "gcs"):  # their folders exist by having files
+            filesystem.create_dir(path)
+
+    def unlink(self, missing_ok: bool = False) -> None:
+        if self.exists() or not missing_ok:
+            filesystem, path = self.connect()
+            filesystem.delete_file(path)
 
 
 Location = Path | StorePath
@@ -144,3 +160,41 @@ def locate(path: StrPath) -> Location:
 
 def file_size(path: Location) -> int:
     return int(path.info().size) if isinstance(path, StorePath) else path.stat().st_size
+
+
+def list_files(folder: Location) -> dict[str, int]:
+    """The size of every file under a folder, by its relative name. A missing folder has none."""
+    if isinstance(folder, Path):
+        files = (path for path in folder.rglob("*") if path.is_file())
+        return {path.relative_to(folder).as_posix(): path.stat().st_size for path in files}
+    return {name: info.size for name, info in list_store(folder).items()}
+
+
+def list_store(folder: StorePath) -> dict[str, Any]:
+    """PyArrow's FileInfo for every file under a folder, by its relative name."""
+    from pyarrow import fs
+
+    filesystem, path = folder.connect()
+    found = filesystem.get_file_info(fs.FileSelector(path, allow_not_found=True, recursive=True))
+    return {posixpath.relpath(f"/{info.path}", f"/{path}"): info for info in found if info.is_file}
+
+
+def open_for_arrow(path: Location) -> Any:
+    """Open a file so that PyArrow reads it without calling Python."""
+    import pyarrow as pa
+
+    if isinstance(path, Path):
+        return pa.OSFile(str(path))
+    filesystem, name = path.connect()
+    return filesystem.open_input_file(name)
+
+
+def local_copy(path: Location) -> Path:
+    """The file itself, or a download that lasts as long as the process, for libraries that need a local file."""
+    if isinstance(path, Path):
+        return path
+    folder = tempfile.mkdtemp(prefix="efface-")
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    with path.open() as source, Path(folder, path.name).open("wb") as target:
+        shutil.copyfileobj(source, target, 2**23)
+    return Path(folder, path.name)

@@ -21,13 +21,20 @@ def _load_to_use(path: Path) -> "efface.Eraser":
 
 
 def apply(
-    eraser: o.EraserFile, data: o.Data, output: o.Output, vectors: o.Vectors = None, ray: o.Ray = None
+    eraser: o.EraserFile,
+    data: o.Data,
+    output: o.Output,
+    vectors: o.Vectors = None,
+    ray: o.Ray = None,
+    reading: o.Reading = o.READING,
 ) -> None:
     """Erase the vectors in a file or a Parquet folder. Other columns and the order are kept."""
     from efface.workflows.apply import apply_file
 
     o.check_apart(output, eraser)
-    count = apply_file(_load_to_use(eraser), data, output, vectors=vectors, ray=ray, verbose=True)
+    count = apply_file(
+        _load_to_use(eraser), data, output, vectors=vectors, reading=reading, ray=ray, verbose=True
+    )
     wrote(output, f"{count:,} rows")
 
 

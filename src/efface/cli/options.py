@@ -48,6 +48,9 @@ MatchColumn = Annotated[
 QueryColumn = Annotated[
     str | None, option("Marks each row as 'query', 'document' or 'both', for search.", metavar="COL")
 ]
+Qrels = Annotated[
+    Any, path_option("TREC or BEIR relevance judgements, which name rows by --id-column.", metavar="FILE")
+]
 Task = Annotated[str | None, option("The column of the task that must be kept.", metavar="COL")]
 Conditional = Annotated[bool, option("Count only what the task does not explain.", "--conditional")]
 SplitColumn = Annotated[
@@ -61,7 +64,7 @@ Seed = Annotated[int, option("The same seed gives the same result.", min=0)]
 Quick = Annotated[bool, option("Leave out the slow extras. Leakage is the same.", "--quick")]
 Device = Annotated[str | None, option("A torch device, such as cuda.")]
 Ray = Annotated[
-    str | None, option("Share a Parquet folder's files over Ray; 'local' starts one.", metavar="ADDRESS")
+    str | None, option("Distribute a folder's files over Ray; 'local' starts one.", metavar="ADDRESS")
 ]
 Preset = Annotated[str | None, option("'paper' for the published settings.")]
 Settings = Annotated[

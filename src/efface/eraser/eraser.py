@@ -14,7 +14,7 @@ from efface._utils.atomic import StrPath, check_destination, write_bytes
 from efface._utils.threads import parallel_map
 from efface.eraser import file, sketch
 from efface.eraser.rows import as_floats, check_finite
-from efface.eraser.steps import Step
+from efface.eraser.steps import Step, forward
 from efface.errors import InputError
 
 BLOCK_ROWS = 512  # a block and its temporaries stay in the processor's cache through every step
@@ -26,9 +26,7 @@ def run_steps(steps: Sequence[Step], rows: np.ndarray, dtype: Any = np.float32) 
 
     def through(start: int) -> np.ndarray:
         block = np.ascontiguousarray(rows[start : start + BLOCK_ROWS], dtype)
-        for step in steps:
-            block = step(block).astype(dtype, copy=False)
-        return block
+        return forward(steps, block, cast=lambda x: x.astype(dtype, copy=False))
 
     threaded = len(rows) * len(steps) >= LONG_JOB and find_spec("threadpoolctl") is not None
     starts, result = range(0, max(len(rows), 1), BLOCK_ROWS), None
@@ -85,6 +83,11 @@ class Eraser:
     @property
     def width(self) -> int:
         return self._width
+
+    @property
+    def fitted_sketch(self) -> np.ndarray:
+        """The smallest hashes of the rows that it was fitted on."""
+        return self._fitted
 
     @property
     def info(self) -> dict[str, Any]:

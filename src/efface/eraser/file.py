@@ -9,7 +9,7 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
-from efface.eraser.steps import KINDS, Step, gather
+from efface.eraser.steps import KINDS, Step, forward, gather
 from efface.errors import InputError
 
 FORMAT_VERSION = max(step.format_version for step in KINDS.values())
@@ -109,8 +109,6 @@ def _decode(header: dict[str, Any], tensors: dict[str, np.ndarray]) -> Contents:
 
 
 def _check_shapes(route: list[Step], width: int) -> None:
-    rows = np.zeros((0, width), np.float32)
-    for step in route:
-        rows = step(rows)
+    rows = forward(route, np.zeros((0, width), np.float32))
     if rows.shape != (0, width):
         raise ValueError("its steps do not return vectors of its width")

@@ -1,69 +1,39 @@
 """What `.npy`, `.npz` and safetensors share: named arrays of raw numbers, one of which is the vectors."""
 
-import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from pathlib import Path
 from typing import IO
 
 import numpy as np
 import pyarrow as pa
 
 from efface._utils.messages import some
-from efface.errors import InputError
-from efface.io import limits
-from efface.io.layout import Layout
+from efface._utils.paths import Location
+from efface.errors import InputError, warn
+from efface.io import cells
+from efface.io.column_types import with_distinct_names
+from efface.io.layout import DEFAULT_NAME, Layout
+from efface.io.options import ReadOptions
 from efface.io.source import Batch, Source, Table, reading
-
-DEFAULT_NAME = "embedding"
 
 
 @dataclass(frozen=True)
 class StoredArray:
+    """An array in a file. `whole` reads it, and `blocks` streams the rows of a matrix."""
+
     shape: tuple[int, ...]
     dtype: np.dtype
-    open: Callable[[], AbstractContextManager[IO[bytes]]]
-    offset: int
-    column_major: bool = False
-    bfloat16: bool = False
-
-    @property
-    def n_bytes(self) -> int:
-        return math.prod(self.shape) * self.dtype.itemsize
+    whole: Callable[[], np.ndarray]
+    blocks: Callable[[], Iterator[np.ndarray]]
 
     @property
     def is_matrix(self) -> bool:
-        return len(self.shape) == 2 and self.dtype.kind in "fiu"
-
-    def _take(self, stream: IO[bytes], count: int) -> np.ndarray:
-        content = stream.read(count * self.dtype.itemsize)
-        if len(content) < count * self.dtype.itemsize:
-            raise EOFError("it is cut short")
-        values = np.frombuffer(content, self.dtype).astype(self.dtype.newbyteorder("="), copy=False)
-        return (values.astype(np.uint32) << 16).view(np.float32) if self.bfloat16 else values
-
-    def whole(self) -> np.ndarray:
-        with self.open() as stream:
-            stream.seek(self.offset)
-            values = self._take(stream, math.prod(self.shape))
-        return values.reshape(self.shape, order="F" if self.column_major else "C")
-
-    def blocks(self) -> Iterator[np.ndarray]:
-        (rows, width), size = self.shape, limits.batch_rows(self.shape[1])
-        if self.column_major:
-            matrix = self.whole()
-            yield from (np.ascontiguousarray(matrix[start : start + size]) for start in range(0, rows, size))
-            return
-        with self.open() as stream:
-            stream.seek(self.offset)
-            for start in range(0, rows, size):
-                yield self._take(stream, min(size, rows - start) * width).reshape(-1, width)
+        return len(self.shape) == 2 and self.dtype.kind in "fiub"
 
 
 class MemoryTable(Table):
-    def __init__(self, path: Path, content: pa.Table) -> None:
-        self.path, self.content, self.names, self.n_rows = path, content, content.column_names, len(content)
+    def __init__(self, path: Location, content: pa.Table, n_rows: int) -> None:
+        self.path, self.content, self.names, self.n_rows = path, content, content.column_names, n_rows
 
     def _read(self, columns: Sequence[str] | None) -> Iterable[pa.Table]:
         return [self.content if columns is None else self.content.select(columns)]
@@ -74,25 +44,30 @@ class ArraySource(Source):
 
     table: MemoryTable
 
-    def __init__(self, path: Path, arrays: dict[str, StoredArray], name: str | None) -> None:
-        self.path, name = path, _choose(path, arrays, name)
+    def __init__(
+        self, path: Location, arrays: dict[str, StoredArray], name: str | None, options: ReadOptions
+    ) -> None:
+        name = _choose(path, arrays, name)
         self._matrix = arrays[name]
-        self.n_rows, self.width = self._matrix.shape
-        limits.check_width(self.width, path)
-        if not self.n_rows:
+        n_rows, width = self._matrix.shape
+        if not n_rows:
             raise InputError(f"{path} has no rows.")
-        self.layout = Layout((name,), self.width)
         with reading(path):
             others = {key: array.whole() for key, array in arrays.items() if key != name}
             columns = {
                 key: pa.array(array.astype(str) if array.dtype.kind == "S" else array)
                 for key, array in others.items()
-                if array.shape == (self.n_rows,) and array.dtype.kind in "biufUS"
+                if array.shape == (n_rows,) and array.dtype.kind in "biufUS"
             }
-        self.table = MemoryTable(path, pa.table(columns))
+        super().__init__(MemoryTable(path, pa.table(columns), n_rows), Layout((name,), width), options)
+        self.table.options = options
         self.extras = {key: array for key, array in others.items() if key not in columns}
 
-    def batches(self) -> Iterator[Batch]:
+    @property
+    def description(self) -> str:
+        return f"the array {self.layout.name!r}" if self.table.names or self.extras else "the matrix"
+
+    def _batches(self) -> Iterator[Batch]:
         start = 0
         with reading(self.path):
             for block in self._matrix.blocks():
@@ -101,11 +76,16 @@ class ArraySource(Source):
                 start += len(block)
 
 
-def _choose(path: Path, arrays: dict[str, StoredArray], wanted: str | None) -> str:
+def _choose(path: Location, arrays: dict[str, StoredArray], wanted: str | None) -> str:
     matrices = [name for name, array in arrays.items() if array.is_matrix]
     if len(arrays) > 1:
-        floats = [name for name in matrices if arrays[name].dtype.kind == "f" or arrays[name].bfloat16]
+        floats = [name for name in matrices if arrays[name].dtype.kind == "f"]
         matrices = [name for name in matrices if name == wanted] if wanted else floats or matrices
+        others = [name for name, array in arrays.items() if array.is_matrix and name not in matrices]
+        if others and len(matrices) == 1 and not wanted:
+            warn(
+                f"The vectors are the array {matrices[0]!r}, and not {some(others)}. Name others with --vectors."
+            )
     if len(matrices) == 1:
         return matrices[0]
     found = some([f"{name} {array.dtype} {array.shape}" for name, array in arrays.items()]) or "nothing"
@@ -131,18 +111,24 @@ def write_rows(stream: IO[bytes], batches: Iterable[Batch], keep_columns: bool =
         stream.write(np.ascontiguousarray(batch.vectors, dtype).data)
         rows += len(batch.vectors)
         if keep_columns:
-            tables.append(batch.other_columns())
+            tables.append(with_distinct_names(batch.other_columns()))
     assert dtype is not None, "sources refuse files with no rows"
     others = pa.concat_tables(tables, promote_options="permissive") if tables else pa.table({})
     columns = {
         name: _as_array(column) for name, column in zip(others.column_names, others.columns, strict=True)
     }
-    name = DEFAULT_NAME if batch.layout.numbered else batch.layout.names[0]
+    name = DEFAULT_NAME if batch.layout.numbered else batch.layout.name
     return Written(name, (rows, batch.vectors.shape[1]), dtype, columns)
 
 
 def _as_array(column: pa.ChunkedArray) -> np.ndarray:
+    """Without objects, which would need a pickle."""
+    if cells.is_list(column.type) and cells.is_number(column.type.value_type):
+        lists = cells.whole(column)
+        if len(set(cells.list_lengths(lists))) == 1:
+            return np.asarray(lists.flatten().to_numpy(zero_copy_only=False)).reshape(len(lists), -1)
+    has_gaps = pa.types.is_integer(column.type) and column.null_count  # as floats, long ids would be rounded
     array = np.asarray(column.to_numpy())
-    if array.dtype.kind != "O":
-        return array
-    return np.array(["" if cell is None else str(cell) for cell in column.to_pylist()])
+    if array.dtype.kind == "O" or (has_gaps and np.nanmax(np.abs(array), initial=0) > 2**53):
+        return np.array(cells.as_text(column).fill_null("").to_pylist())
+    return array

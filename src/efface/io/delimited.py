@@ -1,103 +1,144 @@
 """CSV and TSV. Every cell is read as text, so that an id such as 007 is written back as it came."""
 
 import csv
-import io
-from collections.abc import Iterable, Iterator, Sequence
-from functools import reduce
-from pathlib import Path
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from contextlib import closing
+from itertools import islice
+from statistics import mode
+from typing import IO
 
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.csv as pacsv
 
+from efface._utils.paths import Location, StrPath, locate
 from efface.errors import InputError
-from efface.io import cells, dialect, limits
+from efface.io import cells, limits
+from efface.io.header import SAMPLE_ROWS, find_header, n_filled
+from efface.io.options import DEFAULT_READING, ReadOptions
 from efface.io.source import Table, reading
+from efface.io.text_files import read_lines
+
+SEPARATORS = ",;\t|"
+PIECE_CELLS = 2**18
 
 
 class TextCells(Table):
     """A table as people keep one: text in every cell, and perhaps empty rows."""
 
-    untyped = True
-
-    def _all_rows(self) -> Iterable[pa.Table]:
+    def _rows(self) -> Iterable[list[str]]:
+        """The rows below the header, each with a cell for every column."""
         raise NotImplementedError
 
     def _read(self, columns: Sequence[str] | None) -> Iterator[pa.Table]:
-        for piece in self._all_rows():
-            piece = piece.filter(_has_content(piece))
-            yield piece if columns is None else piece.select(columns)
+        return self._tables((row for row in self._rows() if any(map(str.strip, row))), columns)
 
-    def with_empty_rows(self, columns: Sequence[str]) -> pa.Table:
-        return pa.concat_tables(piece.select(columns) for piece in self._all_rows())
+    def with_empty_rows(self, columns: Sequence[str]) -> pa.Table | None:
+        if not set(columns) <= set(self.names):
+            return None
+        return pa.concat_tables(self._tables(self._rows(), columns))
 
-
-def _has_content(piece: pa.Table) -> pa.Array:
-    def add(found: pa.Array, column: pa.ChunkedArray) -> pa.Array:
-        if pc.all(found).as_py():
-            return found
-        return pc.or_(found, pc.not_equal(pc.utf8_trim_whitespace(column), ""))
-
-    return reduce(add, piece.columns, pa.repeat(False, len(piece)))
+    def _tables(self, rows: Iterable[list[str]], columns: Sequence[str] | None) -> Iterator[pa.Table]:
+        names = self.names if columns is None else columns
+        schema = pa.schema(pa.field(name, pa.string(), metadata=cells.UNTYPED) for name in names)
+        if columns is not None:
+            indices = [self.names.index(name) for name in columns]
+            rows = ([row[index] for index in indices] for row in rows)
+        for piece in limits.in_pieces(
+            rows, PIECE_CELLS // max(len(names), 4), lambda row: sum(map(len, row))
+        ):
+            arrays = [pa.array(column, pa.string()) for column in zip(*piece, strict=True)]
+            yield pa.Table.from_arrays(arrays, schema=schema)
 
 
 class DelimitedTable(TextCells):
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        with reading(path):
-            self.dialect = dialect.detect(path)
-        self.names = self.dialect.names
+    separator: str
 
-    def _all_rows(self) -> Iterator[pa.Table]:
-        ragged = []
+    def __init__(self, path: Location, options: ReadOptions = DEFAULT_READING) -> None:
+        self.path, self.options = path, options
+        self.separator = options.delimiter or _separator(path, options.encoding)
+        with closing(_records(path, self.separator, options.encoding)) as records:
+            sample = [row for _, row in islice(records, max(SAMPLE_ROWS, options.header_row or 0))]
+        self.names, self._first_row = find_header(sample, options.header_row, path)
+        if len(self.names) > limits.MAX_WIDTH + 1024:
+            limits.check_width(len(self.names), path)
 
-        def on_ragged(row: pacsv.InvalidRow) -> str:
-            if not row.text.strip(f'{self.dialect.separator}" \t'):
-                return "skip"
-            ragged.append(row)
-            return "error"
-
-        keys = [str(index) for index in range(len(self.names))]  # the header may repeat a name
-        read = pacsv.ReadOptions(
-            column_names=keys,
-            skip_rows=self.dialect.lines_before_data,
-            encoding=self.dialect.encoding.removesuffix("-sig"),
-            block_size=limits.MAX_RECORD_BYTES,
-            use_threads=False,
-        )
-        parse = pacsv.ParseOptions(
-            delimiter=self.dialect.separator,
-            newlines_in_values=True,
-            ignore_empty_lines=False,
-            invalid_row_handler=on_ragged,
-        )
-        convert = pacsv.ConvertOptions(column_types=dict.fromkeys(keys, pa.string()))
-        try:
-            with pa.OSFile(str(self.path)) as file, pacsv.open_csv(file, read, parse, convert) as reader:
-                for batch in reader:
-                    yield pa.Table.from_batches([batch]).rename_columns(self.names)
-        except pa.ArrowInvalid as error:
-            if not ragged:
-                raise
-            raise InputError(
-                f"{self.path}: line {ragged[0].number} has {ragged[0].actual_columns} cells, but the header has "
-                f"{ragged[0].expected_columns}: {ragged[0].text[:60]!r}. Mend or remove that line."
-            ) from error
+    def _rows(self) -> Iterator[list[str]]:
+        records = _records(self.path, self.separator, self.options.encoding)
+        for line, row in islice(records, self._first_row, None):
+            if len(row) == len(self.names):
+                yield row
+            elif not n_filled(row):
+                yield [""] * len(self.names)
+            else:
+                raise InputError(
+                    f"{self.path}: line {line} has {len(row)} cells, but the header has {len(self.names)}: "
+                    f"{self.separator.join(row)[:60]!r}. Fix that line, or give --separator or --header-row."
+                )
 
 
-def write(path: Path, tables: Iterable[pa.Table], separator: str = ",") -> None:
-    options = pacsv.WriteOptions(include_header=False, delimiter=separator)
-    with path.open("wb") as stream:
-        for index, table in enumerate(tables):
-            if index == 0:
-                header = io.StringIO()
-                csv.writer(header, delimiter=separator, lineterminator="\n").writerow(table.column_names)
-                stream.write(header.getvalue().encode())
-            columns = [
-                column if _is_plain_number(column.type) else cells.as_text(column) for column in table.columns
-            ]
-            pacsv.write_csv(pa.Table.from_arrays(columns, table.column_names), stream, options)
+def _records(
+    path: Location, separator: str, encoding: str | None
+) -> Generator[tuple[int, list[str]], None, None]:
+    """Each record's cells, with the number of its first line."""
+    csv.field_size_limit(max(csv.field_size_limit(), limits.MAX_RECORD_BYTES))
+    lines: list[str] = []
+
+    def remembered() -> Iterator[str]:
+        for line in read_lines(path, encoding):
+            lines.append(line)
+            yield line
+
+    number = 1
+    try:
+        for row in csv.reader(remembered(), delimiter=separator):
+            if len(lines) > 1:  # a stray quote must not swallow the rows after it
+                next(csv.reader(lines, delimiter=separator, strict=True))
+            yield number, row
+            number += len(lines)
+            lines.clear()
+    except csv.Error as error:
+        raise InputError(
+            f"{path}: line {number} opens a quote that is not closed ({error}). Fix it."
+        ) from None
 
 
-def _is_plain_number(kind: pa.DataType) -> bool:
-    return cells.is_number(kind) and not pa.types.is_float16(kind)
+def _separator(path: Location, encoding: str | None) -> str:
+    """The separator that splits the most rows into the same number of cells."""
+    csv.field_size_limit(max(csv.field_size_limit(), limits.MAX_RECORD_BYTES))
+    lines = next(limits.in_pieces(read_lines(path, encoding), SAMPLE_ROWS, len), [])
+
+    def fit(separator: str) -> tuple[bool, float, bool, int]:
+        rows = [row for row in csv.reader(lines, delimiter=separator) if n_filled(row)] or [[""]]
+        n_cells = mode(len(row) for row in reversed(rows))
+        even = [row for row in rows if len(row) == n_cells]
+        # A single column of decimal commas splits evenly too, but its header does not.
+        has_header = len(rows[0]) == n_cells or not all(cell.strip("- ").isdigit() for cell in even[0])
+        return n_cells > 1 and has_header, len(even) / len(rows), separator != ",", n_cells
+
+    with reading(path):
+        return max(SEPARATORS, key=fit)
+
+
+def read_cells(path: StrPath) -> list[list[str]]:
+    """Every row of a small delimited file, title and header included. Rows may differ in length."""
+    path = locate(path)
+    return [row for _, row in _records(path, _separator(path, None), None)]
+
+
+def write(stream: IO[bytes], tables: Iterable[pa.Table], separator: str = ",") -> None:
+    for index, table in enumerate(tables):
+        if index == 0:
+            header = _quoted(pa.array(table.column_names), separator).to_pylist()
+            stream.write((separator.join(header) + "\n").encode())
+        columns = []
+        for field, column in zip(table.schema, table.columns, strict=True):
+            text = cells.as_text(column, "{}" if field.metadata == cells.BRACES else "[]").fill_null("")
+            columns.append(text if cells.is_number(field.type) else _quoted(text, separator))
+        lines = pc.binary_join_element_wise(*columns, separator).to_pylist()
+        stream.write("".join(f"{line}\n" for line in lines).encode())
+
+
+def _quoted(text: pa.Array, separator: str) -> pa.Array:
+    """PyArrow's writer quotes all text, after which some readers no longer take "12" for a number."""
+    quoted = pc.binary_join_element_wise('"', pc.replace_substring(text, '"', '""'), '"', "")
+    return pc.if_else(pc.match_substring_regex(text, f'["\r\n{separator}]'), quoted, text)

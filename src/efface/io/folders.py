@@ -1,64 +1,171 @@
-"""Work that can be interrupted and taken up again, in a draft folder beside its destination."""
+"""Work that can be interrupted and resumed, in a draft folder beside its destination."""
 
+import hashlib
 import json
 import shutil
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from efface._utils.atomic import write_bytes
+from efface._utils.atomic import replacing, write_bytes
+from efface._utils.paths import Location, StorePath, StrPath, list_files, list_store, locate
 from efface.errors import InputError, warn
+from efface.io.parts import STORE_THREADS, visible_files
 
-MANIFEST = "_efface.json"  # Parquet readers pass over names that begin with an underscore
+# Readers of folders pass over names that begin with an underscore.
+MANIFEST = "_efface.json"
+SUCCESS = "_SUCCESS"
+MAX_COPY_BYTES = 5 * 10**9  # S3 copies no larger object in one request
 
 
-def stamp(path: Path) -> list[Any]:
+def stamp(path: Location) -> list[Any]:
     """Changes when the file does."""
+    if isinstance(path, StorePath):
+        info = path.info()
+        return [path.name, info.size, info.mtime_ns]
     status = path.stat()
     return [path.name, status.st_size, status.st_mtime_ns]
 
 
-def _manifest(folder: Path) -> Any:
+def files_under(path: StrPath) -> list[Location]:
+    """The file itself, or the files of a folder without its hidden ones, in natural order."""
+    path = locate(path)
+    if path.is_dir():
+        return [path / name for name in visible_files(path)]
+    return [path] if path.is_file() else []
+
+
+def _manifest(folder: Location) -> Any:
     try:
-        return json.loads((folder / MANIFEST).read_text())
+        return json.loads((folder / MANIFEST).read_bytes())
     except (OSError, ValueError):
         return None
 
 
-class Draft:
-    """What an earlier run left is kept if it was doing the same `job`, and is started over if not."""
+def _remove(folder: Location) -> None:
+    if isinstance(folder, Path):
+        shutil.rmtree(folder)
+    else:
+        filesystem, path = folder.connect()
+        filesystem.delete_dir(path)
 
-    def __init__(self, destination: Path, job: dict[str, Any]) -> None:
-        self.destination = destination.resolve()
-        self.path = self.destination.with_name(f".{self.destination.name}.unfinished")
+
+def _start(draft: Location, destination: Location, job: dict[str, Any]) -> Any:
+    """Keep what an earlier run of the same job left, or else start over. Returns the job as it is stored."""
+    job = json.loads(json.dumps(job, default=str))
+    if draft.exists() and _manifest(draft) != job:
+        warn(f"The unfinished work for {destination} had other inputs, so it starts over.")
+        _remove(draft)
+    draft.mkdir(exist_ok=True)
+    write_bytes(draft / MANIFEST, json.dumps(job).encode())
+    return job
+
+
+class Draft:
+    """A local folder for a job's intermediate results.
+
+    Parameters
+    ----------
+    destination : path or URI
+        The job's output. The folder is beside it, or among the temporary files if it is in a store.
+    job : dict
+        All that the results depend on.
+    """
+
+    def __init__(self, destination: StrPath, job: dict[str, Any]) -> None:
+        destination = locate(destination).resolve()
+        if isinstance(destination, Path):
+            self.path = destination.with_name(f".{destination.name}.unfinished")
+        else:
+            digest = hashlib.sha256(str(destination).encode()).hexdigest()
+            self.path = Path(tempfile.gettempdir(), f"efface-{digest[:16]}.unfinished")
         if not self.path.parent.is_dir():
             raise InputError(f"Cannot write {destination}: there is no folder {self.path.parent}.")
-        job = json.loads(json.dumps(job, default=str))
-        if self.path.exists() and _manifest(self.path) != job:
-            warn(f"The unfinished work for {destination} had other inputs, so it starts over.")
-            shutil.rmtree(self.path)
-        self.path.mkdir(exist_ok=True)
-        write_bytes(self.path / MANIFEST, json.dumps(job).encode())
+        _start(self.path, destination, job)
 
     def discard(self) -> None:
         shutil.rmtree(self.path)
 
+
+class FolderDraft:
+    """The files of an output folder, until all are done. Hold `locks.locked` while you use it.
+
+    Parameters
+    ----------
+    destination : path
+        The folder to publish. It is replaced only if efface wrote everything in it.
+    job : dict
+        All that the files depend on. Its entry "files" has their names.
+    """
+
+    def __init__(self, destination: Location, job: dict[str, Any]) -> None:
+        self.destination = destination.resolve()
+        self._check_destination()
+        self.path = self.destination.parent / f".{self.destination.name}.unfinished"
+        self._job = _start(self.path, destination, job)
+
+    def _check_destination(self) -> None:
+        if self.destination.is_file():
+            raise InputError(f"{self.destination} is a file. Name a folder to write.")
+        manifest = _manifest(self.destination)
+        ours = {MANIFEST, SUCCESS, *manifest.get("files", ())} if isinstance(manifest, dict) else set()
+        if foreign := sorted(set(list_files(self.destination)) - ours):
+            raise InputError(f"{self.destination} already holds {foreign[0]}. Name a new or empty folder.")
+
+    def files(self) -> set[str]:
+        return set(list_files(self.path))
+
     def publish(self) -> None:
-        """Become the destination, which `check_folder` has passed."""
-        for leftover in list(self.path.rglob(".*")):  # what killed workers were writing
-            shutil.rmtree(leftover) if leftover.is_dir() else leftover.unlink(missing_ok=True)
-        former = self.destination.with_name(f".{self.destination.name}.replaced")
-        if self.destination.exists():
-            shutil.rmtree(former, ignore_errors=True)
-            self.destination.rename(former)
-        self.path.rename(self.destination)
+        """Become the destination."""
+        names = list(self._job["files"])
+        missing = set(names) - self.files()
+        if missing or _manifest(self.path) != self._job:
+            raise InputError(f"Something else changed {self.path}, so nothing was published. Run it again.")
+        self._check_destination()
+        if isinstance(self.path, Path) and isinstance(self.destination, Path):
+            _rename_into_place(self.path, self.destination)
+        elif isinstance(self.path, StorePath) and isinstance(self.destination, StorePath):
+            _copy_into_place(self.path, self.destination, names)
+
+
+def _rename_into_place(draft: Path, destination: Path) -> None:
+    for leftover in list(draft.rglob(".*")):  # what killed workers were writing
+        if leftover.is_dir():
+            shutil.rmtree(leftover)
+        else:
+            leftover.unlink(missing_ok=True)
+    former = destination.with_name(f".{destination.name}.replaced")
+    if destination.exists():
         shutil.rmtree(former, ignore_errors=True)
+        destination.rename(former)
+    draft.rename(destination)
+    shutil.rmtree(former, ignore_errors=True)
 
 
-def check_folder(destination: Path) -> None:
-    """A folder is replaced only if efface wrote everything in it."""
-    if destination.is_file():
-        raise InputError(f"{destination} is a file. Name a folder to write.")
-    ours = {MANIFEST, *(_manifest(destination) or {}).get("files", ())}
-    for path in destination.rglob("*"):
-        if path.is_file() and path.relative_to(destination).as_posix() not in ours:
-            raise InputError(f"{destination} already holds {path.name}. Name a new or empty folder.")
+def _copy_into_place(draft: StorePath, destination: StorePath, names: list[str]) -> None:
+    """A store cannot rename a folder. As with Spark, the output is whole once it has a _SUCCESS file."""
+    filesystem, _ = draft.connect()
+    sizes = list_files(draft)
+
+    def copy(name: str) -> None:
+        (destination / name).parent.mkdir()
+        if sizes[name] < MAX_COPY_BYTES:
+            filesystem.copy_file((draft / name).connect()[1], (destination / name).connect()[1])
+            return
+        with (
+            replacing(destination / name) as local,
+            (draft / name).open() as source,
+            local.open("wb") as target,
+        ):
+            shutil.copyfileobj(source, target, 2**23)
+
+    (destination / SUCCESS).unlink(missing_ok=True)
+    # The old files go first, so that an interruption never leaves rows from two erasers side by side.
+    old = [name for name in list_store(destination) if name != MANIFEST]
+    with ThreadPoolExecutor(STORE_THREADS) as pool:
+        list(pool.map(lambda name: (destination / name).unlink(), old))
+        copy(MANIFEST)
+        list(pool.map(copy, names))
+    write_bytes(destination / SUCCESS, b"")
+    _remove(draft)

@@ -10,12 +10,14 @@ import pyarrow.compute as pc
 
 from efface.errors import InputError, warn
 from efface.io import cells
-from efface.io.label_columns import find_column, normalized
+from efface.io.cells import normalized
+from efface.io.label_columns import find_column, read_columns
 from efface.io.source import Table
 
 BY_POSITION = "none"
 PANDAS_INDEX = "the pandas index"
 ID_NAME = re.compile(r"(?i:(.*[\W_])?(id|ids|idx|uid|uuid|guid|key|pk|index))|.*[a-z](Id|ID)")
+MAX_COMPARED = 8  # shared columns, beside the ids, that are held in memory
 ADVICE = f"Name the id with --id-column, or pass --id-column {BY_POSITION} to match rows by position."
 
 
@@ -85,20 +87,30 @@ def _keys(array: pa.Array, numeric: bool) -> pa.Array:
 def _read(table: Table, column: str | range) -> pa.Array:
     if isinstance(column, range):
         return pa.array(np.arange(column.start, column.stop, column.step))
-    pieces = [piece.rename_columns(["id"]) for piece in table.pieces([column])]
-    return cells.whole(pa.concat_tables(pieces, promote_options="permissive")["id"])
+    return cells.whole(read_columns(table, [column])[column])
 
 
 def _shared_columns(first: Table, second: Table, excluded: Collection[str]) -> list[_SharedColumn]:
-    theirs = {normalized(name): name for name in second.names if second.names.count(name) == 1}
+    their_names = {normalized(name): name for name in second.names if second.names.count(name) == 1}
     skipped = {"", "unnamed: 0", "__index_level_0__", *map(normalized, excluded)}
-    shared = []
-    for name in first.names:
-        if normalized(name) in theirs and normalized(name) not in skipped and first.names.count(name) == 1:
-            pair = _read(first, name), _read(second, theirs[normalized(name)])
-            if not any(pa.types.is_nested(array.type) for array in pair):
-                shared.append(_SharedColumn(name, *pair))
-    return shared
+    names = {
+        name: their_names[normalized(name)]
+        for name in first.names
+        if normalized(name) in their_names
+        and normalized(name) not in skipped
+        and first.names.count(name) == 1
+    }
+    ids = [name for name in names if ID_NAME.fullmatch(name.strip())]
+    compared = ids + [name for name in names if name not in ids][:MAX_COMPARED]
+    if not compared:
+        return []
+    ours, theirs = read_columns(first, compared), read_columns(second, [names[name] for name in compared])
+    pairs = {name: (cells.whole(ours[name]), cells.whole(theirs[names[name]])) for name in compared}
+    return [
+        _SharedColumn(name, *pair)
+        for name, pair in pairs.items()
+        if not any(pa.types.is_nested(array.type) for array in pair)
+    ]
 
 
 def join_tables(

@@ -1,21 +1,20 @@
 """JSON Lines: an object, or a bare vector, on each line."""
 
-import itertools
 import json
 from collections.abc import Iterable, Iterator, Sequence
-from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import pyarrow as pa
 
+from efface._utils.paths import Location
 from efface.errors import InputError
 from efface.io import cells, limits
-from efface.io.arrays import DEFAULT_NAME
-from efface.io.dialect import detect_encoding
+from efface.io.layout import DEFAULT_NAME
+from efface.io.options import ReadOptions
 from efface.io.source import Table, reading
+from efface.io.text_files import read_lines
 
 PIECE_ROWS = 2048
-AS_JSON = {b"efface": b"json"}  # marks a column of mixed or nested values, which is kept as JSON text
 TYPES = {
     frozenset({"bool"}): pa.bool_(),
     frozenset({"int"}): pa.int64(),
@@ -40,48 +39,43 @@ def _kind(value: Any) -> str:
 class JsonLinesTable(Table):
     """The file is read through once first, since any line may bring a new key or type."""
 
-    def __init__(self, path: Path) -> None:
-        self.path, self.n_rows = path, 0
+    def __init__(self, path: Location, options: ReadOptions) -> None:
+        self.path, self.options, self.n_rows = path, options, 0
         kinds: dict[str, set[str]] = {}
         with reading(path):
-            self._encoding = detect_encoding(path)
-            for record in self._records():
+            for record, _ in self._records():
                 self.n_rows += 1
                 for key, value in record.items():
                     kinds.setdefault(key, set()).add(_kind(value))
             types = {key: TYPES.get(frozenset(found - {"NoneType"})) for key, found in kinds.items()}
             self._schema = pa.schema(
-                pa.field(key, kind or pa.string(), metadata=None if kind else AS_JSON)
+                pa.field(key, kind or pa.string(), metadata=None if kind else cells.AS_JSON)
                 for key, kind in types.items()
             )
         self.names = list(kinds)
 
-    def _records(self) -> Iterator[dict[str, Any]]:
-        with self.path.open(encoding=self._encoding) as stream:
-            for number, line in enumerate(iter(lambda: stream.readline(limits.MAX_RECORD_BYTES), ""), 1):
-                if len(line) == limits.MAX_RECORD_BYTES:
-                    raise InputError(
-                        f"{self.path}: line {number} is past the limit of {len(line):,} characters."
-                    )
-                if not line.strip():
-                    continue
-                try:
-                    record = json.loads(line)
-                except (ValueError, RecursionError) as error:
-                    raise InputError(
-                        f"{self.path}: line {number} is not JSON ({error}). Each line must be one whole record."
-                    ) from error
-                yield record if isinstance(record, dict) else {DEFAULT_NAME: record}
+    def _records(self) -> Iterator[tuple[dict[str, Any], int]]:
+        """Each record, with its length in characters."""
+        for number, line in enumerate(read_lines(self.path, self.options.encoding), 1):
+            if not line.strip():
+                continue
+            try:
+                record = json.loads(line)
+            except (ValueError, RecursionError) as error:
+                raise InputError(
+                    f"{self.path}: line {number} is not JSON ({error}). Each line must be one whole record."
+                ) from error
+            yield record if isinstance(record, dict) else {DEFAULT_NAME: record}, len(line)
 
     def _read(self, columns: Sequence[str] | None) -> Iterator[pa.Table]:
         schema = self._schema if columns is None else pa.schema(map(self._schema.field, columns))
-        records = self._records()
-        while piece := list(itertools.islice(records, PIECE_ROWS)):
-            yield pa.Table.from_arrays([_column(piece, field) for field in schema], schema=schema)
+        for piece in limits.in_pieces(self._records(), PIECE_ROWS, lambda pair: pair[1]):
+            records = [record for record, _ in piece]
+            yield pa.Table.from_arrays([_column(records, field) for field in schema], schema=schema)
 
 
 def holds_json(field: pa.Field) -> bool:
-    return bool(field.metadata == AS_JSON and cells.is_text(field.type))
+    return bool(field.metadata == cells.AS_JSON and cells.is_text(field.type))
 
 
 def _column(records: list[dict[str, Any]], field: pa.Field) -> pa.Array:
@@ -91,10 +85,11 @@ def _column(records: list[dict[str, Any]], field: pa.Field) -> pa.Array:
     return pa.array(values, field.type)
 
 
-def write(path: Path, tables: Iterable[pa.Table]) -> None:
-    with path.open("w", encoding="utf-8", newline="\n") as stream:
-        for table in tables:
-            nested = [field.name for field in table.schema if holds_json(field)]
-            for record in table.to_pylist():
-                record |= {name: json.loads(record[name] or "null") for name in nested}
-                stream.write(json.dumps(record, default=str) + "\n")
+def write(stream: IO[bytes], tables: Iterable[pa.Table]) -> None:
+    for table in tables:
+        as_json = [field.name for field in table.schema if holds_json(field)]
+        lines = []
+        for record in table.to_pylist():
+            record |= {name: json.loads(record[name] or "null") for name in as_json}
+            lines.append(json.dumps(record, default=str) + "\n")
+        stream.write("".join(lines).encode())

@@ -2,87 +2,123 @@
 
 import copy
 import json
-import re
-import unicodedata
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from efface._data.labels import Labels, is_missing, read_labels
+from efface._data.labels import Labels, read_labels
 from efface._utils.messages import some
 from efface.errors import InputError, warn
-from efface.io import cells, jsonl
+from efface.io import cells, jsonl, nested
+from efface.io.cells import normalized
+from efface.io.numbers import read_numbers, refuse_stray_text
 from efface.io.source import Table
-
-INTEGER = re.compile(r"[-+]?\d{1,18}")
-NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?")
-LISTED_ID = re.compile(r"""'([^']*)'|"([^"]*)"|([^\s,\[\]]+)""")
-NO_NUMBER = {"na", "n/a", "#n/a", "nan", "none", "null", "-", "?"}  # missing, but only among numbers
-
-
-def normalized(text: str) -> str:
-    return " ".join(unicodedata.normalize("NFC", text).split()).casefold()
 
 
 def find_column(table: Table, wanted: str) -> str:
+    """The name under which `table.pieces` gives the column that the user asked for, which may be nested."""
+    key = nested.dotted(wanted)
     matches = [name for name in table.names if name == wanted]
     matches = matches or [name for name in table.names if normalized(name) == normalized(wanted)]
+    matches = matches or [name for name in table.nested_names if normalized(name) == key]
+    matches = matches or [name for name in table.nested_names if normalized(name).endswith(f".{key}")]
     if len(matches) > 1:
-        raise InputError(f"{table.path} has {len(matches)} columns named {wanted!r}. Rename one.")
+        raise InputError(
+            f"{table.path} has {len(matches)} columns named {wanted!r}: {some(matches)}. "
+            "Name one in full, or rename one."
+        )
     if not matches:
-        others = f"Its columns: {some(table.names)}." if table.names else "Give the labels with --labels."
+        names = [*table.names, *table.nested_names]
+        others = f"Its columns: {some(names)}." if names else "Give the labels with --labels."
         raise InputError(f"{table.path} has no column {wanted!r}. {others}")
     if matches[0] != wanted:
         warn(f"{table.path}: the column {matches[0]!r} was taken for {wanted!r}.")
     return matches[0]
 
 
+def read_columns(table: Table, names: Sequence[str]) -> pa.Table:
+    """These columns, whole."""
+    pieces = list(table.pieces(list(dict.fromkeys(names))))
+    if not pieces:
+        raise InputError(f"{table.path} has no rows.")
+    try:
+        return pa.concat_tables(pieces, promote_options="permissive")
+    except pa.ArrowException as error:
+        raise InputError(f"{table.path}: a column changes its type between files ({error}).") from error
+
+
 class LabelColumns:
-    """Some columns of a table, each turned into labels on request."""
+    """Some columns of a table, each turned into labels on request.
+
+    Parameters
+    ----------
+    table : Table
+        The table.
+    wanted : sequence of str
+        The columns' names, as the user gave them.
+    n_vectors : int, optional
+        The number of rows expected. If only the table's empty rows make it up, they are unlabelled rows.
+    """
 
     def __init__(self, table: Table, wanted: Sequence[str], n_vectors: int | None = None) -> None:
         self.table = table
         self._names = {name: find_column(table, name) for name in wanted}
-        columns = list(dict.fromkeys(self._names.values()))
-        pieces = list(table.pieces(columns))
-        if not any(map(len, pieces)):
-            raise InputError(f"{table.path} has no rows.")
-        try:
-            self._content = pa.concat_tables(pieces, promote_options="permissive")
-        except pa.ArrowException as error:
-            raise InputError(
-                f"{table.path}: a label column changes its type between files ({error})."
-            ) from error
+        self._content = read_columns(table, list(self._names.values()))
         if n_vectors is not None and len(self._content) < n_vectors:
-            # Then its empty rows may be rows with no label. If the counts agree, they are.
-            padded = table.with_empty_rows(columns)
+            padded = table.with_empty_rows(self._content.column_names)
             if padded is not None and len(padded) == n_vectors:
                 self._content = padded
+        self._rows = np.arange(len(self._content))
 
     def __len__(self) -> int:
-        return len(self._content)
+        return len(self._rows)
 
     def take(self, rows: np.ndarray) -> "LabelColumns":
         """These rows, in this order. Where `rows` is -1, every label is missing."""
         taken = copy.copy(self)
-        taken._content = self._content.take(pa.array(rows, mask=rows < 0))
+        taken._rows = np.where(rows < 0, -1, self._rows[rows])
         return taken
 
-    def id_lists(self, name: str, rows: np.ndarray | None = None) -> list[list[str]]:
-        """Each row's ids. A cell holds a list, or ids that are separated by spaces."""
-        column = self._content[self._names[name]]
-        return [_ids(cell) for cell in (column if rows is None else column.take(rows)).to_pylist()]
+    @property
+    def matched(self) -> np.ndarray:
+        """Which rows are in the table."""
+        return self._rows >= 0
+
+    def values(self, name: str) -> list[Any]:
+        """The column's cells as Python values."""
+        field = self._content.schema.field(self._names[name])
+        values = (
+            cells.whole(self._content[field.name]).take(pa.array(self._rows, mask=~self.matched)).to_pylist()
+        )
+        return [json.loads(value or "null") for value in values] if jsonl.holds_json(field) else list(values)
 
     def labels(
         self, name: str, kind: str | None = None, rows: np.ndarray | None = None, exact: bool = False
     ) -> Labels:
-        """`exact` is for ids, in which case matters."""
+        """The labels in a column. Their type is judged on all of it, so that fit and audit agree.
+
+        Parameters
+        ----------
+        name : str
+            One of the wanted columns.
+        kind : str, optional
+            Overrides the type that the values suggest.
+        rows : ndarray of int, optional
+            The rows to return. All by default.
+        exact : bool
+            For ids, in which case and leading zeros matter.
+        """
+        labels = self._all_labels(name, kind, exact)
+        chosen = self._rows if rows is None else self._rows[rows]
+        values = np.where(chosen < 0, np.nan if labels.is_continuous else -1, labels.values[chosen])
+        return replace(labels, values=values).compacted()
+
+    def _all_labels(self, name: str, kind: str | None, exact: bool) -> Labels:
         field = self._content.schema.field(self._names[name])
-        column = cells.whole(
-            self._content[field.name] if rows is None else self._content[field.name].take(rows)
-        )
+        column = cells.whole(self._content[field.name])
         place = f"the column {field.name!r} of {self.table.path}"
         if pa.types.is_nested(column.type):
             raise InputError(f"There must be one label in each cell of {place}, but it holds {column.type}.")
@@ -93,15 +129,17 @@ class LabelColumns:
         codes, texts = coded.indices.to_numpy(), coded.dictionary.to_pylist()
         if jsonl.holds_json(field):
             texts = [str(json.loads(text)) if text else "" for text in texts]
-        may_be_numbers = self.table.untyped or jsonl.holds_json(field) or not cells.is_text(column.type)
+        as_classes = kind in ("classes", "categorical")
+        is_typed_text = cells.is_text(column.type) and field.metadata not in (cells.UNTYPED, cells.AS_JSON)
+        may_be_numbers = not is_typed_text or (kind is not None and not as_classes)
         values: Sequence[object]
         if exact:
             values = [text.strip() for text in texts]
-        elif may_be_numbers and (numbers := _numbers(texts, place)):
+        elif may_be_numbers and (numbers := read_numbers(texts, self.table, place, as_classes)):
             values = numbers
         else:
-            if may_be_numbers and kind != "classes":
-                _refuse_stray_text(texts, codes, place)
+            if may_be_numbers and not as_classes:
+                refuse_stray_text(texts, codes, place)
             values = _merged(texts, codes, place)
         return read_labels(np.array(values, object), kind, place)[codes]
 
@@ -109,44 +147,6 @@ class LabelColumns:
         split = self.labels(name, "classes")
         return np.isin(
             split.values, [index for index, text in enumerate(split.names) if normalized(text) == "test"]
-        )
-
-
-def _ids(cell: Any) -> list[str]:
-    if isinstance(cell, str):
-        text = cell.strip()
-        if text.startswith(("[", '"')):  # a list as pandas writes one in CSV, or JSON
-            parts = ["".join(groups) for groups in LISTED_ID.findall(text)]
-            parts = parts if text.startswith("[") else " ".join(parts).split()
-        else:
-            parts = text.split()
-    else:
-        parts = [str(part) for part in (cell if isinstance(cell, list) else [cell]) if not is_missing(part)]
-    return [re.sub(r"^(\d+)\.0$", r"\1", part) for part in parts]  # a gap turns integers into floats
-
-
-def _numbers(texts: list[str], place: str) -> list[float | None] | None:
-    keys = [normalized(text) for text in texts]
-    numeric = [key for key in keys if key and key not in NO_NUMBER]
-    if not (numeric and all(map(NUMBER.fullmatch, numeric))):
-        return None
-    if markers := [text for text, key in zip(texts, keys, strict=True) if key in NO_NUMBER]:
-        warn(f"Among the numbers in {place}, {some(markers)} was taken for a missing label.")
-    convert = int if all(map(INTEGER.fullmatch, numeric)) else float
-    return [convert(key.replace(",", ".")) if key and key not in NO_NUMBER else None for key in keys]
-
-
-def _refuse_stray_text(texts: list[str], codes: np.ndarray, place: str) -> None:
-    """One bad cell would otherwise turn a quantity into as many classes as it has values."""
-    keys = [normalized(text) for text in texts]
-    decimals = sum(bool(NUMBER.fullmatch(key)) and not INTEGER.fullmatch(key) for key in keys)
-    strays = [
-        index for index, key in enumerate(keys) if key and key not in NO_NUMBER and not NUMBER.fullmatch(key)
-    ]
-    if strays and decimals > 4 * len(strays):
-        raise InputError(
-            f"Among the numbers in {place} is {texts[strays[0]][:40]!r}, in {(codes == strays[0]).sum()} of its rows. "
-            "Mend or empty those cells."
         )
 
 

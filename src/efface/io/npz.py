@@ -11,13 +11,15 @@ from typing import IO
 
 import numpy as np
 
+from efface._utils.paths import Location
 from efface.errors import InputError
 from efface.io import limits, npy
 from efface.io.arrays import ArraySource
+from efface.io.options import ReadOptions
 from efface.io.source import Batch, Source, reading
 
 
-def refuse_pickle(path: Path) -> InputError:
+def refuse_pickle(path: object) -> InputError:
     return InputError(
         f"{path} is a pickle, which efface never opens. If you trust it, load it yourself and save the "
         "vectors with np.save; for a .pt file: np.save(NEW, torch.load(OLD).float().numpy())"
@@ -25,16 +27,16 @@ def refuse_pickle(path: Path) -> InputError:
 
 
 @contextmanager
-def open_member(path: Path, name: str) -> Iterator[IO[bytes]]:
-    with zipfile.ZipFile(path) as archive:
+def open_member(path: Location, name: str) -> Iterator[IO[bytes]]:
+    with path.open("rb") as file, zipfile.ZipFile(file) as archive:
         if archive.getinfo(name).flag_bits & 1:
             raise InputError(f"{path} is encrypted. Unpack it yourself.")
         with archive.open(name) as stream:
             yield stream
 
 
-def read(path: Path, name: str | None) -> Source:
-    with reading(path), zipfile.ZipFile(path) as archive:
+def read(path: Location, name: str | None, options: ReadOptions) -> Source:
+    with reading(path), path.open("rb") as file, zipfile.ZipFile(file) as archive:
         limits.check_archive(archive, path)
         if any(member.endswith(".pkl") for member in archive.namelist()):
             raise refuse_pickle(path)
@@ -44,7 +46,7 @@ def read(path: Path, name: str | None) -> Source:
             )
             for member in archive.infolist()
         }
-    return ArraySource(path, arrays, name)
+    return ArraySource(path, arrays, name, options)
 
 
 def write(path: Path, batches: Iterable[Batch], extras: dict[str, np.ndarray]) -> None:

@@ -1,139 +1,81 @@
-"""Parquet: one file, or a folder of them."""
+"""Parquet files."""
 
-import re
 from collections.abc import Iterable, Iterator, Sequence
-from pathlib import Path
-from urllib.parse import unquote
+from contextlib import contextmanager
+from typing import IO
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from efface.errors import InputError
-from efface.io import cells, limits
-from efface.io.source import Batch, Source, Table, TableSource, reading
+from efface._utils.paths import Location, open_for_arrow
+from efface.io import cells, limits, metadata
+from efface.io.options import ReadOptions
+from efface.io.source import Table, reading
 
 MAGIC = b"PAR1"
-MISSING_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 
 
 class ParquetTable(Table):
-    """`partitions` are columns that a folder's `key=value` names give to each of the file's rows."""
+    n_rows: int
 
-    def __init__(self, path: Path, partitions: dict[str, str | None] | None = None) -> None:
-        self.path = path
-        with reading(path), self._open() as file:
+    def __init__(self, path: Location, options: ReadOptions) -> None:
+        self.path, self.options = path, options
+        with reading(path), self._open("us") as file:
             self.names, self.n_rows = file.schema_arrow.names, file.metadata.num_rows
-            self._pandas = file.schema_arrow.pandas_metadata or {}
+            self._index = metadata.pandas_index(file.schema_arrow, self.n_rows)
             self._batch_rows = limits.batch_rows(_values_per_row(file.metadata))
-        self._partitions = {key: value for key, value in (partitions or {}).items() if key not in self.names}
-        self.names += list(self._partitions)
+            self._int96_unit = "ns" if _int96_fits_nanoseconds(file) else "us"
 
     def pandas_index(self) -> str | range | None:
-        match self._pandas.get("index_columns"):
-            case [{"kind": "range", "start": start, "stop": stop, "step": step}]:
-                index = range(start, stop, step)
-                return index if len(index) == self.n_rows else None
-            case [str(name)] if name in self.names:
-                return name
-        return super().pandas_index()
+        return self._index or super().pandas_index()
 
-    def _open(self) -> pq.ParquetFile:
-        # With a buffer, pages are read as they are needed, and not a whole row group at once.
-        return pq.ParquetFile(self.path, buffer_size=2**20, pre_buffer=False)
+    @contextmanager
+    def _open(self, int96_unit: str) -> Iterator[pq.ParquetFile]:
+        with open_for_arrow(self.path) as stream:
+            # With a buffer, pages are read as they are needed, and not a whole row group at once.
+            yield pq.ParquetFile(
+                stream, buffer_size=2**20, pre_buffer=False, coerce_int96_timestamp_unit=int96_unit
+            )
 
     def _read(self, columns: Sequence[str] | None) -> Iterator[pa.Table]:
-        stored = None if columns is None else [name for name in columns if name not in self._partitions]
-        with self._open() as file:
-            for batch in file.iter_batches(self._batch_rows, columns=stored, use_threads=False):
+        with self._open(self._int96_unit) as file:
+            for batch in file.iter_batches(self._batch_rows, columns=columns, use_threads=False):
                 piece = pa.Table.from_batches([batch])
-                for key, value in self._partitions.items():
-                    if columns is None or key in columns:
-                        piece = piece.append_column(key, pa.repeat(pa.scalar(value, pa.string()), len(batch)))
-                yield piece
+                yield piece if columns is None else piece.select(columns)
 
 
-def _values_per_row(metadata: pq.FileMetaData) -> int:
-    if not metadata.num_rows or not metadata.num_row_groups:
+def _int96_fits_nanoseconds(file: pq.ParquetFile) -> bool:
+    """INT96 timestamps have nanoseconds and any year. Arrow's have one or the other; Spark's lack the first."""
+    schema = file.schema_arrow
+    leaves = {leaf.path for leaf in file.schema if leaf.physical_type == "INT96"}
+    if not leaves or metadata.SPARK in (schema.metadata or {}) or not leaves <= set(schema.names):
+        return False
+    limit = 2**63 // 1000
+    for batch in file.iter_batches(columns=sorted(leaves), use_threads=False):
+        for column in batch.columns:
+            if (abs(column.cast(pa.int64()).fill_null(0).to_numpy()) >= limit).any():
+                return False
+    return True
+
+
+def _values_per_row(footer: pq.FileMetaData) -> int:
+    if not footer.num_rows or not footer.num_row_groups:
         return 1
-    group = metadata.row_group(0)
-    return int(
-        max(1, sum(group.column(i).num_values for i in range(group.num_columns)) // max(group.num_rows, 1))
-    )
+    group = footer.row_group(0)
+    n_values = sum(group.column(index).num_values for index in range(group.num_columns))
+    return int(max(1, n_values // max(group.num_rows, 1)))
 
 
-def files_in(folder: Path) -> list[Path]:
-    """In natural order, so that part-2 comes before part-10. Names that begin with . or _ are not data."""
-
-    def natural(path: Path) -> list[str | int]:
-        return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"(\d+)", str(path)))]
-
-    def is_data(path: Path) -> bool:
-        if not path.is_file() or any(part[0] in "._" for part in path.relative_to(folder).parts):
-            return False
-        with path.open("rb") as stream:
-            return path.suffix.lower() in (".parquet", ".pq") or stream.read(4) == MAGIC
-
-    if files := sorted(filter(is_data, folder.rglob("*")), key=natural):
-        return files
-    raise InputError(f"The folder {folder} has no Parquet files. Name a file, or a folder of .parquet files.")
-
-
-class FolderTable(Table):
-    def __init__(self, path: Path) -> None:
-        self.path = path = path.absolute()  # Ray's workers start in another folder
-        self.parts = [ParquetTable(file, _partitions(file.relative_to(path))) for file in files_in(path)]
-        self.names, self.n_rows = self.parts[0].names, sum(part.n_rows or 0 for part in self.parts)
-        for part in self.parts:
-            if differing := sorted(set(part.names) ^ set(self.names)):
-                raise InputError(
-                    f"{part.path} and {self.parts[0].path} differ in the column {differing[0]!r}."
-                )
-
-    def _read(self, columns: Sequence[str] | None) -> Iterator[pa.Table]:
-        for part in self.parts:
-            yield from part.pieces(columns)
-
-
-def _partitions(relative: Path) -> dict[str, str | None]:
-    pairs = (part.split("=", 1) for part in relative.parent.parts if "=" in part)
-    return {unquote(key): None if value == MISSING_PARTITION else unquote(value) for key, value in pairs}
-
-
-def open_part(part: ParquetTable, name: str | None, width: int) -> Source:
-    source = TableSource(part, name)
-    if source.width != width:
-        raise InputError(
-            f"{part.path} has vectors of width {source.width}, but the first file has width {width}."
-        )
-    return source
-
-
-class FolderSource(Source):
-    """Reads file by file, so that a message names the file and the row in it."""
-
-    table: FolderTable
-
-    def __init__(self, path: Path, name: str | None) -> None:
-        self.table, self.name, self.extras = FolderTable(path), name, {}
-        self.path, self.n_rows = self.table.path, self.table.n_rows
-        self.parts = [part for part in self.table.parts if part.n_rows]
-        self.layout = TableSource(self.parts[0] if self.parts else self.table, name).layout
-        self.width = self.layout.width
-
-    def batches(self) -> Iterator[Batch]:
-        for part in self.parts:
-            yield from open_part(part, self.name, self.width).batches()
-
-
-def write(path: Path, tables: Iterable[pa.Table]) -> None:
+def write(stream: IO[bytes], tables: Iterable[pa.Table]) -> None:
     tables = iter(tables)
-    table = next(tables)
-    schema = table.schema
+    first = next(tables)
     # Floats neither repeat nor compress, and trying costs more than erasing them.
     plain = [
-        field.name for field in schema if not (cells.is_list(field.type) or pa.types.is_floating(field.type))
+        field.name
+        for field in first.schema
+        if not (cells.is_list(field.type) or pa.types.is_floating(field.type))
     ]
-    with pq.ParquetWriter(path, schema, use_dictionary=plain, write_statistics=plain) as writer:
-        writer.write_table(table)
+    with pq.ParquetWriter(stream, first.schema, use_dictionary=plain, write_statistics=plain) as writer:
+        writer.write_table(first)
         for table in tables:
-            writer.write_table(table if table.schema == schema else table.select(schema.names).cast(schema))
+            writer.write_table(metadata.conformed(table, first.schema))

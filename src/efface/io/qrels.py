@@ -3,7 +3,6 @@
 import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,10 +10,10 @@ import numpy as np
 from efface._data.matches import Matches, id_text, read_matches, read_roles
 from efface._utils.atomic import StrPath
 from efface._utils.messages import some
+from efface._utils.paths import Location, locate
 from efface.errors import InputError, warn
 from efface.io.delimited import DelimitedTable
-from efface.io.dialect import detect_encoding
-from efface.io.source import reading
+from efface.io.text_files import read_text
 
 BEIR_COLUMNS = ["query-id", "corpus-id", "score"]
 LAYOUTS = "TREC's 'query 0 document grade', or BEIR's table with the columns query-id, corpus-id and score"
@@ -36,7 +35,7 @@ def read_qrels(path: StrPath, ids: Sequence[Any], queries: Any = None) -> Matche
         Which rows are queries. By default they are those that the file names as queries, and all the other
         rows are documents. It is needed when queries and documents are numbered separately.
     """
-    path = Path(path)
+    path = locate(path)
     judgements = _read_judgements(path)
     names = [id_text(name) for name in ids]
     if queries is None:
@@ -71,7 +70,7 @@ def read_qrels(path: StrPath, ids: Sequence[Any], queries: Any = None) -> Matche
 
 
 def _infer_roles(
-    path: Path, judgements: dict[str, dict[str, float]], names: list[str]
+    path: Location, judgements: dict[str, dict[str, float]], names: list[str]
 ) -> tuple[np.ndarray, np.ndarray]:
     both = sorted({document for grades in judgements.values() for document in grades} & judgements.keys())
     if both:
@@ -93,7 +92,7 @@ def _unique_names(names: list[str], mask: np.ndarray) -> set[str]:
     return set(counts)
 
 
-def _read_judgements(path: Path) -> dict[str, dict[str, float]]:
+def _read_judgements(path: Location) -> dict[str, dict[str, float]]:
     judgements: dict[str, dict[str, float]] = {}
     for query, document, text in _records(path):
         try:
@@ -112,10 +111,9 @@ def _read_judgements(path: Path) -> dict[str, dict[str, float]]:
     return judgements
 
 
-def _records(path: Path) -> Iterator[tuple[str, str, str]]:
+def _records(path: Location) -> Iterator[tuple[str, str, str]]:
     """Yield the query, the document and the grade of each line."""
-    with reading(path):
-        text = path.read_text(detect_encoding(path))
+    text = read_text(path)
     if "corpus-id" in text[:4096].lower():
         yield from _beir_records(path)
         return
@@ -127,7 +125,7 @@ def _records(path: Path) -> Iterator[tuple[str, str, str]]:
             raise InputError(f"{path}: line {number} is {line[:60]!r}. The layout must be {LAYOUTS}.")
 
 
-def _beir_records(path: Path) -> Iterator[tuple[str, str, str]]:
+def _beir_records(path: Location) -> Iterator[tuple[str, str, str]]:
     table = DelimitedTable(path)
     spelling = {name.strip().lower(): name for name in table.names}
     if not spelling.keys() >= set(BEIR_COLUMNS):

@@ -1,60 +1,67 @@
-"""safetensors, read and written in blocks, which its own library cannot do for NumPy with bfloat16."""
+"""safetensors. Its library reads it; the writer here streams, which the library's cannot."""
 
 import itertools
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+import ml_dtypes
 import numpy as np
+import safetensors
 
+from efface._utils.paths import Location, local_copy
 from efface.errors import InputError
 from efface.io import limits
 from efface.io.arrays import ArraySource, StoredArray, write_rows
+from efface.io.options import ReadOptions
 from efface.io.source import Batch, Source
 
-TYPES = {f"{kind.upper()}{8 * size}": np.dtype(f"<{kind}{size}") for kind in "iu" for size in (1, 2, 4, 8)}
-TYPES |= {"F16": np.dtype("<f2"), "F32": np.dtype("<f4"), "F64": np.dtype("<f8"), "BOOL": np.dtype(bool)}
-CODES = {dtype: code for code, dtype in TYPES.items()}
+CODES = {np.dtype(f"<{kind}{size}"): f"{kind.upper()}{8 * size}" for kind in "iu" for size in (1, 2, 4, 8)}
+CODES |= {np.dtype("<f2"): "F16", np.dtype("<f4"): "F32", np.dtype("<f8"): "F64", np.dtype(bool): "BOOL"}
+TYPES = {code: dtype for dtype, code in CODES.items()} | {"BF16": np.dtype("<f4")}
 
 
-def read(path: Path, name: str | None) -> Source:
-    size = path.stat().st_size
-    with path.open("rb") as stream:
-        length = int.from_bytes(stream.read(8), "little")
-        if length > limits.MAX_HEADER_BYTES:
-            raise InputError(
-                f"{path} has a header of {length:,} bytes; the limit is {limits.MAX_HEADER_BYTES:,}."
-            )
-        header = stream.read(length)
+def read(path: Location, name: str | None, options: ReadOptions) -> Source:
+    local, arrays = local_copy(path), {}
     try:
-        entries = dict(json.loads(header))
-        if "efface" in (entries.pop("__metadata__", None) or {}):
-            raise InputError(f"{path} is an eraser, not vectors. Are the arguments in the right order?")
-        arrays = {key: _describe(path, entry, 8 + length) for key, entry in entries.items()}
-    except InputError:
-        raise
-    except (LookupError, OverflowError, RecursionError, TypeError, ValueError) as error:
-        raise InputError(f"{path} is not a sound safetensors file ({error!r}). Save it again.") from error
-    if any(array.offset + array.n_bytes > size for array in arrays.values()):
-        raise InputError(f"{path} is cut short. Copy or save it again.")
-    return ArraySource(path, arrays, name)
+        with safetensors.safe_open(local, "numpy") as file:
+            if "efface" in (file.metadata() or {}):
+                raise InputError(f"{path} is an eraser, not vectors. Are the arguments in the right order?")
+            for key in file.keys():  # noqa: SIM118 (it is not a dict)
+                shape, code = tuple(file.get_slice(key).get_shape()), file.get_slice(key).get_dtype()
+                if code not in TYPES:
+                    raise InputError(
+                        f"{path}: efface cannot read the {code} tensor {key!r}. Save it as float32."
+                    )
+                arrays[key] = StoredArray(
+                    shape, TYPES[code], partial(_load, local, key), partial(_blocks, local, key, shape)
+                )
+    except safetensors.SafetensorError as error:
+        raise InputError(
+            f"{path} is cut short, damaged, or past the limit on a safetensors header ({error}). Save it again."
+        ) from error
+    return ArraySource(path, arrays, name, options)
 
 
-def _describe(path: Path, entry: dict[str, Any], start: int) -> StoredArray:
-    bfloat16, (begin, end) = entry["dtype"] == "BF16", map(int, entry["data_offsets"])
-    dtype = TYPES["U16" if bfloat16 else entry["dtype"]]
-    shape = tuple(map(int, entry["shape"]))
-    array = StoredArray(shape, dtype, lambda: path.open("rb"), start + begin, bfloat16=bfloat16)
-    if min((begin, *shape)) < 0 or end - begin != array.n_bytes:
-        raise ValueError("a tensor's size does not match its shape")
-    return array
+def _load(path: Path, key: str, rows: slice | None = None) -> np.ndarray:
+    # The file is mapped anew for each block, so that the blocks already read leave the memory.
+    with safetensors.safe_open(path, "numpy") as file:
+        array = file.get_tensor(key) if rows is None else file.get_slice(key)[rows]
+    return array.astype(np.float32) if array.dtype == ml_dtypes.bfloat16 else array
+
+
+def _blocks(path: Path, key: str, shape: tuple[int, ...]) -> Iterator[np.ndarray]:
+    step = limits.batch_rows(shape[1])
+    for first in range(0, shape[0], step):
+        yield _load(path, key, slice(first, min(first + step, shape[0])))
 
 
 def write(path: Path, batches: Iterable[Batch], extras: dict[str, np.ndarray]) -> None:
     batches = iter(batches)
     first = next(batches)
-    names = [*first.columns.column_names, first.layout.names[0], *extras]
+    names = [*first.columns.column_names, first.layout.name, *extras]
     room = 8 * sum(32 + len(json.dumps(name)) // 8 for name in names)  # for the header, which comes last
     with path.open("wb") as stream:
         stream.write(bytes(8 + room))

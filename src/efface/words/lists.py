@@ -8,8 +8,7 @@ from typing import Any
 
 from efface._utils.atomic import StrPath
 from efface.errors import InputError
-from efface.io.dialect import detect_encoding
-from efface.io.source import reading
+from efface.io.text_files import read_text
 from efface.words import published
 
 # A first row made of these alone is a header. In a list of pairs, "female, male" may be either, and is kept.
@@ -25,8 +24,7 @@ def _locate(source: StrPath) -> Path:
 
 
 def _text(path: Path) -> str:
-    with reading(path):
-        return path.read_text(encoding=detect_encoding(path))
+    return read_text(path)
 
 
 def read_json(source: StrPath) -> Any:

@@ -5,14 +5,16 @@ from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 
-from efface._utils.atomic import StrPath
+import numpy as np
+
+from efface._utils.paths import Location, StrPath, locate
 from efface._utils.progress import progress_bar
 from efface._utils.threads import parallel_map
 from efface.eraser import Eraser
-from efface.eraser.rows import check_finite
-from efface.io.formats import check_output, open_vectors, write_vectors
+from efface.eraser.rows import check_finite, narrowed
+from efface.io.formats import check_output, open_vectors, output_suffix, own_suffix, write_vectors
+from efface.io.options import DEFAULT_READING, ReadOptions
 from efface.io.source import Batch, Source
 from efface.workflows.per_file import convert_folder, wants_folder
 
@@ -23,42 +25,69 @@ def apply_file(
     output: StrPath,
     *,
     vectors: str | None = None,
+    reading: ReadOptions = DEFAULT_READING,
     ray: str | None = None,
     verbose: bool | None = None,
 ) -> int:
-    """Erase the vectors, keep every other column and the rows' order, and return the number of rows."""
-    data, output = Path(data), Path(output)
-    source = open_vectors(data, vectors)
+    """Erase the vectors, keep every other column and the rows' order, and return the number of rows.
+
+    Parameters
+    ----------
+    eraser : Eraser
+        The eraser to apply.
+    data, output : path or URI
+        A file or folder to read, and one to write.
+    vectors : str, optional
+        The vectors' column, dotted path, prefix or array.
+    reading : ReadOptions
+        What the user stated about the input's format.
+    ray : str, optional
+        The address of a Ray cluster, over which a folder's files are distributed.
+    verbose : bool, optional
+        Whether to show progress.
+    """
+    data, output = locate(data), locate(output)
+    source = open_vectors(data, vectors, reading)
     eraser.check_width(source.width, str(data))
     if wants_folder(data, output, ray):
-        job = {"eraser": hashlib.sha256(eraser.to_bytes()).hexdigest(), "vectors": vectors}
-        return convert_folder(data, output, partial(_apply_part, eraser, vectors), job, ray, verbose)
-    return _stream(eraser, source, output, check_output(output).suffix.lower(), verbose)
+        job = {"eraser": hashlib.sha256(eraser.to_bytes()).hexdigest(), "vectors": source.layout.name}
+        convert = partial(_apply_part, eraser, source.layout.name, reading)
+        return convert_folder(data, output, convert, job, ray, verbose, reading=reading, keeps_format=True)
+    suffix = output_suffix(check_output(output))
+    if suffix == ".arrow" and own_suffix(source.table) == ".arrows":
+        suffix = ".arrows"  # Hugging Face names its streams .arrow, and reads no other kind
+    return _stream(eraser, source, output, suffix, verbose)
 
 
-def _apply_part(eraser: Eraser, vectors: str | None, paths: tuple[Path, Path]) -> int:
-    source = open_vectors(paths[0], vectors)
+def _apply_part(eraser: Eraser, vectors: str, reading: ReadOptions, paths: tuple[Location, Location]) -> int:
+    source = open_vectors(paths[0], vectors, reading)
     eraser.check_width(source.width, str(source.path))
-    return _stream(eraser, source, paths[1], ".parquet", verbose=False)
+    return _stream(eraser, source, paths[1], own_suffix(source.table), verbose=False)
 
 
-def _stream(eraser: Eraser, source: Source, output: Path, suffix: str, verbose: bool | None) -> int:
+def _stream(
+    eraser: Eraser, source: Source, output: Location, suffix: str | None, verbose: bool | None
+) -> int:
     count = 0
 
-    def checked() -> Iterator[Batch]:
+    def numbered() -> Iterator[tuple[Batch, range]]:
         nonlocal count
         for batch in source.batches():
-            check_finite(batch.vectors, range(count, count + len(batch.vectors)), str(source.path))
-            count += len(batch.vectors)
-            advance(len(batch.vectors))
-            yield batch
+            numbers = range(count, count + len(batch.vectors))
+            check_finite(batch.vectors, numbers, str(source.path))
+            count += len(numbers)
+            advance(len(numbers))
+            yield batch, numbers
 
-    def erase(batch: Batch) -> Batch:
-        return replace(batch, vectors=eraser(batch.vectors))
+    def erase(job: tuple[Batch, range]) -> Batch:
+        batch, numbers = job
+        dtype = batch.vectors.dtype
+        erased = eraser(batch.vectors.astype(np.promote_types(dtype, np.float32), copy=False))
+        return replace(batch, vectors=narrowed(erased, dtype, numbers, str(source.path)))
 
     with (
         progress_bar("Applying", source.n_rows, verbose) as advance,
-        closing(parallel_map(erase, checked())) as erased,
+        closing(parallel_map(erase, numbered())) as erased,
     ):
-        write_vectors(output, erased, source.extras, suffix)
+        write_vectors(output, erased, source.extras, suffix, source.table)
     return count

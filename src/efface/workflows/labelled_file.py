@@ -10,20 +10,17 @@ import numpy as np
 from efface._data.dataset import Dataset, labelled_mask, read_labelled
 from efface._data.labels import combine
 from efface._data.matches import Matches, read_matches
-from efface._utils.messages import some
 from efface._utils.paths import StrPath
 from efface.eraser.rows import check_finite
 from efface.errors import InputError, warn
 from efface.io.formats import open_table, open_vectors
-from efface.io.join import Join, join_tables
-from efface.io.label_columns import LabelColumns, normalized
+from efface.io.join import BY_POSITION, Join, join_tables
+from efface.io.label_columns import LabelColumns
 from efface.io.options import DEFAULT_READING, ReadOptions
-from efface.io.parquet import FolderSource, open_part
+from efface.io.parts import FolderSource, open_part
+from efface.io.qrels import read_qrels
 from efface.io.source import Source, Table
 from efface.workflows.runner import Runner
-
-QUERY_MARKS = {"query", "true", "1", "1.0", "both"}
-DOCUMENT_MARKS = {"document", "false", "0", "0.0", "both"}
 
 
 @dataclass(frozen=True)
@@ -58,6 +55,8 @@ class Selection:
         Marks each row as a query, a document or both.
     reading : ReadOptions
         What the user stated about the files' format.
+    qrels : path or URI, optional
+        Relevance judgements that name rows by `id_column`, in place of `match_column`.
     """
 
     data: StrPath
@@ -73,6 +72,7 @@ class Selection:
     match_column: str | None = None
     query_column: str | None = None
     reading: ReadOptions = DEFAULT_READING
+    qrels: StrPath | None = None
 
     @property
     def label_columns(self) -> list[str]:
@@ -86,6 +86,10 @@ class Shard:
     open: Callable[[], Source]
     rows: np.ndarray
     labels: Dataset
+    name: str = ""
+
+    def __str__(self) -> str:
+        return self.name
 
     def batches(self) -> Iterator[Dataset]:
         source, start = self.open(), 0
@@ -119,18 +123,25 @@ class LabelledFile:
     """
 
     def __init__(self, selection: Selection) -> None:
-        if selection.query_column and not selection.match_column:
-            raise InputError("--query-column needs --match-column, which says what each query should find.")
+        if selection.qrels and (selection.match_column or not selection.id_column):
+            raise InputError(
+                "--qrels needs --id-column, to name the rows, and takes the place of --match-column."
+            )
         self.selection = selection
         self.source = open_vectors(selection.data, selection.vectors, selection.reading)
         self.unmatched: dict[str, int] = {}
         self._positions: np.ndarray | None = None  # each row's number in the file, where that differs
         wanted = [*selection.label_columns, *filter(None, (selection.group_column, selection.match_column))]
+        if selection.qrels and selection.id_column:
+            wanted.append(selection.id_column)
         if selection.labels is None:
             self.columns = LabelColumns(self.source.table, wanted)
             return
-        table = open_table(selection.labels, selection.reading)
-        join = self._join(self.source.table, table, self.source)
+        table = open_table(selection.labels, selection.reading, wanted)
+        # Bare vectors are matched by position, even if the labels have an id for --erased or --qrels.
+        join = self._join(self.source.table, table, self.source) if self.source.may_have_ids else None
+        if join is None and selection.id_column not in (None, BY_POSITION) and not self.source.may_have_ids:
+            warn(f"{selection.data} has no ids, so its rows were matched to {table.path} by position.")
         if join is not None:
             self.columns = LabelColumns(table, wanted).take(join.rows)
             self._note_join(join, table, "labels", "were left unlabelled")
@@ -174,11 +185,14 @@ class LabelledFile:
             The same rows after erasure, in any order if they have an id.
         """
         before, after = copy.copy(self), copy.copy(self)
-        after.source = open_vectors(erased, self.selection.vectors, self.selection.reading)
+        reading = self.selection.reading
+        after.source = open_vectors(erased, self.selection.vectors, replace(reading, unpack_bits=False))
+        if reading.unpack_bits and 8 * after.source.width == self.source.width:  # it was packed again
+            after.source = open_vectors(erased, self.selection.vectors, reading)
         join = None
-        if set(after.source.table.names) - set(after.source.layout.names):
+        if after.source.may_have_ids:
             # Bare vectors are in the order of their labels, which may then hold the ids.
-            table = self.source.table if self.source.table.names else self.columns.table
+            table = self.source.table if self.source.may_have_ids else self.columns.table
             join = self._join(table, after.source.table, after.source, copy=True)
         if join is None:
             if (count := after.source.count_rows()) != len(self.columns):
@@ -231,25 +245,20 @@ class LabelledFile:
         )
 
     def _matches(self, rows: np.ndarray | None) -> Matches | None:
-        match_column, query_column = self.selection.match_column, self.selection.query_column
-        if match_column is None:
+        chosen = self.selection
+        if not (chosen.match_column or chosen.query_column or chosen.qrels):
             return None
-        matches = read_matches(self.columns.id_lists(match_column, rows))
-        if matches is None or query_column is None:
-            return matches
-        marks = self.columns.labels(query_column, "classes", rows)
-        names = [normalized(name) for name in marks.names]
-        if unknown := sorted(set(names) - QUERY_MARKS - DOCUMENT_MARKS):
-            raise InputError(
-                f"The column {query_column!r} holds {some(unknown)}. "
-                "Each cell must be query or true, document or false, or both."
-            )
-        # The last entry serves rows with no mark, whose code is -1.
-        is_query = np.array([name in QUERY_MARKS for name in names] + [False])
-        is_document = np.array([name in DOCUMENT_MARKS for name in names] + [True])
-        if not marks.known.all():
-            warn(f"{(~marks.known).sum():,} rows have no mark in {query_column!r}. They count as documents.")
-        return replace(matches, is_query=is_query[marks.values], is_document=is_document[marks.values])
+        roles = self.columns.values(chosen.query_column) if chosen.query_column else None
+        if roles is not None:  # a vector that the labels lack can still be found
+            roles = [
+                role if known else "document" for role, known in zip(roles, self.columns.matched, strict=True)
+            ]
+        if chosen.qrels and chosen.id_column:
+            matches: Matches | None = read_qrels(chosen.qrels, self.columns.values(chosen.id_column), roles)
+        else:
+            ids = self.columns.values(chosen.match_column) if chosen.match_column else None
+            matches = read_matches(ids, roles, split=True)
+        return matches if matches is None or rows is None else matches[rows]
 
     def shards(self, rows: np.ndarray, labels: Dataset) -> list[Shard]:
         """Divide rows among the files that hold them, in the files' order."""
@@ -266,6 +275,7 @@ class LabelledFile:
                 partial(open_part, part, source.name, source.width),
                 rows[first:last] - start,
                 labels[first:last],
+                str(part.path),
             )
             for part, start, first, last in zip(source.parts, starts, cuts, cuts[1:], strict=False)
             if last > first

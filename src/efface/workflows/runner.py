@@ -11,13 +11,14 @@ Runner = Callable[[Callable[[Any], Any], Sequence[Any]], Iterable[Any]]  # like 
 
 
 @contextmanager
-def runner_for(ray_address: str | None, data: StrPath) -> Iterator[Runner]:
+def runner_for(ray_address: str | None, data: StrPath, device: str | None = None) -> Iterator[Runner]:
+    """Yield `map`, or its like on Ray. `device` is the torch device that each job needs."""
     if ray_address is None:
         yield map
         return
     if not locate(data).is_dir():
-        raise InputError(f"--ray shares out the files of a Parquet folder, and {data} is not a folder.")
+        raise InputError(f"--ray distributes the files of a folder, and {data} is not a folder.")
     from efface.integrations.ray import connected
 
-    with connected(ray_address) as run:
+    with connected(ray_address, device) as run:
         yield run

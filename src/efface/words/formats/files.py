@@ -15,7 +15,6 @@ from efface._utils.atomic import check_destination, replacing
 from efface._utils.messages import some
 from efface.errors import InputError, warn
 from efface.io import limits, npz
-from efface.io.dialect import MARKS
 from efface.io.source import reading
 from efface.words.formats import binary as word_binary
 from efface.words.formats import spacy as word_spacy
@@ -65,7 +64,7 @@ def _detect(stream: IO[bytes], path: Path) -> tuple[str, int, int | None]:
         )
     if sample.startswith(FASTTEXT_MODEL):
         raise InputError(f"{path} is a whole fastText model. Give its .vec file.")
-    if any(sample.startswith(mark) for mark in MARKS if mark != codecs.BOM_UTF8):
+    if sample.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         raise InputError(f"{path} is UTF-16 or UTF-32. Save it as UTF-8.")
     body = sample.removeprefix(codecs.BOM_UTF8).lstrip(b"\r\n")
     first, *lines = body.split(b"\n", SAMPLE_LINES)[:SAMPLE_LINES]
