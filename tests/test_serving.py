@@ -3,8 +3,10 @@ import onnxruntime
 import pytest
 import torch
 
+import efface
 from efface.integrations.torch import EraserModule, erase_inside
-from tests.data import assert_agrees, fast, noise
+from tests.data import assert_agrees, fast, noise, two_classes
+from tests.language_models import tiny
 
 X = noise(500, seed=5)
 NAMES = [*fast(), "deep", "entropy", "deep of three", "entropy of three"]
@@ -44,3 +46,28 @@ def test_hook_erases_inside_a_model_until_removed(erasers):
     assert torch.equal(same_state, state)
     assert torch.equal(layer(rows)[0], plain)
     assert not np.allclose(erased, plain)
+
+
+def eraser_of(dimension, seed=0):
+    X, z, _ = two_classes(200, dimension, seed)
+    return efface.LEACE().fit(X + seed, sensitive_features=z).eraser_
+
+
+@pytest.mark.parametrize("kind", ["gpt2", "bert", "llama"])
+@torch.no_grad()
+def test_hidden_states_are_erased_after_an_earlier_call_asked_for_them(kind):
+    model, eraser, ids = tiny(kind)[0].base_model, eraser_of(24), torch.tensor([[7, 8, 9]])
+    block = model.get_submodule({"gpt2": "h.0", "bert": "encoder.layer.0", "llama": "layers.0"}[kind])
+    plain = model(ids, output_hidden_states=True).hidden_states
+    for layer, index in ((block, 1), (model, -1)):
+        with erase_inside(layer, eraser):
+            erased = model(ids, output_hidden_states=True)
+        assert_agrees(erased.hidden_states[index].numpy(), eraser(plain[index].numpy()))
+        assert torch.equal(erased.last_hidden_state, erased.hidden_states[-1])
+
+
+@torch.no_grad()
+def test_nested_hooks_run_in_the_order_of_their_with_blocks():
+    layer, first, second = torch.nn.Identity(), eraser_of(12, 1), eraser_of(12, 2)
+    with erase_inside(layer, first), erase_inside(layer, second):
+        assert_agrees(layer(torch.tensor(X)).numpy(), second(first(X)))

@@ -1,18 +1,23 @@
-"""With a real small model, downloaded once."""
+"""With a real small model, downloaded once, and with tiny random ones."""
 
 import json
+import shutil
 
 import numpy as np
 import pandas as pd
 import pytest
+import safetensors.torch
 import torch
 from sentence_transformers import SentenceTransformer
+from sentence_transformers.sentence_transformer import modules
 from transformers import AutoModel, AutoTokenizer
 
 import efface
 from efface.integrations.sentence_transformers import append_eraser
+from efface.integrations.torch import erase_inside
 from efface.workflows import encode
-from tests.data import MODEL, TEXTS, fast, two_classes
+from tests.data import MODEL, ROOT, TEXTS, fast, two_classes
+from tests.language_models import save_tiny, tiny
 
 
 @pytest.fixture
@@ -83,3 +88,138 @@ def test_wrong_model_or_width_is_refused(refuses, here, table, erasers):
     assert refuses("encode t.csv --text text --model nothing -o v.npy", "Cannot load")
     with pytest.raises(efface.InputError, match="384"):
         append_eraser(SentenceTransformer(MODEL), erasers["leace"])
+
+
+SHORT = ["the cat sees the dog", "the nurse", "", "a dog helps"]
+
+
+@pytest.fixture
+def short_table(here):
+    pd.DataFrame({"text": SHORT, "task": list("abab")}).to_csv("t.csv")
+
+
+def tiny_encoder(folder, **options):
+    """A sentence-transformers model: a tiny BERT, mean pooling and a dense layer."""
+    save_tiny("bert", f"{folder}-bert")
+    torch.manual_seed(0)
+    parts = [modules.Transformer(f"{folder}-bert"), modules.Pooling(24, "mean"), modules.Dense(24, 24)]
+    model = SentenceTransformer(modules=parts, **options)
+    model.save(folder, create_model_card=False)
+    return model
+
+
+def eraser_of(dimension, method="leace"):
+    X, z, _ = two_classes(300, dimension)
+    return fast()[method].fit(X / 5, sensitive_features=z).eraser_
+
+
+@pytest.mark.parametrize(("kind", "pooling"), [("gpt2", ""), ("gpt2", "--pooling last"), ("llama", "")])
+@torch.no_grad()
+def test_a_decoder_pools_what_has_seen_the_text(run, refuses, short_table, kind, pooling):
+    model, tokenizer = tiny(kind)
+    model.save_pretrained(kind)
+    tokenizer.padding_side = "left"
+    tokenizer.save_pretrained(kind)
+    run(f"encode t.csv --text text --model {kind} {pooling} --batch-size 3 -o v.npy")
+    states = [model.base_model(torch.tensor([tokenizer.encode(text or "[END]")]))[0][0] for text in SHORT]
+    np.testing.assert_allclose(np.load("v.npy"), [s[-1] if pooling else s.mean(0) for s in states], atol=1e-4)
+    assert refuses(f"encode t.csv --text text --model {kind} --pooling cls -o v.npy", "decoder")
+
+
+def test_prompts_are_used_and_survive_pooling(run, short_table):
+    model = tiny_encoder("prompted", prompts={"query": "each "}, default_prompt_name="query")
+    pooled = SentenceTransformer(modules=list(model)[:2])
+    for flags, expected in {
+        "": model.encode([f"each {text}" for text in SHORT], prompt=""),
+        "--prompt=": model.encode(SHORT, prompt=""),
+        "--prompt=[MASK]": model.encode([f"[MASK]{text}" for text in SHORT], prompt=""),
+        "--pooling mean": pooled.encode([f"each {text}" for text in SHORT]),
+    }.items():
+        assert (
+            "expects a prompt" not in run(f"encode t.csv --text text --model prompted {flags} -o v.npy").err
+        )
+        np.testing.assert_allclose(np.load("v.npy"), expected, atol=1e-5)
+
+
+def test_a_prompt_that_the_model_expects_is_missed_aloud(run, short_table):
+    tiny_encoder("named", prompts={"query": "each "})
+    shutil.copytree("named-bert", "e5-tiny")
+    assert "'each '" in run("encode t.csv --text text --model named -o v.npy").err
+    assert "'query: '" in run("encode t.csv --text text --model e5-tiny -o v.npy").err
+
+
+def test_finetuning_trains_with_the_prompt_and_saves_it(run, short_table):
+    tiny_encoder("m", prompts={"query": "each "}, default_prompt_name="query", truncate_dim=8)
+    pd.DataFrame({"text": [f"each {text}" for text in SHORT], "task": list("abab")}).to_csv("typed.csv")
+    line = "finetune {} --text text --task task --model m --steps 3 --learning-rate 0.1"
+    run(line.format("t.csv") + " -o by-default")
+    run(line.format("typed.csv") + " --prompt= -o by-hand")
+    tuned = SentenceTransformer("by-default").encode(SHORT)
+    np.testing.assert_allclose(tuned, SentenceTransformer("by-hand").encode(SHORT, prompt="each "), atol=1e-5)
+    assert not np.allclose(tuned, SentenceTransformer("m").encode(SHORT), atol=1e-3)
+
+
+def test_an_appended_eraser_brings_its_prompt(here):
+    model, eraser = tiny_encoder("m"), eraser_of(24).with_info(encoder={"prompt": "each "})
+    expected = eraser(model.encode(SHORT, prompt="each "))
+    with pytest.warns(efface.EffaceWarning, match="now the model's default"):
+        append_eraser(model, eraser).save("saved", create_model_card=False)
+    np.testing.assert_allclose(SentenceTransformer("saved").encode(SHORT), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("method", ["leace", "igbp"])
+def test_a_truncated_model_takes_an_eraser(here, method):
+    model, eraser = tiny_encoder("m", truncate_dim=8), eraser_of(8, method)
+    expected = eraser(model.encode(SHORT))
+    with erase_inside(model, eraser):
+        np.testing.assert_allclose(model.encode(SHORT), expected, atol=1e-5)
+    append_eraser(model, eraser).save("saved", create_model_card=False)
+    reloaded = SentenceTransformer("saved", trust_remote_code=method == "igbp")
+    np.testing.assert_allclose(reloaded.encode(SHORT), expected, atol=1e-5)
+
+
+def test_sentence_transformers_modules_can_be_hooked(here):
+    model, eraser = SentenceTransformer(modules=list(tiny_encoder("m"))[:2]), eraser_of(24)
+    expected = eraser(model.encode(SHORT))  # an affine map commutes with the mean
+    for layer in (*model, model):
+        with erase_inside(layer, eraser):
+            np.testing.assert_allclose(model.encode(SHORT), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("name", ["pickled", "someone/pickled"])
+def test_pickled_weights_are_never_opened(refuses, short_table, here, monkeypatch, name):
+    """A name is found in the hub's cache, with no network."""
+    folder = here / ("cache/models--someone--pickled/snapshots/" + "0" * 40 if "/" in name else name)
+    tiny_encoder("m")
+    shutil.copytree("m", folder)
+    (here / "cache/models--someone--pickled/refs").mkdir(parents=True)
+    (here / "cache/models--someone--pickled/refs/main").write_text("0" * 40)
+    weights = folder / "2_Dense/model.safetensors"
+    torch.save(safetensors.torch.load_file(weights), weights.with_name("pytorch_model.bin"))
+    weights.unlink()
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(here / "cache"))
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    monkeypatch.setattr(torch, "load", opened := lambda *args, **kwargs: pytest.fail("a pickle was opened"))
+    assert refuses(f"encode t.csv --text text --model {name} -o v.npy", "pickled weights")
+    assert torch.load is opened
+
+
+def test_a_model_saved_by_the_first_release_still_loads(here):
+    """That release wrote this entry in modules.json, and a file of format 1 in the module's folder."""
+    save_tiny("bert", "bert")
+    model = SentenceTransformer(
+        modules=[modules.Transformer("bert"), modules.Pooling(24), modules.Dense(24, 4)]
+    )
+    model.save("old", create_model_card=False)
+    entry = {
+        "idx": 3,
+        "name": "3",
+        "path": "3_Erase",
+        "type": "efface.integrations.sentence_transformers.Erase",
+    }
+    listing = here / "old/modules.json"
+    listing.write_text(json.dumps([*json.loads(listing.read_text()), entry]))
+    (here / "old/3_Erase").mkdir()
+    saved = shutil.copy(ROOT / "tests/saved/format-1.safetensors", "old/3_Erase/eraser.safetensors")
+    found = SentenceTransformer("old", trust_remote_code=True).encode(SHORT)
+    np.testing.assert_allclose(found, efface.load(saved)(model.encode(SHORT)), atol=1e-4)

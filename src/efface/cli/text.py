@@ -11,8 +11,13 @@ from efface.cli.output import wrote
 TextTable = Annotated[Path, typer.Argument(metavar="TABLE", help="A table with a column of text.")]
 TextColumn = Annotated[str, o.option("The column of text.", metavar="COL")]
 Model = Annotated[str, o.option("A Hugging Face or sentence-transformers model: its name or folder.")]
-Pooling = Annotated[str | None, o.option("cls or mean. By default the model's own, or else cls.")]
-MaxLength = Annotated[int | None, o.option("Texts are cut at this many tokens.", min=2)]
+Pooling = Annotated[
+    str | None, o.option("cls, mean or last. By default the model's own, or else cls; mean for a decoder.")
+]
+Prompt = Annotated[
+    str | None, o.option("Put before every text. By default the model's own; '' for none.", metavar="TEXT")
+]
+MaxLength = Annotated[int | None, o.option("Texts are truncated to this many tokens.", min=2)]
 
 
 def encode(
@@ -21,6 +26,7 @@ def encode(
     model: Model,
     output: o.Output,
     pooling: Pooling = None,
+    prompt: Prompt = None,
     max_length: MaxLength = None,
     batch_size: Annotated[int, o.option("Texts in a batch.", min=1)] = 32,
     column: Annotated[str, o.option("The name of the new column of vectors.")] = "embedding",
@@ -31,7 +37,7 @@ def encode(
     from efface.text.encoder import EncoderSpec
     from efface.workflows.encode import encode_file
 
-    spec = EncoderSpec(model, pooling, max_length, batch_size, device)
+    spec = EncoderSpec(model, pooling, max_length, batch_size, device, prompt)
     wrote(output, f"{encode_file(table, text, spec, output, column=column, ray=ray, verbose=True):,} rows")
 
 
@@ -48,6 +54,7 @@ def finetune(
     batch_size: Annotated[int, o.option("Texts in a batch.", min=1)] = 10,
     learning_rate: Annotated[float, o.option("SGD's, with momentum 0.9.", min=0)] = 5e-4,
     pooling: Pooling = None,
+    prompt: Prompt = None,
     max_length: MaxLength = None,
     seed: o.Seed = 0,
     device: o.Device = None,
@@ -57,7 +64,7 @@ def finetune(
     from efface.text.finetune import Training
     from efface.workflows.encode import finetune_file
 
-    spec = EncoderSpec(model, pooling, max_length, batch_size, device)
+    spec = EncoderSpec(model, pooling, max_length, batch_size, device, prompt)
     training = Training(steps, learning_rate, seed)
     losses = finetune_file(table, text, task, spec, training, output, split_column, verbose=True)
     wrote(output, f"the encoder (its loss went from {losses[0]:.3f} to {losses[-1]:.3f})")

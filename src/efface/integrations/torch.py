@@ -1,21 +1,31 @@
 """An eraser as a `torch.nn.Module`, on its own or inside a model."""
 
+from collections.abc import Callable, Mapping, MutableMapping
 from typing import TYPE_CHECKING, Any
 
 from efface.eraser import Eraser
 from efface.eraser.ops import TORCH
-from efface.errors import require
+from efface.eraser.steps import forward
+from efface.errors import InputError, require
 
 if TYPE_CHECKING:
     import torch
 else:
     torch = require("torch", "train")
 
+# Where a layer that returns a mapping has its result. A sentence-transformers module passes its inputs on too.
+OUTPUT_KEYS = ("sentence_embedding", "token_embeddings", "last_hidden_state")
+
 
 class EraserModule(torch.nn.Module):
     """Erases tensors of any leading shape. It has nothing to train, and gradients pass through it.
 
     Half-precision input is erased in float32 and returned in its own type.
+
+    Parameters
+    ----------
+    eraser : Eraser
+        The eraser to apply along the last axis.
     """
 
     def __init__(self, eraser: Eraser) -> None:
@@ -34,25 +44,112 @@ class EraserModule(torch.nn.Module):
         return self._placed[device, dtype]
 
     def forward(self, vectors: torch.Tensor) -> torch.Tensor:
-        self.eraser.check_width(vectors.shape[-1])
+        """Return the erased vectors.
+
+        Parameters
+        ----------
+        vectors : torch.Tensor of shape (..., dimension)
+            The vectors to erase.
+        """
+        self.eraser.check_width(vectors.shape[-1] if vectors.ndim else 0)
         rows = vectors.reshape(-1, self.eraser.width).to(torch.promote_types(vectors.dtype, torch.float32))
         with torch.autocast(rows.device.type, enabled=False):
-            for step in self._steps(rows.device, rows.dtype):
-                rows = step(rows, TORCH)
-        return rows.to(vectors.dtype if vectors.is_floating_point() else rows.dtype).reshape(vectors.shape)
+            rows = forward(self._steps(rows.device, rows.dtype), rows, TORCH)
+        if vectors.is_floating_point():
+            rows = rows.to(vectors.dtype)
+        return rows.reshape(vectors.shape)
+
+
+def _main_key(layer: torch.nn.Module, output: Mapping[str, Any]) -> str | None:
+    declared = getattr(layer, "module_output_name", None)  # by sentence-transformers modules
+    return next((key for key in (declared, *OUTPUT_KEYS, *output) if key in output), None)
+
+
+def main_output(layer: torch.nn.Module, output: Any) -> torch.Tensor:
+    """The vectors in what a layer returned: the tensor itself, its embeddings, or the first of several.
+
+    Parameters
+    ----------
+    layer : torch.nn.Module
+        The layer that was called.
+    output : object
+        What it returned.
+    """
+    vectors = output
+    if isinstance(output, Mapping):
+        vectors = output.get(_main_key(layer, output))
+    elif isinstance(output, tuple | list) and output:
+        vectors = output[0]
+    if not (isinstance(vectors, torch.Tensor) and vectors.is_floating_point()):
+        raise InputError(
+            f"{type(layer).__name__} does not return vectors as its first output. Choose another layer."
+        )
+    return vectors
+
+
+def _replaced(output: Any, old: torch.Tensor, new: torch.Tensor) -> Any:
+    """Replace the tensor wherever it occurs: `last_hidden_state` is also the last of `hidden_states`."""
+    if output is old:
+        return new
+    if isinstance(output, MutableMapping):
+        for key, value in list(output.items()):
+            output[key] = _replaced(value, old, new)
+    elif isinstance(output, tuple | list):
+        items = [_replaced(item, old, new) for item in output]
+        if any(item is not former for item, former in zip(items, output, strict=True)):
+            return getattr(output, "_make", type(output))(items)  # `_make` builds a named tuple
+    return output
+
+
+def map_output(
+    layer: torch.nn.Module, function: Callable[[torch.Tensor], torch.Tensor]
+) -> "torch.utils.hooks.RemovableHandle":
+    """Pass the layer's main output through a function, until the returned handle is removed.
+
+    Parameters
+    ----------
+    layer : torch.nn.Module
+        The layer to hook.
+    function : callable
+        Takes the layer's vectors, and returns those to use in their place.
+    """
+
+    def hook(layer: torch.nn.Module, inputs: Any, output: Any) -> Any:
+        vectors = main_output(layer, output)
+        return _replaced(output, vectors, function(vectors))
+
+    handle = layer.register_forward_hook(hook)
+    # Transformers records hidden states with hooks that it never removes. They must see what we return.
+    # Only they are moved, so that nested erasers and the caller's own hooks keep their order.
+    for key, other in list(layer._forward_hooks.items()):
+        if (getattr(other, "__module__", None) or "").startswith("transformers."):
+            layer._forward_hooks.move_to_end(key)  # type: ignore[attr-defined]
+    return handle
 
 
 def erase_inside(layer: torch.nn.Module, eraser: Eraser) -> "torch.utils.hooks.RemovableHandle":
-    """Erase the layer's output, or the first of its outputs, until the handle's `remove` or `with` ends."""
+    """Erase a layer's output, both for the layers after it and in the model's `hidden_states`.
+
+    Parameters
+    ----------
+    layer : torch.nn.Module
+        Any module. Of several outputs, the first is erased. Of a sentence-transformers module's, the
+        sentence embedding is erased or, before pooling, the token embeddings.
+    eraser : Eraser
+        An eraser that was fitted on that output.
+
+    Returns
+    -------
+    torch.utils.hooks.RemovableHandle
+        Erasure ends with its `remove()`, or at the end of its `with` block.
+    """
     module = EraserModule(eraser)
 
-    def hook(layer: torch.nn.Module, inputs: Any, output: Any) -> Any:
-        if isinstance(output, torch.Tensor):
-            return module(output)
-        if isinstance(output, dict):  # as Hugging Face models return
-            first = next(iter(output))
-            output[first] = module(output[first])
-            return output
-        return (module(output[0]), *output[1:])
+    def erase(vectors: torch.Tensor) -> torch.Tensor:
+        # A SentenceTransformer truncates after its forward pass, and the eraser was fitted on the result.
+        if getattr(layer, "truncate_dim", None) == eraser.width:
+            vectors = vectors[..., : eraser.width]
+        erased: torch.Tensor = module(vectors)
+        return erased
 
-    return layer.register_forward_hook(hook)
+    return map_output(layer, erase)

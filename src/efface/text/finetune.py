@@ -10,8 +10,8 @@ import numpy as np
 
 from efface._utils.progress import progress_bar
 from efface.errors import InputError, require
-from efface.integrations._library import width_of
-from efface.text.encoder import EncoderSpec, load_model
+from efface.integrations._library import default_prompt, dimension_of
+from efface.text.encoder import EncoderSpec, load_model, with_tokens
 
 torch = require("torch", "text")
 PAPER_STEPS, MAX_EPOCHS = 30_000, 3
@@ -20,7 +20,17 @@ MOMENTUM, WEIGHT_DECAY = 0.9, 1e-6
 
 @dataclass(frozen=True)
 class Training:
-    """With no `steps`, the paper's 30,000 batches, or three epochs if those are fewer."""
+    """How an encoder is fine-tuned.
+
+    Parameters
+    ----------
+    steps : int, optional
+        Batches to train on. By default the paper's 30,000, or three epochs if those are fewer.
+    learning_rate : float, default=5e-4
+        Of SGD with momentum 0.9.
+    seed : int, default=0
+        Of the head's initial weights, the order of the texts and dropout.
+    """
 
     steps: int | None = None
     learning_rate: float = 5e-4
@@ -41,25 +51,28 @@ def finetune(
 ) -> tuple[Any, list[float]]:
     """Train the whole encoder under a linear head, by SGD. Returns it, and the loss over each tenth."""
     steps = training.steps or min(PAPER_STEPS, MAX_EPOCHS * math.ceil(len(texts) / spec.batch_size))
-    batches, losses = _batches(len(texts), spec.batch_size, np.random.default_rng(training.seed)), []
+    batches = _batches(len(texts), spec.batch_size, np.random.default_rng(training.seed))
+    losses = []
     with torch.random.fork_rng(), progress_bar("Fine-tuning", steps, verbose) as advance:
         torch.manual_seed(training.seed)
         model = load_model(spec).float().train()
         # A head on unit vectors would get gradients too small to train the encoder at this rate.
         body = [module for module in model if type(module).__name__ != "Normalize"]
-        head = torch.nn.Linear(width_of(model), int(classes.max()) + 1, device=model.device)
+        head = torch.nn.Linear(dimension_of(model), int(classes.max()) + 1, device=model.device)
         parameters = [*model.parameters(), *head.parameters()]
         optimizer = torch.optim.SGD(parameters, training.learning_rate, MOMENTUM, weight_decay=WEIGHT_DECAY)
         for rows in itertools.islice(batches, steps):
-            features = model.preprocess([texts[row] for row in rows])
+            batch = with_tokens(model, [texts[row] for row in rows])
+            features = model.preprocess(batch, prompt=default_prompt(model) or None)
             features = {
                 name: value.to(model.device) if torch.is_tensor(value) else value
                 for name, value in features.items()
             }
             for module in body:
                 features = module(features)
-            wanted = torch.tensor(classes[rows], device=model.device)
-            loss = torch.nn.functional.cross_entropy(head(features["sentence_embedding"]), wanted)
+            embeddings = features["sentence_embedding"][:, : head.in_features]  # as truncate_dim does
+            targets = torch.tensor(classes[rows], device=model.device)
+            loss = torch.nn.functional.cross_entropy(head(embeddings), targets)
             losses.append(loss.item())
             if not math.isfinite(losses[-1]):
                 raise InputError(f"The loss diverged at batch {len(losses)}. Lower the learning rate.")
@@ -67,4 +80,5 @@ def finetune(
             loss.backward()
             optimizer.step()
             advance(note=f"loss {np.mean(losses[-50:]):.3f}")
-    return model.eval(), [float(part.mean()) for part in np.array_split(np.array(losses), min(10, steps))]
+    tenths = np.array_split(np.array(losses), min(10, steps))
+    return model.eval(), [float(tenth.mean()) for tenth in tenths]

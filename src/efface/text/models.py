@@ -1,0 +1,115 @@
+"""Loading Hugging Face models without pickle, and finding out what kind of model one is."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+from unittest import mock
+
+from safetensors import SafetensorError
+
+from efface._numerics.backend import TorchBackend
+from efface.errors import InputError, require
+
+torch = require("torch", "text")
+transformers = require("transformers", "text")
+NO_LIMIT = 10**9  # a tokenizer that knows no maximum length gives a larger one
+_loading = threading.Lock()
+
+
+@contextmanager
+def safe_loading(name: str, device: str | None) -> Iterator[None]:
+    """Refuse every pickle that the libraries reach for, and turn their failures into an InputError.
+
+    `use_safetensors` covers only a model's main weights. Adapters and sentence-transformers modules fall
+    back to `torch.load` whatever it says, so that function is blocked, in this thread alone.
+    """
+    if device is not None:
+        TorchBackend(device)  # says why, if torch cannot use it
+    transformers.logging.disable_progress_bar()
+    pickled = InputError(f"{name} has pickled weights, which efface never opens. Save it as safetensors.")
+    thread, refused = threading.get_ident(), threading.Event()
+
+    def guarded_load(*arguments: Any, **options: Any) -> Any:
+        if threading.get_ident() != thread:
+            return real_load(*arguments, **options)
+        refused.set()  # the libraries may wrap the error in one of their own
+        raise pickled
+
+    with _loading:
+        real_load = torch.load
+        try:
+            with mock.patch.object(torch, "load", guarded_load):
+                yield
+        except (OSError, ValueError, SafetensorError) as error:
+            if refused.is_set():
+                raise pickled from None
+            reason = str(error).strip().partition("\n")[0]
+            raise InputError(f"Cannot load the model {name!r}: {reason} Check its name or folder.") from error
+
+
+def load_language_model(name: str, device: str | None = None) -> tuple[Any, Any]:
+    """A model and its tokenizer. The model has its language-modelling head, if it was saved with one."""
+    with safe_loading(name, device):
+        config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
+        saved_as = (config.architectures or [""])[0]
+        loader = transformers.AutoModel
+        if saved_as.endswith(("ForCausalLM", "LMHeadModel")):
+            loader = transformers.AutoModelForCausalLM
+        elif saved_as.endswith(("ForMaskedLM", "ForPreTraining")):
+            loader = transformers.AutoModelForMaskedLM
+        dtype = torch.float32 if device in (None, "cpu") else "auto"  # half precision is slow on most CPUs
+        model = loader.from_pretrained(name, use_safetensors=True, trust_remote_code=False, dtype=dtype)
+        tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+    return model.to(device or "cpu"), tokenizer
+
+
+def unwrap(model: Any) -> Any:
+    """The Hugging Face model itself, or the one inside a wrapper such as a SentenceTransformer."""
+    if isinstance(model, torch.nn.Module):
+        for module in model.modules():
+            if isinstance(module, transformers.PreTrainedModel):
+                return module
+    raise InputError(
+        f"model must be a Hugging Face model, not {type(model).__name__}. Load one with from_pretrained."
+    )
+
+
+@contextmanager
+def evaluating(model: Any) -> Iterator[None]:
+    """Without dropout or gradients. Each module gets its own mode back afterwards."""
+    modes = {module: module.training for module in model.modules()}
+    model.eval()
+    try:
+        with torch.no_grad():
+            yield
+    finally:
+        for module, training in modes.items():
+            module.training = training
+
+
+def is_causal(model: Any) -> bool:
+    """Whether the first token's state ignores the tokens after it, as in a decoder.
+
+    This runs the model, because configurations have no field for it that all architectures share.
+    """
+    last_id = model.get_input_embeddings().weight.shape[0] - 1
+    states = []
+    with evaluating(model):
+        for second in (last_id // 2, last_id // 3):
+            ids = torch.tensor([[last_id // 4, second]], device=model.device)
+            states.append(model.base_model(input_ids=ids, attention_mask=torch.ones_like(ids))[0][0])
+    first_change, second_change = (states[0] - states[1]).float().norm(dim=-1)
+    rounding = max(torch.finfo(states[0].dtype).eps, 1e-5)
+    return bool(first_change <= rounding * second_change)
+
+
+def max_tokens(model: Any, tokenizer: Any) -> int | None:
+    """The longest text that both the model and its tokenizer allow, if either has a limit."""
+    positions = getattr(model.config, "max_position_embeddings", None)
+    embeddings = getattr(model.base_model, "embeddings", None)
+    padding_index = getattr(getattr(embeddings, "position_embeddings", None), "padding_idx", None)
+    if positions and padding_index is not None:  # RoBERTa counts positions from there
+        positions -= padding_index + 1
+    limits = [limit for limit in (positions, tokenizer.model_max_length) if limit and 0 < limit < NO_LIMIT]
+    return min(limits, default=None)
