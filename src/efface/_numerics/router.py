@@ -1,20 +1,90 @@
-"""A linear classifier in the form that routed steps take."""
+"""Classifiers in the form that routed steps take: layers whose softmax gives each class's probability."""
 
 import numpy as np
 
 from efface._numerics.linear_models import fit_logistic
-from efface.eraser.steps import Layers
+from efface._numerics.probe import Schedule, TrainableNetwork
+from efface.eraser.ops import NUMPY
+from efface.eraser.steps import Layers, activations
 
 PRIOR_VARIANCE = 30.0  # of a logit, so that the penalty suits any dimension
+HIDDEN, SCHEDULE = 64, Schedule(steps=400, rate=5e-3, batch_size=128, anneal=True)
+NETWORK_ADVANTAGE = 0.9  # a network is used if its held-out loss is below this share of the linear model's
 
 
-def fit_router(X: np.ndarray, classes: np.ndarray, weights: np.ndarray | None = None) -> Layers:
-    """Return a weight and a bias whose softmax predicts the classes, which are numbered from 0 without gaps."""
-    centre = X.mean(0, dtype=np.float64)
-    centred = X - centre.astype(np.float32)
-    scale = float(centred.std()) or 1.0
-    model = fit_logistic(centred / np.float32(scale), classes, weights, PRIOR_VARIANCE / X.shape[1])
-    weight, bias = model.coef_.T / scale, model.intercept_
+def fit_router(X: np.ndarray, classes: np.ndarray) -> Layers:
+    """Fit a linear router. The classes are numbered from 0 without gaps."""
+    rows, centre, scale = _standardised(X)
+    model = fit_logistic(rows, classes, None, PRIOR_VARIANCE / X.shape[1])
+    weight, bias = model.coef_.T, model.intercept_
     if weight.shape[1] == 1:
         weight, bias = np.c_[-weight, weight] / 2, np.r_[-bias, bias] / 2
-    return weight.astype(np.float32), (bias - centre @ weight).astype(np.float32)
+    return _for_original_rows((weight, bias), centre, scale)
+
+
+def route(router: Layers, X: np.ndarray) -> np.ndarray:
+    """Return each row's probability of each class."""
+    return np.asarray(NUMPY.softmax(activations(router, X, NUMPY.relu)[-1]))
+
+
+def cross_fit_router(
+    X: np.ndarray, classes: np.ndarray, folds: np.ndarray, rng: np.random.Generator
+) -> tuple[Layers, np.ndarray]:
+    """Train a router without each fold. Return their average, and each row's out-of-fold probabilities.
+
+    The routers are linear, unless a network clearly does better on the first fold. A class of -1 is unknown.
+    """
+    n_classes = classes.max() + 1
+
+    def training_rows(fold: int) -> tuple[np.ndarray, np.ndarray]:
+        """With one neutral row for each class, in case the fold holds all of its real ones."""
+        mask = (folds != fold) & (classes >= 0)
+        return np.r_[X[mask], [X.mean(0)] * n_classes], np.r_[classes[mask], np.arange(n_classes)]
+
+    def loss(router: Layers, fold: int) -> float:
+        mask = (folds == fold) & (classes >= 0)
+        right = route(router, X[mask])[np.arange(mask.sum()), classes[mask]]
+        return float(-np.log(right + 1e-6).sum())
+
+    first, *others = np.unique(folds)
+    linear, network = fit_router(*training_rows(first)), _fit_network(*training_rows(first), rng)
+    if loss(network, first) < NETWORK_ADVANTAGE * loss(linear, first):
+        routers = [network, *(_fit_network(*training_rows(fold), rng) for fold in others)]
+    else:
+        routers = [linear, *(fit_router(*training_rows(fold)) for fold in others)]
+    probabilities = np.empty((len(X), n_classes), np.float32)
+    for fold, router in zip([first, *others], routers, strict=True):
+        probabilities[folds == fold] = route(router, X[folds == fold])
+    return _average(routers), probabilities
+
+
+def _fit_network(X: np.ndarray, classes: np.ndarray, rng: np.random.Generator) -> Layers:
+    rows, centre, scale = _standardised(X)
+    targets = np.eye(classes.max() + 1, dtype=np.float32)
+    network = TrainableNetwork([X.shape[1], HIDDEN, len(targets)], rng)
+    for step, batch in enumerate(rng.integers(len(X), size=(SCHEDULE.steps, SCHEDULE.batch_size))):
+        outputs = network.forward(rows[batch])
+        network.backward(outputs, (NUMPY.softmax(outputs[-1]) - targets[classes[batch]]) / len(batch))
+        network.update(SCHEDULE.rate_at(step), SCHEDULE.weight_decay)
+    return _for_original_rows(network.snapshot(), centre, scale)
+
+
+def _average(routers: list[Layers]) -> Layers:
+    """One router whose logits are the mean of theirs. Hidden layers go side by side."""
+    *hidden, weights, biases = zip(*routers, strict=True)
+    if not hidden:
+        return np.mean(weights, axis=0), np.mean(biases, axis=0)
+    return *map(np.hstack, hidden), np.vstack(weights) / len(routers), np.mean(biases, axis=0)
+
+
+def _standardised(X: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
+    centre = X.mean(0, dtype=np.float64).astype(np.float32)
+    scale = float((X - centre).std()) or 1.0
+    return (X - centre) / scale, centre, scale
+
+
+def _for_original_rows(layers: Layers, centre: np.ndarray, scale: float) -> Layers:
+    weight, bias, *rest = layers
+    return tuple(
+        array.astype(np.float32) for array in (weight / scale, bias - centre @ weight / scale, *rest)
+    )

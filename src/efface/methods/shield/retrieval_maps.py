@@ -11,8 +11,7 @@ from efface._data.dataset import Dataset, labelled_mask
 from efface._data.matches import Matches
 from efface._numerics.linalg import matrix_power
 from efface._numerics.neighbours import unit_rows
-from efface._numerics.router import fit_router
-from efface.eraser.ops import NUMPY
+from efface._numerics.router import fit_router, route
 from efface.eraser.steps import LowRankAffine, Mixture
 
 MAX_RANK = 128
@@ -135,7 +134,7 @@ def align_classes(X: np.ndarray, classes: np.ndarray, first: LowRankAffine) -> M
     if not 1 < n_classes <= min(MAX_ALIGNED_CLASSES, MAX_ALIGNED_PARAMETERS // identity.size):
         return None
     router = fit_router(X, classes)
-    probabilities = NUMPY.softmax(X @ router[0] + router[1])
+    probabilities = route(router, X)
     if probabilities.max(1).mean() < MIN_ROUTER_CONFIDENCE:
         return None
     unit = unit_rows(first(X))
