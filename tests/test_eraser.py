@@ -1,19 +1,24 @@
-import contextlib
 import json
 import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
+import ml_dtypes
 import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
 import pytest
 import safetensors.numpy
 import threadpoolctl
-from hypothesis import given
+import torch
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import efface
-from efface.eraser.steps import KINDS
+from efface.cli.output import save_eraser
+from efface.eraser.steps import KINDS, Affine
 from tests.data import ROOT, assert_agrees, fast, noise, two_classes
 
 SAVED = ROOT / "tests" / "saved"
@@ -112,14 +117,124 @@ def test_bad_files_say_which_kind_they_are(erasers, here):
             efface.load("bad")
 
 
-@given(st.integers(0, 2500), st.sampled_from(b'0129"[]{},.-ax\xff'))
-def test_a_changed_byte_loads_or_is_refused(tmp_path_factory, place, byte):
-    content = bytearray((SAVED / "format-1.safetensors").read_bytes())
-    content[place] = byte
-    (path := tmp_path_factory.getbasetemp() / "fuzzed").write_bytes(content)
-    with contextlib.suppress(efface.InputError):
-        eraser = efface.load(path)
-        assert eraser(np.ones(eraser.width)).shape == (eraser.width,)
+@pytest.fixture(scope="module")
+def summarised(erasers):
+    return erasers["igbp"].with_summary(two_classes()[0])
+
+
+@settings(max_examples=80)
+@given(st.floats(0, 1, exclude_max=True), st.integers(0, 7), st.booleans())
+def test_a_flipped_bit_is_refused(summarised, place, bit, in_header):
+    content = bytearray(summarised.to_bytes())
+    assert efface.Eraser.from_bytes(bytes(content)).to_bytes() == content
+    content[int(place * (int.from_bytes(content[:8], "little") if in_header else len(content)))] ^= 1 << bit
+    with pytest.raises(efface.InputError, match="The eraser"):
+        efface.Eraser.from_bytes(bytes(content))
+
+
+def test_a_file_without_a_checksum_loads_or_is_refused():
+    whole, rng, outcomes = (SAVED / "format-1.safetensors").read_bytes(), np.random.default_rng(0), []
+    for place in rng.integers(0, 2500, 200):
+        content = bytearray(whole)
+        content[place] = rng.choice(list(b'0129"[]{},.-ax\xff'))
+        try:
+            eraser = efface.Eraser.from_bytes(bytes(content))
+            outcomes.append(eraser(np.ones(eraser.width)).shape == (eraser.width,))
+        except efface.InputError:
+            outcomes.append("refused")
+    assert set(outcomes) == {True, "refused"}
+
+
+def test_checksum_and_summary_look_like_an_unused_step_to_the_first_release(summarised):
+    tensors = safetensors.numpy.load(summarised.to_bytes())
+    del tensors["fitted"]
+    assert {int(name.partition("/")[0]) for name in tensors} == {-1, *range(len(summarised.steps))}
+    assert all(array.dtype.kind == "f" and np.isfinite(array).all() for array in tensors.values())
+
+
+def test_an_eraser_pickled_without_a_summary_works(erasers):
+    state = {name: value for name, value in vars(erasers["leace"]).items() if name != "_summary"}
+    old = efface.Eraser.__new__(efface.Eraser)
+    vars(old).update(state)
+    np.testing.assert_array_equal(
+        efface.Eraser.from_bytes(old.with_info(a=1).to_bytes())(noise()), old(noise())
+    )
+    with pytest.raises(efface.InputError, match="no summary"):
+        old.check(noise())
+
+
+def test_chain_command(erasers, run, refuses):
+    for name in ("leace", "igbp"):
+        erasers[name].save(name)
+    run("chain leace igbp leace -o all")
+    expected = erasers["leace"](erasers["igbp"](erasers["leace"](noise())))
+    np.testing.assert_array_equal(efface.load("all")(noise()), expected)
+    efface.Eraser([], 5).save("narrow")
+    assert refuses("chain leace narrow -o all", "dimension 5", "is 12")
+
+
+def test_a_picked_eraser_drops_the_verdict_on_the_fitted_one(erasers):
+    failed = erasers["igbp"].with_info(failure="It leaks.", target={"met": False})
+    failed = efface.Eraser(failed.steps, 12, failed.info, points=[failed.steps[:1]])
+    for picked in (failed.at(0), failed.first(1)):
+        assert not {"failure", "target"} & set(picked.info)
+    assert erasers["leace"].then(failed).info["failure"] == "It leaks."
+
+
+def test_an_unfinished_eraser_never_replaces_a_finished_one(erasers, here):
+    finished, unfinished = erasers["leace"], erasers["igbp"].with_info(finished=False)
+    for eraser in (unfinished, unfinished, finished):
+        save_eraser(eraser, "e.safetensors")
+    assert [path.name for path in here.iterdir()] == ["e.safetensors"]
+    save_eraser(unfinished, "e.safetensors")
+    assert (here / "e.safetensors").read_bytes() == finished.to_bytes()
+    assert (here / "e.unfinished.safetensors").read_bytes() == unfinished.to_bytes()
+
+
+def test_overflow_is_refused_with_its_row(refuses, here, monkeypatch):
+    monkeypatch.setattr("efface.io.limits.BATCH_BYTES", 16)
+    doubling = efface.Eraser([Affine(2 * np.eye(2), np.zeros(2))], 2)
+    rows = np.array([[1, 1]] * 5 + [[1, 40_000]], np.float16)
+    with pytest.raises(efface.InputError, match=r"row 5 .* overflows float16"):
+        doubling(rows)
+    doubling.save("e")
+    np.save("x.npy", rows)
+    assert refuses("apply e x.npy -o out.npy", "x.npy", "row 5", "float32")
+    assert not (here / "out.npy").exists()
+
+
+@pytest.mark.parametrize(("error", "code"), [(MemoryError, 2), (pa.ArrowMemoryError, 2), (RuntimeError, 3)])
+def test_a_crash_never_has_the_exit_code_of_a_verdict(erasers, run, monkeypatch, error, code):
+    def fail(*_):
+        raise error("no room")
+
+    erasers["leace"].save("e")
+    np.save("x.npy", noise())
+    monkeypatch.setattr(efface.Eraser, "__call__", fail)
+    assert ("Traceback" in run("apply e x.npy -o out.npy", expect=code).err) == (code == 3)
+
+
+ROWS = np.arange(24, dtype=np.float32).reshape(2, 12) / 8  # exact in bfloat16
+CONTAINERS = {
+    "torch bfloat16": lambda: torch.tensor(ROWS).bfloat16(),
+    "torch with gradients": lambda: torch.tensor(ROWS, requires_grad=True),
+    "NumPy bfloat16": lambda: ROWS.astype(ml_dtypes.bfloat16),
+    "pandas lists": lambda: pd.Series(ROWS.tolist()),
+    "pandas arrays": lambda: pd.DataFrame({"v": list(ROWS)}),
+    "polars lists": lambda: pl.Series(ROWS.tolist()),
+    "polars arrays": lambda: pl.DataFrame({"v": ROWS}),
+    "Arrow lists": lambda: pa.chunked_array([ROWS.tolist()]),
+}
+
+
+@pytest.mark.parametrize("name", CONTAINERS)
+def test_tensors_and_list_columns_are_matrices(erasers, name):
+    np.testing.assert_allclose(erasers["leace"](CONTAINERS[name]()), erasers["leace"](ROWS), atol=1e-6)
+
+
+def test_a_gap_in_a_list_column_is_named(erasers):
+    with pytest.raises(efface.InputError, match="row 2 "):
+        erasers["leace"](pd.Series([*ROWS, None]))
 
 
 def test_failed_save_leaves_the_old_file(erasers, here, monkeypatch):
@@ -134,7 +249,7 @@ def test_failed_save_leaves_the_old_file(erasers, here, monkeypatch):
 
 
 def test_bad_rows_are_named(erasers):
-    with pytest.raises(efface.InputError, match=r"width 12.* is 5"):
+    with pytest.raises(efface.InputError, match=r"dimension 12.* is 5"):
         erasers["leace"](np.ones((2, 5)))
     with pytest.raises(efface.InputError, match="row 1 "):
         erasers["leace"]([[0.0] * 12, [np.inf] * 12])

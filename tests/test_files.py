@@ -208,7 +208,7 @@ def text(content):
 ROW = "[" + ", ".join(["0.5"] * 12) + "]"
 BROKEN = {
     "nan.npy": (lambda p: np.save(p, np.where(np.arange(40)[:, None] == 7, np.nan, X)), "row 7"),
-    "narrow.npy": (lambda p: np.save(p, X[:, :5]), "width 12", "is 5"),
+    "narrow.npy": (lambda p: np.save(p, X[:, :5]), "dimension 12", "is 5"),
     "flat.npy": (lambda p: np.save(p, X[0]), "2-D"),
     "cut.npy": (lambda p: p.write_bytes(npy_bytes(X)[:-9]), "cut short"),
     "objects.npy": (lambda p: np.save(p, X.astype(object)), "pickled", "allow_pickle"),

@@ -3,6 +3,7 @@
 import io
 import signal
 import sys
+import traceback
 import warnings
 from typing import Any
 
@@ -25,6 +26,7 @@ for command in (
     evidence.demo,
     fit.fit,
     erasers.apply,
+    erasers.check,
     evidence.audit,
     evidence.compare,
     erasers.inspect,
@@ -52,7 +54,9 @@ def _options(
 
 
 def main(arguments: list[str] | None = None) -> None:
-    """Exit with 0 on success, 1 for a failed --max-leakage, 2 for bad input and 130 when interrupted."""
+    """Exit with 0 on success, 1 for a failed gate or check, 2 for bad input or a lack of memory or disk,
+    3 for a bug, and 130 when interrupted.
+    """
     noted = set()
     show_other = warnings.showwarning
 
@@ -75,7 +79,14 @@ def main(arguments: list[str] | None = None) -> None:
     except (InputError, MissingExtra, OSError) as error:
         say(f"Error: {error}")
         sys.exit(2)
+    except MemoryError as error:
+        detail = f" ({error})" if str(error) else ""
+        say(f"Error: Out of memory{detail}. Use fewer rows or dimensions, or a machine with more memory.")
+        sys.exit(2)
     except KeyboardInterrupt:
         sys.exit(INTERRUPTED)
+    except Exception:  # Python's own exit code is 1, which a script would take for a verdict
+        traceback.print_exc()
+        sys.exit(3)
     finally:
         signal.signal(signal.SIGTERM, former)

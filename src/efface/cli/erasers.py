@@ -2,21 +2,23 @@
 
 import functools
 import json
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
 import efface
+from efface._utils.paths import StrPath
 from efface.cli import options as o
 from efface.cli.output import describe, save_eraser, say, wrote
 from efface.errors import InputError
 
 
-def _load_to_use(path: Path) -> "efface.Eraser":
+def _load_to_use(path: StrPath) -> "efface.Eraser":
     eraser = efface.load(path)
     if not eraser.finished:
         say(f"Note: {path} is unfinished: its fit was interrupted.")
+    elif failure := eraser.info.get("failure"):
+        say(f"Note: the fit of {path} failed. {failure}")
     return eraser
 
 
@@ -28,14 +30,32 @@ def apply(
     ray: o.Ray = None,
     reading: o.Reading = o.READING,
 ) -> None:
-    """Erase the vectors in a file or a Parquet folder. Other columns and the order are kept."""
+    """Erase the vectors in a file or a folder. Other columns and the order are kept."""
     from efface.workflows.apply import apply_file
 
     o.check_apart(output, eraser)
     count = apply_file(
-        _load_to_use(eraser), data, output, vectors=vectors, reading=reading, ray=ray, verbose=True
+        _load_to_use(eraser),
+        data,
+        output,
+        vectors=vectors,
+        reading=reading,
+        ray=ray,
+        verbose=True,
+        announce=say,
     )
     wrote(output, f"{count:,} rows")
+
+
+def check(
+    eraser: o.EraserFile, data: o.Data, vectors: o.Vectors = None, reading: o.Reading = o.READING
+) -> None:
+    """Exit 1 if the vectors are unlike those that the eraser was fitted on. Needs no labels."""
+    from efface.workflows.check import check_file
+
+    result = check_file(efface.load(eraser), data, vectors=vectors, reading=reading, verbose=True)
+    typer.echo(str(result))
+    raise typer.Exit(0 if result.ok else 1)
 
 
 def inspect(
@@ -68,7 +88,7 @@ def pick(
 
 
 def chain(
-    erasers: Annotated[list[Path], typer.Argument(help="Eraser files, in order.")], output: o.Output
+    erasers: Annotated[list[str], typer.Argument(help="Eraser files, in order.")], output: o.Output
 ) -> None:
     """Join erasers into one that applies each in turn."""
     save_eraser(functools.reduce(efface.Eraser.then, map(efface.load, erasers)), output)

@@ -2,7 +2,8 @@
 
 from typing import TYPE_CHECKING, Any
 
-from efface._utils.paths import StrPath
+from efface._utils.paths import Location, StrPath, locate
+from efface.errors import InputError
 
 if TYPE_CHECKING:
     from efface.eraser import Eraser
@@ -32,9 +33,23 @@ def describe(eraser: "Eraser") -> None:
 
 
 def save_eraser(eraser: "Eraser", path: StrPath) -> None:
+    """An unfinished eraser is saved beside a finished one, not over it."""
+    path = locate(path)
+    if not eraser.finished and _holds_finished_work(path):
+        say(f"Note: {path} is kept as it was, since the new eraser is unfinished.")
+        path = path.parent / f"{path.name.removesuffix(path.suffix)}.unfinished{path.suffix}"
     eraser.save(path)
     describe(eraser)
     wrote(path)
+
+
+def _holds_finished_work(path: Location) -> bool:
+    from efface.eraser import load
+
+    try:
+        return path.exists() and load(path).finished
+    except InputError:  # perhaps an eraser of a newer release
+        return True
 
 
 def report(result: Any, path: StrPath | None = None) -> None:

@@ -1,20 +1,24 @@
 """The eraser: a frozen sequence of steps."""
 
 import copy
+import io
 import json
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from importlib.util import find_spec
-from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 
-from efface._utils.atomic import StrPath, check_destination, write_bytes
+from efface._utils.atomic import StrPath, write_bytes
+from efface._utils.paths import locate
 from efface._utils.threads import parallel_map
 from efface.eraser import file, sketch
-from efface.eraser.rows import as_floats, check_finite
+from efface.eraser.check import Check, compare_encoders, find_problems, other_dimension
+from efface.eraser.rows import as_floats, check_finite, narrowed
+from efface.eraser.sample import Sample
 from efface.eraser.steps import Step, forward
+from efface.eraser.summary import MIN_ROWS, Summary, summarise
 from efface.errors import InputError
 
 BLOCK_ROWS = 512  # a block and its temporaries stay in the processor's cache through every step
@@ -55,9 +59,23 @@ def _frozen(array: np.ndarray) -> np.ndarray:
 class Eraser:
     """Call it on vectors to erase them. It is immutable, and needs no labels.
 
-    `points` are other sequences of steps that the fit found, from weakest to strongest; see `at`.
-    `fitted` is a sketch of the hashes of the rows it was fitted on.
+    Parameters
+    ----------
+    steps : iterable of Step
+        The maps to apply, in order.
+    width : int
+        The dimension of the vectors.
+    info : mapping, optional
+        The fit's record. It must be plain JSON.
+    points : iterable of iterables of Step
+        Other sequences of steps that the fit found, from weakest to strongest; see `at`.
+    fitted : array of uint64, optional
+        The smallest hashes of the rows that it was fitted on.
+    summary : Summary, optional
+        A description of those rows, which `check` needs; see `with_summary`.
     """
+
+    _summary: Summary | None = None  # the default for erasers that an earlier release pickled
 
     def __init__(
         self,
@@ -67,6 +85,7 @@ class Eraser:
         *,
         points: Iterable[Iterable[Step]] = (),
         fitted: np.ndarray | None = None,
+        summary: Summary | None = None,
     ) -> None:
         routes = [tuple(steps), *map(tuple, points)]
         frozen = {step: step.converted(_frozen) for step in {step for route in routes for step in route}}
@@ -74,6 +93,7 @@ class Eraser:
         self._width = int(width)
         self._info = json.loads(json.dumps(dict(info or {})))
         self._fitted = _frozen(np.empty(0, np.uint64) if fitted is None else fitted)
+        self._summary = summary
         self._steps_by_type: dict[type, list[Step]] = {}
 
     @property
@@ -119,37 +139,121 @@ class Eraser:
     def n_points(self) -> int:
         return len(self._points)
 
+    @property
+    def can_check(self) -> bool:
+        """Whether it has the summary of its fitted rows that `check` needs."""
+        return self._summary is not None
+
     def __call__(self, X: Any) -> np.ndarray:
-        """Erase vectors of any leading shape, and return them in their own float type."""
+        """Erase vectors, and return them in their own float type.
+
+        Parameters
+        ----------
+        X : array of shape (..., dimension)
+            The vectors: an array, a torch tensor, a data frame, or a column of lists.
+        """
         vectors = as_floats(X)
+        rows = self._checked_rows(vectors)
+        with np.errstate(over="ignore"):  # it is reported with its row
+            erased = self._run(rows)
+        return narrowed(erased, rows.dtype).reshape(vectors.shape)
+
+    def _checked_rows(self, vectors: np.ndarray) -> np.ndarray:
         self.check_width(vectors.shape[-1] if vectors.ndim else 0)
         rows = vectors.reshape(-1, self._width)
         check_finite(rows)
+        return rows
+
+    def _run(self, rows: np.ndarray) -> np.ndarray:
         dtype = np.float64 if rows.itemsize > 4 else np.float32
         if dtype not in self._steps_by_type:
             self._steps_by_type[dtype] = [step.converted(partial(_widened, dtype)) for step in self._steps]
-        return run_steps(self._steps_by_type[dtype], rows, dtype).reshape(vectors.shape)
+        return run_steps(self._steps_by_type[dtype], rows, dtype)
+
+    def check(self, X: Any, encoder: Mapping[str, Any] | None = None) -> Check:
+        """Say whether rows are unlike those that it was fitted on, in which case it may not erase them.
+
+        Parameters
+        ----------
+        X : array of shape (..., dimension)
+            Vectors before erasure. At most 2,048 are sampled.
+        encoder : mapping, optional
+            Their encoder's "model", "pooling" and "prompt", to compare with the one in `info`.
+        """
+        vectors = as_floats(X)
+        if vectors.ndim and vectors.shape[-1] != self._width:
+            return other_dimension(vectors.shape[-1], self._width)
+        summary = self.require_summary()
+        if not vectors.size:
+            raise InputError("There are no rows to check.")
+        rows = Sample(self._checked_rows(vectors)).rows
+        problems = find_problems(summary, rows, self._run)
+        return Check(problems | compare_encoders(self._info.get("encoder"), encoder), len(rows))
+
+    def require_summary(self) -> Summary:
+        """Return the summary of its fitted rows, or raise `InputError` if it has none."""
+        if self._summary is None:
+            raise InputError(
+                "This eraser has no summary of its fitted rows: an earlier release made it, or it had fewer than "
+                f"{MIN_ROWS} rows. Fit it again, or add one with eraser.with_summary(X)."
+            )
+        return self._summary
 
     def check_width(self, width: int, source: str = "these vectors") -> None:
+        """Raise `InputError` unless it takes vectors of this dimension.
+
+        Parameters
+        ----------
+        width : int
+            The dimension.
+        source : str
+            Names the vectors in the message.
+        """
         if width != self._width:
             raise InputError(
-                f"The eraser takes vectors of width {self._width}, but the width of {source} is {width}. "
+                f"The eraser takes vectors of dimension {self._width}, but the dimension of {source} is {width}. "
                 "Use the encoder that it was fitted for."
             )
 
+    def _changed(self, steps: Iterable[Step], info: Mapping[str, Any], **more: Any) -> "Eraser":
+        summary = self._summary and self._summary.for_other_steps()
+        kept: dict[str, Any] = {"fitted": self._fitted, "summary": summary}
+        return Eraser(steps, self._width, info, **(kept | more))
+
+    def _picked_info(self, **entries: Any) -> dict[str, Any]:
+        """The record without what it says of the fit's own choice."""
+        return {key: value for key, value in self._info.items() if key not in ("failure", "target")} | entries
+
     def then(self, other: "Eraser") -> "Eraser":
-        """This eraser followed by another, which should have been fitted on this one's output."""
+        """Return this eraser followed by another.
+
+        Parameters
+        ----------
+        other : Eraser
+            It should have been fitted on this one's output.
+        """
         other.check_width(self._width, "the first eraser's output")
         info = {
             "method": f"{self.method}+{other.method}",
             "finished": self.finished and other.finished,
             "parts": [self._info, other._info],
         }
-        fitted = sketch.merge(self._fitted, other._fitted)
-        return Eraser(self._steps + other._steps, self._width, info, fitted=fitted)
+        if "encoder" in self._info:
+            info["encoder"] = self._info["encoder"]
+        if failures := [part["failure"] for part in (self._info, other._info) if "failure" in part]:
+            info["failure"] = " ".join(failures)
+        return self._changed(
+            self._steps + other._steps, info, fitted=sketch.merge(self._fitted, other._fitted)
+        )
 
     def first(self, rounds: int) -> "Eraser":
-        """The eraser without the rounds after its first `rounds`. Steps that are not rounds stay."""
+        """Return the eraser without its later rounds. Steps that are not rounds stay.
+
+        Parameters
+        ----------
+        rounds : int
+            The number of rounds to keep.
+        """
         if not 0 <= rounds <= self.rounds:
             raise InputError(f"The eraser has {self.rounds} rounds, so it cannot be cut to {rounds}.")
         steps, left = [], rounds
@@ -160,40 +264,104 @@ class Eraser:
                 steps.append(step.first(left))
                 left -= step.rounds
         history = [entry for entry in self.history if entry.get("round", rounds + 1) <= rounds]
-        info = self._info | {"history": history, "point": None, "stopped": f"It was cut to {rounds} rounds."}
-        return Eraser(steps, self._width, info, fitted=self._fitted)
+        stopped = f"It was cut to {rounds} rounds."
+        return self._changed(steps, self._picked_info(history=history, point=None, stopped=stopped))
 
     def at(self, point: int) -> "Eraser":
-        """Another point on the trade-off that the fit measured, by its index in `history`."""
+        """Return another point on the trade-off that the fit measured.
+
+        Parameters
+        ----------
+        point : int
+            Its index in `history`.
+        """
         if not self._points:
             raise InputError(f"This {self.method} eraser has no trade-off points. Only Shield records them.")
         if not 0 <= point < len(self._points):
             raise InputError(f"The eraser has points 0 to {len(self._points) - 1}, not {point}.")
-        info = self._info | {"point": point, "stopped": f"Point {point} was picked after the fit."}
-        return Eraser(self._points[point], self._width, info, points=self._points, fitted=self._fitted)
+        info = self._picked_info(point=point, stopped=f"Point {point} was picked after the fit.")
+        return self._changed(self._points[point], info, points=self._points)
 
     def with_info(self, **entries: Any) -> "Eraser":
-        """The same eraser with these entries in its record, such as a note on what it is for."""
-        return Eraser(
-            self._steps, self._width, self._info | entries, points=self._points, fitted=self._fitted
-        )
+        """Return the same eraser with more in its record.
+
+        Parameters
+        ----------
+        **entries
+            Plain JSON values, such as a note on what it is for.
+        """
+        return self._changed(self._steps, self._info | entries, points=self._points, summary=self._summary)
+
+    def with_summary(self, X: Any) -> "Eraser":
+        """Return the same eraser with the summary that `check` compares rows with. Every fit adds one.
+
+        Parameters
+        ----------
+        X : array of shape (n_samples, dimension)
+            The rows that it was fitted on, or a sample of them.
+        """
+        with np.errstate(all="ignore"):  # rows that float32 cannot describe get no summary
+            summary = summarise(Sample(self._checked_rows(as_floats(X))).rows, self._run)
+        return self._changed(self._steps, self._info, points=self._points, summary=summary)
 
     def share_fitted(self, X: np.ndarray) -> float:
-        """Estimate the share of these rows that the eraser was fitted on."""
+        """Estimate the share of rows that the eraser was fitted on.
+
+        Parameters
+        ----------
+        X : array of shape (n_samples, dimension)
+            Vectors before erasure.
+        """
         return sketch.share_seen(self._fitted, X)
 
     def to_bytes(self) -> bytes:
-        return file.encode(file.Contents(self._steps, self._points, self._width, self._info, self._fitted))
+        """Return the content of its file."""
+        parts = self._steps, self._points, self._width, self._info, self._fitted, self._summary
+        return file.encode(file.Contents(*parts))
+
+    @staticmethod
+    def from_bytes(content: bytes, source: str = "The eraser") -> "Eraser":
+        """Return the eraser that `to_bytes` wrote, with the same checks as `load`.
+
+        Parameters
+        ----------
+        content : bytes
+            The content of an eraser file.
+        source : str
+            Names it in messages.
+        """
+        return _read(io.BytesIO(content), source)
 
     def save(self, path: StrPath) -> None:
-        write_bytes(check_destination(path), self.to_bytes())
+        """Write its file.
+
+        Parameters
+        ----------
+        path : path or URI
+            A file that is there already is replaced only once the new one is whole.
+        """
+        write_bytes(path, self.to_bytes())
 
     def __repr__(self) -> str:
         unfinished = "" if self.finished else ", unfinished"
         return f"Eraser({self.method}, width={self._width}, steps={len(self._steps)}{unfinished})"
 
 
+def _read(stream: IO[bytes], source: object) -> Eraser:
+    steps, points, width, info, fitted, summary = file.read(stream, source)
+    return Eraser(steps, width, info, points=points, fitted=fitted, summary=summary)
+
+
 def load(path: StrPath) -> Eraser:
-    """Open an eraser file. Nothing in it is executed."""
-    steps, points, width, info, fitted = file.read(Path(path))
-    return Eraser(steps, width, info, points=points, fitted=fitted)
+    """Open an eraser file. Nothing in it is executed.
+
+    Parameters
+    ----------
+    path : path or URI
+        The file.
+    """
+    path = locate(path)
+    if not path.is_file():
+        raise InputError(f"There is no eraser file at {path}.")
+    with path.open("rb") as stream:
+        return _read(stream, path)

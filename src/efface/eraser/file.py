@@ -1,21 +1,27 @@
 """The eraser file: safetensors, with one metadata key that holds sorted JSON. See docs/formats.md."""
 
+import hashlib
 import json
 from collections.abc import Sequence
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 import safetensors
 import safetensors.numpy
 
 from efface.eraser.steps import KINDS, Step, forward, gather
+from efface.eraser.summary import Summary
 from efface.errors import InputError
 
 FORMAT_VERSION = max(step.format_version for step in KINDS.values())
 KEY = "efface"
 MAX_HEADER_BYTES = 32 * 2**20
 MAX_WIDTH = 65_536
+# The first release takes float tensors named "-1/..." for those of a step that no route runs. It ignores
+# them, and drops them if it saves the eraser again, so they never describe an eraser that has changed.
+EXTRA = "-1/"
+CHECKSUM = f"{EXTRA}sha256"
+SUMMARY = f"{EXTRA}summary."
 
 
 class Contents(NamedTuple):
@@ -24,6 +30,7 @@ class Contents(NamedTuple):
     width: int
     info: dict[str, Any]
     fitted: np.ndarray
+    summary: Summary | None = None
 
 
 def encode(contents: Contents) -> bytes:
@@ -40,56 +47,79 @@ def encode(contents: Contents) -> bytes:
     }
     tensors = {f"{number[step]}/{name}": array for step in number for name, array in step.arrays().items()}
     tensors = {name: np.ascontiguousarray(array) for name, array in tensors.items()}
-    metadata = {KEY: json.dumps(header, sort_keys=True)}
-    return safetensors.numpy.save(tensors | {"fitted": contents.fitted}, metadata)
+    tensors["fitted"] = contents.fitted
+    if contents.summary is not None:
+        tensors |= {
+            SUMMARY + name: np.asarray(array, order="C") for name, array in contents.summary.arrays().items()
+        }
+    record = json.dumps(header, sort_keys=True)
+    return safetensors.numpy.save(tensors | {CHECKSUM: _checksum(record, tensors)}, {KEY: record})
 
 
-def read(path: Path) -> Contents:
-    header = _read_header(path)
+def _checksum(record: str, tensors: dict[str, np.ndarray]) -> np.ndarray:
+    """SHA-256 of the record and of each tensor's name, type, shape and bytes, with a float for each byte."""
+    digest = hashlib.sha256(record.encode())
+    for name, array in sorted(tensors.items()):
+        digest.update(json.dumps([name, array.dtype.name, array.shape]).encode())
+        digest.update(array.tobytes())
+    return np.frombuffer(digest.digest(), np.uint8).astype(np.float32)
+
+
+def read(stream: IO[bytes], source: object) -> Contents:
+    """`source` names the file in messages."""
+    record, header, size = _read_header(stream, source)
+    stream.seek(0)
+    content = stream.read()
+    if len(content) < size:
+        raise InputError(f"{source} is cut short. Copy or fit the eraser again.")
     try:
-        return _decode(header, safetensors.numpy.load_file(path))
+        tensors = safetensors.numpy.load(content)
+        stored = tensors.pop(CHECKSUM, None)
+        if stored is not None and stored.tobytes() != _checksum(record, tensors).tobytes():
+            raise ValueError("its checksum does not match")
+        if stored is None and any(name.startswith("-") for name in tensors):
+            raise ValueError("its checksum is missing")
+        return _decode(header, tensors)
     except (safetensors.SafetensorError, AttributeError, LookupError, TypeError, ValueError) as error:
-        raise InputError(f"{path} is a damaged eraser file ({error}). Copy or fit it again.") from error
+        raise InputError(f"{source} is a damaged eraser file ({error}). Copy or fit it again.") from error
 
 
-def _read_header(path: Path) -> dict[str, Any]:
-    """Tell a foreign, cut or newer file apart, which safetensors' own errors do not."""
-    if not path.is_file():
-        raise InputError(f"There is no eraser file at {path}.")
-    foreign = InputError(f"{path} is not an eraser file. `efface fit` writes one.")
-    cut_short = InputError(f"{path} is cut short. Copy or fit the eraser again.")
-    with path.open("rb") as stream:
-        start = stream.read(9)
-        length, size = int.from_bytes(start[:8], "little"), path.stat().st_size
-        if len(start) < 9:
-            raise cut_short
-        if start[8:] != b"{":
-            raise foreign
-        if length > MAX_HEADER_BYTES:
-            raise InputError(f"{path} has a header of {length:,} bytes; the limit is {MAX_HEADER_BYTES:,}.")
-        if 8 + length > size:
-            raise cut_short
-        try:
-            entries = json.loads(b"{" + stream.read(max(length - 1, 0)))
-            header = dict(json.loads(entries.pop("__metadata__")[KEY]))
-            version = int(header.pop("format_version"))
-            end = max((int(entry["data_offsets"][1]) for entry in entries.values()), default=0)
-        except (LookupError, OverflowError, RecursionError, TypeError, ValueError) as error:
-            raise foreign from error
+def _read_header(stream: IO[bytes], source: object) -> tuple[str, dict[str, Any], int]:
+    """The record, as text and parsed, and the file's full size.
+
+    safetensors gives the metadata neither of bytes in memory, nor of a file that is cut short.
+    """
+    start = stream.read(9)
+    length = int.from_bytes(start[:8], "little")
+    foreign = InputError(f"{source} is not an eraser file. `efface fit` writes one.")
+    if start[8:] not in (b"", b"{"):
+        raise foreign
+    if length > MAX_HEADER_BYTES and len(start) == 9:
+        raise InputError(f"{source} has a header of {length:,} bytes; the limit is {MAX_HEADER_BYTES:,}.")
+    if len(start) < 9 or len(text := b"{" + stream.read(max(length - 1, 0))) < length:
+        raise InputError(f"{source} is cut short. Copy or fit the eraser again.")
+    if b'"efface_scrubber"' in text:
+        raise InputError(f"{source} is a scrubber file. Open it with efface.Scrubber.load.")
+    try:
+        entries = json.loads(text)
+        record = entries.pop("__metadata__")[KEY]
+        header = dict(json.loads(record))
+        version = int(header.pop("format_version"))
+        end = max((int(entry["data_offsets"][1]) for entry in entries.values()), default=0)
+    except (LookupError, OverflowError, RecursionError, TypeError, ValueError) as error:
+        raise foreign from error
     if version > FORMAT_VERSION:
         raise InputError(
-            f"{path} is in a newer format (version {version}; this efface reads up to {FORMAT_VERSION}). "
+            f"{source} is in a newer format (version {version}; this efface reads up to {FORMAT_VERSION}). "
             "Upgrade efface."
         )
-    if 8 + length + end > size:
-        raise cut_short
-    return header
+    return record, header, 8 + length + end
 
 
 def _decode(header: dict[str, Any], tensors: dict[str, np.ndarray]) -> Contents:
     width, fitted = header.pop("width"), tensors.pop("fitted")
     if not (isinstance(width, int) and 0 < width <= MAX_WIDTH):
-        raise ValueError(f"its width is {width}, and the limit is {MAX_WIDTH:,}")
+        raise ValueError(f"its dimension is {width}, and the limit is {MAX_WIDTH:,}")
     if fitted.dtype != np.uint64 or fitted.ndim != 1:
         raise ValueError("its row hashes are malformed")
     arrays: dict[int, dict[str, np.ndarray]] = {}
@@ -102,13 +132,11 @@ def _decode(header: dict[str, Any], tensors: dict[str, np.ndarray]) -> Contents:
         KINDS[settings.pop("kind")](**settings, **gather(arrays[index]))
         for index, settings in enumerate(header.pop("steps"))
     ]
-    steps, *points = ([pool[i] for i in route] for route in (header.pop("route"), *header.pop("points")))
-    for route in (steps, *points):
-        _check_shapes(route, width)
-    return Contents(steps, points, width, header, fitted)
-
-
-def _check_shapes(route: list[Step], width: int) -> None:
-    rows = forward(route, np.zeros((0, width), np.float32))
-    if rows.shape != (0, width):
-        raise ValueError("its steps do not return vectors of its width")
+    routes = [[pool[index] for index in route] for route in (header.pop("route"), *header.pop("points"))]
+    for route in routes:
+        if forward(route, np.zeros((0, width), np.float32)).shape != (0, width):
+            raise ValueError("its steps do not return vectors of its dimension")
+    summary = None
+    if f"{SUMMARY}mean" in tensors:
+        summary = Summary(**{name: tensors[SUMMARY + name] for name in Summary.__dataclass_fields__})
+    return Contents(routes[0], routes[1:], width, header, fitted, summary)

@@ -6,7 +6,7 @@ SIZE = 2048
 BLOCK = 1024
 
 
-def _scramble(values: np.ndarray) -> np.ndarray:
+def scramble(values: np.ndarray) -> np.ndarray:
     """The SplitMix64 finaliser. Saved sketches depend on it, so it must never change."""
     values = (values ^ (values >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     values = (values ^ (values >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
@@ -15,12 +15,12 @@ def _scramble(values: np.ndarray) -> np.ndarray:
 
 def row_hashes(X: np.ndarray) -> np.ndarray:
     """64 bits a row, the same in every float type that holds the row's float32 values."""
-    multipliers = _scramble(np.arange(1, X.shape[1] + 1, dtype=np.uint64)) | np.uint64(1)
+    multipliers = scramble(np.arange(1, X.shape[1] + 1, dtype=np.uint64)) | np.uint64(1)
     sums = np.empty(len(X), np.uint64)
     for start in range(0, len(X), BLOCK):
         bits = np.ascontiguousarray(X[start : start + BLOCK], np.float32).view(np.uint32)
         sums[start : start + BLOCK] = np.einsum("ij,j->i", bits, multipliers)
-    return _scramble(sums)
+    return scramble(sums)
 
 
 def merge(*hashes: np.ndarray) -> np.ndarray:

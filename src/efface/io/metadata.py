@@ -11,6 +11,7 @@ from efface.io import cells
 
 PANDAS = b"pandas"
 SPARK = b"org.apache.spark.sql.parquet.row.metadata"
+ENCODER = b"efface.encoder"
 HUGGING_FACE = b"huggingface"
 SPARK_TYPES = {pa.float32(): "float", pa.float64(): "double", pa.string(): "string"}
 
@@ -111,3 +112,18 @@ def conformed(table: pa.Table, schema: pa.Schema) -> pa.Table:
         raise InputError(
             f"The input's files differ in their types ({error}). Write a folder instead."
         ) from error
+
+
+def with_encoder(table: pa.Table, record: dict[str, Any], column: str | None = None) -> pa.Table:
+    """The table with a record of the encoder that made its vectors. Parquet and Arrow files keep it."""
+    content = json.dumps({"column": column, "encoder": record}, sort_keys=True).encode()
+    return table.replace_schema_metadata((table.schema.metadata or {}) | {ENCODER: content})
+
+
+def encoder_of(schema: pa.Schema, column: str) -> dict[str, Any] | None:
+    """What `with_encoder` recorded, unless that was about another column."""
+    try:
+        stored = json.loads((schema.metadata or {})[ENCODER])
+        return dict(stored["encoder"]) if stored["column"] in (None, column) else None
+    except (LookupError, TypeError, ValueError):
+        return None

@@ -129,7 +129,9 @@ class FolderSource(Source):
 
     def __init__(self, table: FolderTable, name: str | None) -> None:
         self.parts = table.parts
-        super().__init__(table, TableSource(self.parts[0], name).layout, table.options)
+        first = TableSource(self.parts[0], name)
+        super().__init__(table, first.layout, table.options)
+        self.encoder = first.encoder
         self.name = self.layout.name  # every file must have its vectors in the same place
 
     def batches(self) -> Iterator[Batch]:

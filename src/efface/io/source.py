@@ -8,13 +8,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from efface._utils.paths import Location
 from efface.errors import InputError, warn
-from efface.io import cells, limits, nested
+from efface.io import cells, limits, metadata, nested
 from efface.io.layout import Layout, find_layout
 from efface.io.options import DEFAULT_READING, ReadOptions
 
@@ -125,6 +126,7 @@ class Source:
         self.path, self.table, self.layout, self.options = table.path, table, layout, options
         self.width = layout.width * (8 if options.unpack_bits else 1)
         limits.check_width(self.width, self.path)
+        self.encoder: dict[str, Any] | None = None  # what `encode` recorded in the file
         # An archive's arrays that are neither the vectors nor a column.
         self.extras: dict[str, np.ndarray] = {}
 
@@ -191,6 +193,7 @@ class TableSource(Source):
             raise InputError(f"{table.path} has no rows.")
         with reading(table.path):
             super().__init__(table, find_layout(first, name, table.path), table.options)
+        self.encoder = metadata.encoder_of(first.schema, self.layout.name)
 
     def _batches(self) -> Iterator[Batch]:
         start, size = 0, limits.batch_rows(self.width)
