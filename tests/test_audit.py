@@ -20,6 +20,11 @@ def quick(X, z, **options):
     return efface.audit(X, sensitive_features=z, quick=True, **options)
 
 
+def scores(report):
+    """Of the adversaries that need only the erased rows."""
+    return [each["score"] for each in report["after"]["scores"] if each["adversary"] != "informed_mlp"]
+
+
 def codes(report):
     return [caution.code for caution in report.warnings]
 
@@ -65,7 +70,7 @@ def test_conditional_ignores_what_the_task_explains():
 
 def test_groups_stop_adversaries_from_recognising_people():
     person = np.arange(600) // 10
-    X, z = noise(60, 30)[person] + noise(600, 30, seed=1) / 10, coin(60)[person]
+    X, z = noise(60, 30)[person] + noise(600, 30, seed=1) / 2, coin(60)[person]
     assert quick(X, z).after.leakage > 95
     assert not quick(X, z, groups=person).after.found
 
@@ -83,7 +88,9 @@ def test_file_function_and_arrays_give_one_result(erasers, here):
     erasers["leace"].save("e")
     ways = [{"eraser": "e"}, {"eraser": lambda rows: erasers["leace"](rows)}, {"erased": erasers["leace"](X)}]
     first, *others = (quick(X, z, y=y, **way) for way in ways)
-    assert all(other.after == first.after and other.kept == first.kept for other in others)
+    assert all(other.kept == first.kept for other in others)
+    assert others[0].after.scores == first.after.scores
+    assert scores(others[1].to_dict()) == scores(first.to_dict())
     assert first.before.leakage > 90 > 70 > first.after.leakage
 
 
@@ -166,6 +173,6 @@ def test_command_writes_the_schema_and_gates(run, here):
     assert report["before"]["leakage"] > 95 > 62 > report["after"]["leakage"]
     run("apply e d.npz -o after.npy")
     run(f"audit {data} --erased after.npy --quick -o same.json")
-    assert json.loads((here / "same.json").read_text())["after"] == report["after"]
+    assert scores(json.loads((here / "same.json").read_text())) == scores(report)
     assert "points from chance" in run(f"audit {data} --quick --max-leakage 12", expect=1).err
     assert "too few rows" in run("audit few.npz --attribute z --quick --max-leakage 50", expect=1).err

@@ -45,8 +45,10 @@ def test_method_that_cannot_run_is_named():
 def test_recommendation_weighs_what_was_kept_and_then_speed():
     table = {"untouched": (99, 90, 0), "ruinous": (50, 70, 9), "slow": (60, 89, 1), "fast": (60.5, 89, 5)}
     summaries = [
-        Summary(name, dict(zip(("leakage", "task", "rows_per_second"), row, strict=True)), {}, [])
-        for name, row in table.items()
+        Summary(
+            name, {"leakage": leakage, "excess": leakage - 50, "task": task, "rows_per_second": speed}, {}, []
+        )
+        for name, (leakage, task, speed) in table.items()
     ]
     assert recommend(summaries)[0] == "fast"
     assert recommend(summaries[:2])[0] is None

@@ -5,11 +5,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from efface._data.dataset import Dataset, labelled_mask
+from efface._data.dataset import Dataset, labelled, labelled_mask
 from efface._data.labels import MAX_CODE_VALUES, Labels
 from efface._data.split import Split
+from efface.errors import InputError
 
 MIN_COMBINATION_ROWS = 10  # in each class, for a combination of columns to be scored as well
+MIN_ORDERED_CLASS_ROWS = 10  # in the median class, for many integers to be scored as classes as well
 MIN_NUMERIC_SHARE = 0.8  # of the class names; ages may come with an "unknown"
 
 
@@ -33,6 +35,22 @@ class Attribute:
 def _known(data: Dataset) -> Dataset:
     usable = labelled_mask(data)
     return data if usable.all() else data[usable]
+
+
+def with_any_label(data: Dataset) -> np.ndarray:
+    """A mask of the rows that can be scored for at least one of the attribute's columns."""
+    return np.asarray(np.any([labelled_mask(each) for each in data.by_attribute().values()], axis=0))
+
+
+def check_columns(data: Dataset) -> None:
+    """Refuse a column from which nothing can be learned. Among many integers, some may be rare."""
+    for name, each in data.by_attribute().items():
+        if is_ordered(each.attribute) and _class_sizes(each.attribute).max() > 1:
+            each = replace(each, attribute=each.attribute.as_numbers())
+        try:
+            labelled(each)
+        except InputError as error:
+            raise InputError(f"{name}: {error}" if name else str(error)) from None
 
 
 def is_ordered(labels: Labels) -> bool:
@@ -67,7 +85,9 @@ def attributes_of(labels: Labels, name: str = "the attribute") -> list[Attribute
 def _readings(name: str, column: Labels, read: Callable[[Labels], Labels]) -> list[Attribute]:
     if is_ordered(column):
         as_numbers = Attribute(f"{name} (continuous)", lambda whole: read(whole).as_numbers())
-        return [Attribute(name, read, required=False), as_numbers]
+        if np.median(_class_sizes(column)) < MIN_ORDERED_CLASS_ROWS:
+            return [as_numbers]
+        return [as_numbers, Attribute(name, read, required=False)]
     if column.is_continuous and len(np.unique(column.values[column.known])) <= MAX_CODE_VALUES:
         as_classes = Attribute(f"{name} (as classes)", lambda whole: read(whole).each_value_a_class(), False)
         return [Attribute(name, read), as_classes]

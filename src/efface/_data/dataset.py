@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from efface._data.alignment import aligned_columns
 from efface._data.labels import Labels, check_attribute, read_labels
 from efface._data.matches import Matches, read_matches
 from efface.eraser.rows import as_matrix
@@ -39,12 +40,12 @@ class Dataset:
         return replace(self, X=X)
 
     def with_binned_conditions(self) -> "Dataset":
-        """A task that is a quantity, binned over all the rows, so that their parts have the same conditions."""
+        """A continuous task, binned over all the rows, so that their parts have the same conditions."""
         return replace(self, task=self.task.as_classes()) if self.conditional and self.task else self
 
     @property
     def n_classes(self) -> int:
-        """0 for a quantity."""
+        """0 for a continuous attribute."""
         return len(self.attribute.names)
 
     @cached_property
@@ -76,7 +77,7 @@ class Dataset:
 
     @cached_property
     def target(self) -> np.ndarray:
-        """What a probe learns: class numbers, or the quantity standardised about its condition's mean."""
+        """What a probe learns: class numbers, or continuous values standardised about its condition's mean."""
         values = self.attribute.values
         if self.n_classes:
             return values
@@ -93,7 +94,7 @@ class Dataset:
         return 100 * float(np.average(1 / present[self.conditions], weights=self.weights))
 
     def score(self, predictions: np.ndarray) -> float:
-        """Balanced accuracy, or R² for a quantity, in percent."""
+        """Balanced accuracy, or R² for a continuous attribute, in percent."""
         if self.n_classes:
             return 100 * float(np.average(predictions == self.target, weights=self.weights))
         return 100 * float(1 - np.mean((predictions - self.target) ** 2))
@@ -122,19 +123,22 @@ class Dataset:
 
     def split(self, held_share: float, rng: np.random.Generator) -> tuple["Dataset", "Dataset"]:
         """The rows to train on, and those held out."""
-        count = max(2, min(round(1 / held_share), len(self)))
+        count = max(2, min(round(1 / held_share), len(np.unique(self.group_ids))))
         held = self.folds(count, rng) == count - 1
         return self[~held], self[held]
 
-    def sample_rows(self, limit: int | None, rng: np.random.Generator) -> np.ndarray:
-        """At most `limit` row numbers in order, in proportion to the strata but with a floor for rare ones."""
+    def sample_rows(self, limit: int | None, rng: np.random.Generator, floor: int = 2) -> np.ndarray:
+        """At most `limit` row numbers in order, in proportion to the strata.
+
+        A rare stratum still gets `floor` rows, as far as half of the sample allows.
+        """
         if limit is None or len(self) <= limit:
             return np.arange(len(self))
         sizes = np.bincount(self.strata)
         order = np.lexsort((rng.random(len(self)), self.strata))
         rank = np.empty(len(self))
         rank[order] = np.arange(len(self)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
-        floor = max(2, limit // (10 * len(sizes)))
+        floor = max(2, limit // (10 * len(sizes)), min(floor, limit // (2 * len(sizes))))
         priority = np.where(rank < floor, rank - floor, rank / sizes[self.strata])
         return np.sort(np.argsort(priority, kind="stable")[:limit])
 
@@ -159,8 +163,10 @@ def _stratified_folds(strata: np.ndarray, count: int, rng: np.random.Generator) 
 
 
 def read_rows(X: Any, sensitive_features: Any, y: Any = None, **options: Any) -> Dataset:
-    """Every row that the caller gave, labelled or not."""
-    return read_labelled(as_matrix(X), sensitive_features, y, **options)
+    """Every row that the caller gave, labelled or not. pandas objects are matched by their index."""
+    columns = {"sensitive_features": sensitive_features, "y": y}
+    columns |= {name: options.pop(name) for name in ("groups", "matches", "queries") if name in options}
+    return read_labelled(as_matrix(X), **aligned_columns(X, columns), **options)
 
 
 def read_labelled(

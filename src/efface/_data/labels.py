@@ -1,4 +1,4 @@
-"""Columns of labels as callers give them, turned into classes or a quantity."""
+"""Columns of labels as callers give them, turned into classes or continuous values."""
 
 import re
 from dataclasses import dataclass, field
@@ -9,7 +9,7 @@ import numpy as np
 from efface.errors import InputError
 
 AttributeType = Literal["classes", "quantity"]
-MAX_CODE_VALUES = 12  # more whole numbers than this, among blanks, are a quantity such as age
+MAX_CODE_VALUES = 12  # more distinct integers than this may be continuous, as age is
 TYPE_NAMES = {
     "classes": "classes",
     "categorical": "classes",
@@ -56,7 +56,7 @@ class Labels:
     def numbered_like(self, model: "Labels") -> "Labels":
         """These labels with the class numbers of `model`. A class that it lacks counts as missing."""
         if model.is_continuous:
-            return self if self.is_continuous else self.as_numbers()
+            return self.as_numbers()
         own = self.each_value_a_class()
         number = {name: index for index, name in enumerate(model.names)}
         numbers = np.array([*(number.get(name, -1) for name in own.names), -1])
@@ -64,6 +64,8 @@ class Labels:
 
     def as_numbers(self) -> "Labels":
         """Classes as the first number in their names, such as 25 for "25-34". Others count as missing."""
+        if self.is_continuous:
+            return self
         found = (re.search(r"(?:^-)?\d+(?:\.\d+)?", name) for name in self.names)
         numbers = np.array([*(float(match[0]) if match else np.nan for match in found), np.nan])
         return Labels(np.where(np.isfinite(numbers), numbers, np.nan)[self.values])
@@ -71,11 +73,12 @@ class Labels:
     def each_value_a_class(self) -> "Labels":
         return _classes(self.values, ~self.known) if self.is_continuous else self
 
-    def as_classes(self, bins: int = 4) -> "Labels":
-        """A quantity cut into equally filled ranges; classes as they are."""
+    def as_classes(self, bins: int = 4, like: "Labels | None" = None) -> "Labels":
+        """Continuous values cut into ranges that they, or those of `like`, fill equally. Classes stay as they are."""
         if not self.is_continuous:
             return self
-        edges = np.unique(np.quantile(self.values[self.known], np.linspace(0, 1, bins + 1)))
+        model = self if like is None else like
+        edges = np.unique(np.quantile(model.values[model.known], np.linspace(0, 1, bins + 1)))
         if len(edges) < 3:
             return _classes(self.values, ~self.known)
         values = np.where(self.known, np.digitize(self.values, edges[1:-1]), -1)
@@ -83,11 +86,11 @@ class Labels:
 
 
 def read_labels(labels: Any, kind: str | None = None, name: str = "sensitive_features") -> Labels:
-    """Strings, booleans and integers are classes, floats a quantity, several columns their combination."""
+    """Strings, booleans and integers are classes, floats are continuous, and several columns are combined."""
     if isinstance(labels, Labels):
         return labels
     if kind is not None and kind not in TYPE_NAMES:
-        raise InputError(f"attribute_type must be 'classes' or 'quantity', not {kind!r}.")
+        raise InputError(f"attribute_type must be 'classes' or 'continuous', not {kind!r}.")
     kind = TYPE_NAMES.get(kind or "")
     columns = {title: _read_column(column, kind, name) for title, column in _columns(labels, name).items()}
     if len({len(column) for column in columns.values()}) != 1:
@@ -101,12 +104,30 @@ def _columns(labels: Any, name: str) -> dict[str, Any]:
     if hasattr(labels, "iloc") and labels.ndim == 2:  # a data frame, whose columns have their own types
         titles = labels.columns if labels.columns.is_unique else range(labels.shape[1])
         return {str(title): labels.iloc[:, index] for index, title in enumerate(titles)}
+    if hasattr(labels, "get_columns"):  # polars
+        return {column.name: _as_cells(column) for column in labels.get_columns()}
+    if hasattr(labels, "column_names"):  # an Arrow table, or a Hugging Face dataset
+        return {title: _as_cells(labels[title]) for title in labels.column_names}
+    labels = _as_cells(labels)
     array = np.asarray(labels, dtype=object if isinstance(labels, list | tuple) else None)
     if array.ndim == 1:
         return {name: labels if hasattr(labels, "iloc") else array}
     if array.ndim != 2:
         raise InputError(f"{name} must have one label for each row, but its shape is {array.shape}.")
     return {f"column {index}": column for index, column in enumerate(array.T)}
+
+
+def _as_cells(column: Any) -> Any:
+    """NumPy would turn the integers of polars, Arrow or a masked array into floats if any were missing."""
+    if hasattr(column, "to_pylist"):
+        cells = column.to_pylist()
+    elif hasattr(column, "null_count") and hasattr(column, "to_list"):
+        cells = column.to_list()
+    elif isinstance(column, np.ma.MaskedArray):
+        cells = column.tolist()
+    else:
+        return column
+    return np.array(cells, object)
 
 
 def is_missing(value: Any) -> bool:
@@ -146,7 +167,7 @@ def _numbers(values: np.ndarray, missing: np.ndarray, name: str) -> np.ndarray:
     try:
         numbers[~missing] = values[~missing].astype(np.float64)
     except (TypeError, ValueError) as error:
-        raise InputError(f"{name} cannot be a quantity: {error}.") from error
+        raise InputError(f"{name} cannot be continuous: {error}.") from error
     if np.isinf(numbers).any():
         raise InputError(f"{name} is infinite in row {np.isinf(numbers).argmax()} (counting from 0).")
     return numbers
@@ -168,11 +189,14 @@ def _classes(values: np.ndarray, missing: np.ndarray) -> Labels:
     return Labels(codes, tuple(map(_class_name, distinct.tolist())))
 
 
-def combine(named: dict[str, Labels]) -> Labels:
-    """One class for each combination of the columns' values. A continuous column counts by quartile."""
+def combine(named: dict[str, Labels], like: dict[str, Labels] | None = None) -> Labels:
+    """One class for each combination of the columns' values.
+
+    A continuous column counts by quartile: its own, or those of the same column in `like`.
+    """
     if len(named) == 1:
         return next(iter(named.values()))
-    columns = [column.as_classes() for column in named.values()]
+    columns = [column.as_classes(like=(like or named)[name]) for name, column in named.items()]
     table = np.stack([column.values for column in columns], axis=1)
     known = (table >= 0).all(1)
     combinations, inverse = np.unique(table[known], axis=0, return_inverse=True)
@@ -189,7 +213,7 @@ def check_attribute(attribute: Labels) -> None:
             raise InputError(f"The attribute is {attribute.values[0]:g} in every row: it must vary.")
         return
     counts = np.bincount(attribute.values)
-    hint = "If it is a number such as age, set attribute_type='quantity' (--attribute-type quantity)."
+    hint = "If it is a number such as age, set attribute_type='continuous' (--attribute-type continuous)."
     if len(counts) == 1:
         raise InputError(f"The attribute has one class, {attribute.names[0]!r}. It needs at least two.")
     if counts.max() == 1:

@@ -1,14 +1,21 @@
 """Commands that measure."""
 
+import shlex
+from dataclasses import fields
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-import efface
+from efface._utils.paths import StrPath
 from efface.cli import options as o
 from efface.cli.output import report, say, wrote
 from efface.report import check_report_path
+
+if TYPE_CHECKING:
+    from efface.workflows.labelled_file import Selection
+
+VERDICTS = {"passed": "Passed", "failed": "Failed", "inconclusive": "Inconclusive, so it does not pass"}
 
 
 def demo(
@@ -24,25 +31,50 @@ def demo(
     wrote(done.report_path)
 
 
-def _check_report(output: Path | None, *inputs: Path | None) -> None:
+def _check_report(output: StrPath | None, *inputs: StrPath | None) -> None:
     if output is not None:
         o.check_apart(check_report_path(output), *inputs)
 
 
+def _command_line(context: typer.Context) -> str:
+    """The command, rebuilt from what was parsed so that a store's credentials stay out of the report."""
+    words = context.command_path.split()
+    for parameter in context.command.params:
+        value = context.params.get(parameter.name or "")
+        if value is None or value == parameter.default:
+            continue
+        flag = [max(parameter.opts, key=len)] if parameter.param_type_name == "option" else []
+        for each in value if isinstance(value, list | tuple) else [value]:
+            words += flag if each is True else [*flag, str(each)]
+    return shlex.join(words)
+
+
 def audit(
+    context: typer.Context,
     data: o.Data,
     attribute: o.Attribute,
     output: o.Report = None,
     labels: o.LabelTable = None,
+    id_column: o.IdColumn = None,
     task: o.Task = None,
     conditional: o.Conditional = False,
     split_column: o.SplitColumn = None,
     group_column: o.GroupColumn = None,
-    eraser: Annotated[Path | None, o.option("An eraser file to apply first.")] = None,
-    erased: Annotated[Path | None, o.option("The same rows after erasure by any tool.")] = None,
+    match_column: o.MatchColumn = None,
+    query_column: o.QueryColumn = None,
+    qrels: o.Qrels = None,
+    eraser: Annotated[Any, o.path_option("An eraser file to apply first.")] = None,
+    erased: Annotated[Any, o.path_option("The same rows after erasure by any tool.")] = None,
     max_leakage: Annotated[
-        float | None, o.option("Exit 1 beyond this many points over chance.", min=0)
+        float | None,
+        o.option("Exit 1 unless every attribute and class is within this many points of chance.", min=0),
     ] = None,
+    certified: Annotated[
+        bool, o.option("Apply --max-leakage to the bound on every adversary.", "--certified")
+    ] = False,
+    public_eraser: Annotated[
+        bool, o.option("Count the attack that runs the eraser without its noise.", "--public-eraser")
+    ] = False,
     normalize: Annotated[
         bool, o.option("Score the erased rows at unit length, as served.", "--normalize")
     ] = False,
@@ -51,39 +83,47 @@ def audit(
     seed: o.Seed = 0,
     attribute_type: o.AttributeType = None,
     vectors: o.Vectors = None,
+    reading: o.Reading = o.READING,
 ) -> None:
     """Measure how much of an attribute adversaries can read, before and after erasure."""
+    from efface.evaluation.auditor import Settings
     from efface.workflows.audit import audit_file
-    from efface.workflows.labelled_file import Selection
 
-    _check_report(output, data, labels, erased)
-    selection = Selection(
-        data, attribute, labels, task, split_column, group_column, vectors, attribute_type, conditional
+    _check_report(output, data, labels, erased, eraser, qrels)
+    selection = _selection(context, reading)
+    settings = Settings(
+        name=" × ".join(attribute),
+        seed=seed,
+        normalize=normalize,
+        quick=quick,
+        max_rows=max_rows,
+        max_leakage=max_leakage,
+        certified=certified,
+        public_eraser=public_eraser,
+        verbose=True,
     )
-    loaded = None if eraser is None else efface.load(eraser)
-    result = audit_file(
-        selection, loaded, erased, max_rows, seed, normalize=normalize, quick=quick, verbose=True
-    )
+    result = audit_file(selection, settings, eraser, erased, _command_line(context) if output else None)
     report(result, output)
-    if max_leakage is None:
-        return
-    passed = result.passes(max_leakage)
-    reason = (
-        f"leakage is {result.excess:.1f} points from chance" if result.conclusive else "too few rows to tell"
-    )
-    say(f"{'Passed' if passed else 'Failed'} --max-leakage {max_leakage:g}: {reason}.")
-    raise typer.Exit(0 if passed else 1)
+    if (gate := result.gate) is not None:
+        limit = f"--max-leakage {gate.threshold:g}{' --certified' * certified}"
+        say(f"{VERDICTS[gate.verdict]} {limit}. {gate.reason}")
+        raise typer.Exit(0 if gate.passed else 1)
 
 
 def compare(
+    context: typer.Context,
     data: o.Data,
     attribute: o.Attribute,
     output: o.Report = None,
     labels: o.LabelTable = None,
+    id_column: o.IdColumn = None,
     task: o.Task = None,
     conditional: o.Conditional = False,
     split_column: o.SplitColumn = None,
     group_column: o.GroupColumn = None,
+    match_column: o.MatchColumn = None,
+    query_column: o.QueryColumn = None,
+    qrels: o.Qrels = None,
     method: Annotated[
         list[str] | None, o.option("Repeat it, or use commas. All by default.", "--method", "--methods")
     ] = None,
@@ -92,18 +132,25 @@ def compare(
     quick: o.Quick = False,
     attribute_type: o.AttributeType = None,
     vectors: o.Vectors = None,
+    reading: o.Reading = o.READING,
 ) -> None:
     """Fit and audit several methods over several seeds. Run it again to resume."""
     from efface.methods.registry import METHODS
     from efface.workflows.audit import compare_file
+
+    _check_report(output, data, labels, qrels)
+    methods = [name.strip() for names in method or METHODS for name in names.split(",")]
+    options = {"methods": methods, "seeds": seeds, "quick": quick, "verbose": True}
+    resume = output if isinstance(output, Path) else None
+    command = _command_line(context) if output else None
+    report(compare_file(_selection(context, reading), seed, command, resume=resume, **options), output)
+
+
+def _selection(context: typer.Context, reading: o.Reading) -> "Selection":
+    """The flags that choose files and columns have the names of `Selection`'s fields."""
     from efface.workflows.labelled_file import Selection
 
-    _check_report(output, data, labels)
-    selection = Selection(
-        data, attribute, labels, task, split_column, group_column, vectors, attribute_type, conditional
-    )
-    methods = [name.strip() for names in method or METHODS for name in names.split(",")]
-    report(
-        compare_file(selection, seed, methods=methods, seeds=seeds, quick=quick, resume=output, verbose=True),
-        output,
-    )
+    chosen = {
+        field.name: context.params[field.name] for field in fields(Selection) if field.name in context.params
+    }
+    return Selection(**chosen, reading=reading)

@@ -1,39 +1,37 @@
 """Several methods, over several seeds, on one split of the user's data."""
 
-import hashlib
-import json
-import time
-import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
-from sklearn.base import clone
 
-from efface._data.dataset import Dataset, labelled, labelled_mask, read_rows
-from efface._data.split import Split
-from efface._utils.atomic import StrPath, write_bytes
+from efface._data.alignment import aligned_rows
+from efface._data.dataset import read_rows
+from efface._utils.atomic import StrPath
 from efface._utils.checks import seed_from
 from efface._utils.progress import progress_bar
-from efface.errors import EffaceWarning, InputError, MissingExtra, warn
-from efface.evaluation.audit import MAX_RESOLUTION, MAX_ROWS, check_size, measure_side
+from efface._version import __version__
+from efface.errors import InputError, MissingExtra, warn
+from efface.evaluation.attribute import MAX_RESOLUTION, metric_of
+from efface.evaluation.audit import attribute_name
+from efface.evaluation.trial import Run, Trial, split_rows
 from efface.io.folders import Draft
 from efface.measures import provenance
-from efface.measures.kept import TITLES, floor_for, measure_all, utilities_for
-from efface.measures.leakage import resolution
+from efface.measures.kept import TITLES, floor_for
 from efface.measures.result import Result
 from efface.methods.base import Estimator
 from efface.methods.registry import METHODS, build
 
 UNTOUCHED = "untouched"
-TEST_SHARE = 0.25
 TIE = 1.0
 # A recommended method keeps this share of the first of these utilities that applies.
-MIN_SHARES = {"task": 0.97, "neighbours": 0.5}
+MIN_SHARES = {"task": 0.97, "search": 0.97, "neighbours": 0.5}
 FIGURES = (
     "leakage",
+    "excess",
+    "with_eraser",
     "linear_leakage",
     "compression",
     "gap",
@@ -41,7 +39,6 @@ FIGURES = (
     "fit_seconds",
     "rows_per_second",
 )
-Run = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -67,6 +64,8 @@ class Comparison(Result):
     recommended: str | None
     reason: str
     provenance: dict[str, Any]
+    search_control: float | None = None  # the mean average precision of rows that are only centred
+    warnings: list[str] = field(default_factory=list)
 
 
 def compare(
@@ -80,6 +79,8 @@ def compare(
     attribute_type: str | None = None,
     test: Any = None,
     groups: Any = None,
+    matches: Any = None,
+    queries: Any = None,
     quick: bool = False,
     resume: StrPath | None = None,
     name: str | None = None,
@@ -90,11 +91,43 @@ def compare(
 
     Parameters
     ----------
-    methods : names, or your own names mapped to estimators with their settings.
-    seeds : the seeds, or how many to count up from `random_state`.
-    test : a mask of the rows to score on. Without it, a quarter are drawn.
-    quick : leave out compression.
-    resume : a path beside which finished runs are kept until the end, so that a new call goes on from them.
+    X : array or data frame of shape (n_samples, dimension)
+        The vectors. With a pandas index, other pandas arguments are matched to it.
+    sensitive_features : array or data frame
+        The attribute: one column, or several. Leakage is that of the column that leaks most before erasure.
+    y : array of shape (n_samples,), optional
+        The task that erasure should keep.
+    methods : sequence of str, or mapping of str to estimator
+        Names of methods, or your own names for estimators with their settings.
+    seeds : int or sequence of int
+        The seeds, or how many to count up from `random_state`.
+    conditional : bool
+        Erase and count only what the task label `y` does not explain.
+    attribute_type : {"classes", "continuous"}, optional
+        By default floats are continuous, and other labels are classes.
+    test : boolean array of shape (n_samples,), optional
+        The rows to score on. By default a quarter are drawn.
+    groups : array of shape (n_samples,), optional
+        A person or source for each row. A group's rows stay on one side of every split.
+    matches : sequence, optional
+        An id, a list of ids, or None for each row. Rows that share an id are relevant to each other in search.
+    queries : boolean array of shape (n_samples,), optional
+        Which rows are queries. The others are documents. By default every row is both.
+    quick : bool
+        Leave out compression.
+    resume : path, optional
+        Finished runs are kept beside this path until the end, so that a new call can continue from them.
+    name : str, optional
+        What the report calls the attribute.
+    verbose : bool, optional
+        Whether to show a progress bar. By default it shows on a terminal.
+    random_state : int, Generator or None
+        The seed of the split, and the first of `seeds`.
+
+    Returns
+    -------
+    Comparison
+        Each method's figures, and a recommendation.
     """
     seed = seed_from(random_state)
     seeds = [seed_from(each) for each in (range(seed, seed + seeds) if isinstance(seeds, int) else seeds)]
@@ -103,13 +136,13 @@ def compare(
     )
     if not seeds or not estimators:
         raise InputError("A comparison needs at least one method and one seed.")
-    given = read_rows(
-        X, sensitive_features, y, conditional=conditional, attribute_type=attribute_type, groups=groups
-    )
-    train, held = _split(given, test, np.random.default_rng(seed))
-    trial = _Trial(train, held, quick, seed)
+    options = {"conditional": conditional, "attribute_type": attribute_type}
+    given = read_rows(X, sensitive_features, y, groups=groups, matches=matches, queries=queries, **options)
+    name = name or attribute_name(sensitive_features, given)
+    train, held = split_rows(given, aligned_rows(X, test, "test"), np.random.default_rng(seed))
+    trial = Trial(train, held, name, quick, seed)
     hashes = provenance.fingerprint(train) | {"test": provenance.sha256(held.X, held.attribute.values)}
-    job = {"data": hashes, "options": [conditional, quick, seed]}
+    job = {"data": hashes, "options": [conditional, quick, seed, __version__]}
     draft = None if resume is None else Draft(Path(resume), job)
 
     runs: dict[str, list[Run]] = {}
@@ -122,6 +155,8 @@ def compare(
                     runs.setdefault(label, []).append(trial.remembered(estimator, each, draft))
                     advance()
             except (InputError, MissingExtra) as error:
+                if estimator is None:
+                    raise
                 runs.pop(label)
                 skipped[label] = str(error)
                 warn(f"{label} was left out: {error}")
@@ -130,82 +165,36 @@ def compare(
 
     summaries = [_summarise(label, results) for label, results in runs.items()]
     recommended, reason = recommend(summaries)
-    if resolution(held, 14) > MAX_RESOLUTION:
+    untouched = trial.untouched.readings[trial.headline.name]
+    if untouched.resolution > MAX_RESOLUTION:
         reason += f" With only {len(held)} test rows, the differences may be noise."
+    notes = [note for label, results in runs.items() for note in _notes(label, results)]
+    if not any(reading.found for reading in trial.untouched.readings.values()):
+        notes.append(
+            "Nothing was readable before erasure, so this comparison says nothing of the methods. With enough "
+            "rows, that usually means that the labels belong to other rows."
+        )
+    for note in notes:
+        warn(note)
     return Comparison(
-        attribute=name or str(getattr(sensitive_features, "name", None) or "the attribute"),
-        metric="balanced accuracy" if held.n_classes else "R²",
+        attribute=name if len(trial.untouched.readings) == 1 else trial.headline.name,
+        metric=metric_of(trial.headline.select(trial.rows).test),
         conditional=bool(conditional),
-        chance=held.chance,
-        rows={"fitted": len(train), "scored": len(held)},
+        chance=untouched.chance,
+        rows={"fitted": len(train), "scored": len(trial.rows.test)},
         methods=summaries,
         skipped=skipped,
         recommended=recommended,
         reason=reason,
-        provenance=provenance.provenance(seed, hashes) | {"seeds": seeds},
+        provenance={"date": provenance.now()} | provenance.provenance(seed, hashes) | {"seeds": seeds},
+        search_control=trial.search_control(),
+        warnings=notes,
     )
 
 
-def _split(given: Dataset, test: Any, rng: np.random.Generator) -> tuple[Dataset, Dataset]:
-    data = labelled(given)
-    if test is None:
-        train, held = data.split(TEST_SHARE, rng)
-    else:
-        mask = np.asarray(test)
-        if mask.shape != (len(given),) or mask.dtype != bool or mask.all() or not mask.any():
-            raise InputError("test must have True or False for each row, and some of both.")
-        mask = mask[labelled_mask(given)]
-        train, held = data[~mask], data[mask]
-    check_size(held)
-    return train, held.sample(MAX_ROWS, rng)
-
-
-class _Trial:
-    def __init__(self, train: Dataset, held: Dataset, quick: bool, seed: int) -> None:
-        self.train, self.quick = train, quick
-        self.rows = Split(held, train.sample(MAX_ROWS, np.random.default_rng(seed)))
-        self.utilities = utilities_for(self.rows, seed)
-
-    def remembered(self, estimator: Estimator | None, seed: int, draft: Draft | None) -> Run:
-        if draft is None:
-            return self.run(estimator, seed)
-        settings = None if estimator is None else (estimator.method, estimator.get_params())
-        path = draft.path / f"{hashlib.sha256(repr((settings, seed)).encode()).hexdigest()}.json"
-        if not path.exists():
-            write_bytes(path, json.dumps(self.run(estimator, seed)).encode())
-        return dict(json.loads(path.read_text()))
-
-    def run(self, estimator: Estimator | None, seed: int) -> Run:
-        after, times = (self.rows, {}) if estimator is None else self._erase(estimator, seed)
-        side = measure_side(after, measure_all(self.utilities, after), seed, self.quick)
-        return times | {
-            "seed": seed,
-            "leakage": side.leakage,
-            "adversary": side.adversary,
-            "linear_leakage": max(score.score for score in side.scores if score.adversary == "linear"),
-            "scores": {f"{score.protocol}_{score.adversary}": score.score for score in side.scores},
-            "compression": side.compression,
-            "gap": side.task and side.task.gap,
-            **dict.fromkeys(TITLES) | side.utility,
-        }
-
-    def _erase(self, estimator: Estimator, seed: int) -> tuple[Split, Run]:
-        estimator = clone(estimator).set_params(random_state=seed, conditional=self.train.conditional)
-        if "verbose" in estimator.get_params():
-            estimator.set_params(verbose=False)
-        started = time.perf_counter()
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", EffaceWarning)  # each run keeps why it stopped
-            eraser = estimator.fit(
-                self.train.X, self.train.task, sensitive_features=self.train.attribute
-            ).eraser_
-        if not eraser.finished:
-            raise KeyboardInterrupt
-        fitted = time.perf_counter()
-        eraser(self.rows.test.X)
-        speed = len(self.rows.test) / (time.perf_counter() - fitted)
-        times = {"fit_seconds": fitted - started, "rows_per_second": speed, "stopped": eraser.info["stopped"]}
-        return self.rows.mapped(eraser), times
+def _notes(method: str, runs: list[Run]) -> list[str]:
+    unchanged = sum(bool(run.get("unchanged")) for run in runs)
+    return [f"{method} left the vectors unchanged in {unchanged} of {len(runs)} runs."] if unchanged else []
 
 
 def _summarise(method: str, runs: list[Run]) -> Summary:
@@ -216,7 +205,10 @@ def _summarise(method: str, runs: list[Run]) -> Summary:
 
 
 def recommend(summaries: list[Summary]) -> tuple[str | None, str]:
-    """The least leakage among methods that keep enough; in a tie, the fastest to apply."""
+    """The least leakage among methods that keep enough; in a tie, the fastest to apply.
+
+    Leakage is the excess that the gate judges, so that one exposed class or attribute counts.
+    """
     (_, untouched), *others = ((s.method, {k: v or 0.0 for k, v in s.mean.items()}) for s in summaries)
     kept = next(name for name in MIN_SHARES if summaries[0].mean.get(name) is not None)
     floor = floor_for(MIN_SHARES[kept], untouched[kept])
@@ -224,12 +216,12 @@ def recommend(summaries: list[Summary]) -> tuple[str | None, str]:
     useful = {
         name: mean
         for name, mean in others
-        if mean[kept] >= floor and mean["leakage"] < untouched["leakage"] - TIE
+        if mean[kept] >= floor and mean["excess"] < untouched["excess"] - TIE
     }
     if not useful:
         return None, f"No method both lowered the leakage by more than a point and kept {enough}."
-    least = min(mean["leakage"] for mean in useful.values())
-    tied = [name for name, mean in useful.items() if mean["leakage"] <= least + TIE]
+    least = min(mean["excess"] for mean in useful.values())
+    tied = [name for name, mean in useful.items() if mean["excess"] <= least + TIE]
     best = max(tied, key=lambda name: useful[name]["rows_per_second"])
     merit = (
         "left the least"

@@ -1,9 +1,17 @@
 """An audit's result: plain data, which docs/audit.md describes field by field."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
+from efface._utils.checks import NOT_NEGATIVE, SWITCH, check_settings
+from efface.evaluation.attribute import AttributeResult
+from efface.evaluation.cautions import Caution
+from efface.evaluation.fit_record import FitOutcome
+from efface.evaluation.gate import Gate, decide
+from efface.measures.assessment import LearningPoint
+from efface.measures.certificate import Certificate
 from efface.measures.fairness import HeadResult
+from efface.measures.kept.search import SearchResult
 from efface.measures.leakage import Score
 from efface.measures.maps import Map
 from efface.measures.result import Result
@@ -11,17 +19,21 @@ from efface.measures.result import Result
 
 @dataclass(frozen=True)
 class Side:
-    """The rows before erasure, or after. `leakage` is the strongest adversary's score."""
+    """The rows before erasure, or after. `leakage` is the strongest adversary's score on the worst attribute."""
 
     leakage: float
     interval: tuple[float, float]
     adversary: str
     protocol: str
-    found: bool  # whether any adversary's interval lies wholly above chance
+    found: bool  # whether anything is significantly above chance, or below it
     scores: list[Score]
     compression: float | None
-    task: HeadResult | None  # a head fitted on these rows
+    task: HeadResult | None  # a head trained on these rows
     utility: dict[str, float]  # the score of each kind of utility that applies
+    search: SearchResult | None = None
+    bound: float | None = None  # on every adversary
+    certificate: Certificate | None = None
+    with_eraser: Score | None = None  # the attack on the eraser's noise, if it adds any
 
 
 @dataclass(frozen=True)
@@ -44,13 +56,9 @@ class CurvePoint:
 
 
 @dataclass(frozen=True)
-class Caution:
-    code: str
-    message: str
-
-
-@dataclass(frozen=True)
 class Audit(Result):
+    """`classes`, `metric`, `chance`, `resolution`, `before` and `after` are those of the `worst` attribute."""
+
     kind: ClassVar[str] = "audit"
     attribute: str
     classes: list[str]
@@ -69,18 +77,40 @@ class Audit(Result):
     maps: list[Map]
     eraser: dict[str, Any] | None
     provenance: dict[str, Any]
+    worst: str
+    attributes: list[AttributeResult]
+    learning_curve: list[LearningPoint] = field(default_factory=list)
+    search_control: SearchResult | None = None  # of the original rows, only centred
+    fit: FitOutcome | None = None
+    gate: Gate | None = None
 
     @property
     def excess(self) -> float:
-        """Points of leakage beyond chance. A score clearly below chance counts: guess the opposite."""
-        inverted = [self.chance - score.score for score in below_chance(self.after, self.chance)]
-        return max([self.after.leakage - self.chance, *inverted])
+        """The most points from chance: of any attribute, and of any significantly exposed class or task label."""
+        return max(attribute.after.excess for attribute in self.attributes)
 
-    def passes(self, max_leakage: float) -> bool:
-        """Whether the adversaries stayed within so many points of chance, on enough rows to tell."""
-        return self.conclusive and self.excess <= max_leakage
+    def verdict(self, max_leakage: float, certified: bool = False) -> Gate:
+        """Judge the audit against a limit, and say why it passes or does not.
 
+        Parameters
+        ----------
+        max_leakage : float
+            The points over chance that any attribute, class or task label may leak.
+        certified : bool
+            Apply the limit to the bound on every adversary. Without a bound, the audit does not pass.
+        """
+        settings = {"max_leakage": max_leakage, "certified": certified}
+        check_settings(settings, {"max_leakage": NOT_NEGATIVE, "certified": SWITCH})
+        return decide(self.attributes, self.warnings, max_leakage, certified)
 
-def below_chance(side: Side, chance: float) -> list[Score]:
-    """A negative R², where chance is 0, is only a poor fit."""
-    return [score for score in side.scores if chance > 0 and score.interval[1] < chance]
+    def passes(self, max_leakage: float, certified: bool = False) -> bool:
+        """Whether leakage is within a limit, in a sound experiment with enough rows to tell.
+
+        Parameters
+        ----------
+        max_leakage : float
+            The points over chance that any attribute, class or task label may leak.
+        certified : bool
+            Apply the limit to the bound on every adversary. Without a bound, the audit does not pass.
+        """
+        return self.verdict(max_leakage, certified).passed

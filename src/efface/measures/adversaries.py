@@ -20,7 +20,7 @@ from efface.measures.targets import n_outputs, training_targets
 Predict = Callable[[Dataset, np.ndarray, np.random.Generator], np.ndarray]
 MLP_HIDDEN = (512, 512)
 MLP_FULL_DIMENSION = 1024  # beyond this the first layer narrows, so that its cost stays the same
-MLP_STEPS = 300
+MLP_STEPS, MLP_MIN_STEPS, MLP_EPOCHS = 300, 75, 30
 TREE_COORDINATES, TREE_BINS, TREE_ROUNDS = 48, 16, 25
 UNSEEN_CLASS = -30.0  # the log-probability of a class that the training rows lack
 
@@ -135,6 +135,7 @@ def mlp(train: Dataset, X_test: np.ndarray, rng: np.random.Generator, steps: int
     """Two hidden layers of 512, the adversary of Iskander et al. 2023."""
     if not train.n_classes:
         return _regression_mlp(train, X_test, rng, steps)
+    steps = min(steps, max(MLP_MIN_STEPS, MLP_EPOCHS * len(train) // Schedule.batch_size))
     watched = train.sample(500, rng)
     for probe in _train_in_chunks(train, steps, 25, rng):
         fitted = _network_output(probe, watched.X)[np.arange(len(watched)), watched.target]
@@ -201,7 +202,15 @@ class Informed:
     steps: int = 900
 
 
-AnyAdversary = Adversary | Vote | Informed
+@dataclass(frozen=True)
+class Denoised:
+    """A vote of labelled rows that were erased without the eraser's noise. The sharper, the fewer count."""
+
+    name: str
+    sharpness: float
+
+
+AnyAdversary = Adversary | Vote | Informed | Denoised
 _LINEAR, _RBF = Adversary("linear", linear), Adversary("rbf_svm", rbf)
 _NEIGHBOURS = Vote("nearest_neighbours", 40)
 
@@ -225,3 +234,9 @@ SLOW_ADVERSARIES: tuple[AnyAdversary, ...] = (
     Informed("informed_mlp"),
 )
 ADVERSARIES = FAST_ADVERSARIES + SLOW_ADVERSARIES
+# A separate threat, which counts only if the eraser's file is public.
+DENOISED_ADVERSARIES: tuple[AnyAdversary, ...] = (
+    Denoised("denoised_vote_broad", 1),
+    Denoised("denoised_vote", 2),
+    Denoised("denoised_vote_sharp", 4),
+)

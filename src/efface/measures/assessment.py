@@ -1,12 +1,12 @@
 """The audit's whole attack on some rows: every attribute, every adversary, and the excess that the gate judges."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from efface._data.attributes import Attribute, attributes_of
 from efface._data.dataset import Dataset
 from efface._data.split import Split, Transform
-from efface.measures.adversaries import ADVERSARIES, AnyAdversary
+from efface.measures.adversaries import ADVERSARIES, DENOISED_ADVERSARIES, AnyAdversary
 from efface.measures.attacker import FOLDS, Access, Attacker, Outputs
 from efface.measures.exposure import Exposure, find_exposures
 from efface.measures.leakage import Score, below_chance, resolution, score_outputs, selection_parts, strongest
@@ -26,11 +26,12 @@ class Reading:
     protocol: str
     chance: float
     resolution: float
-    excess: float  # the points over chance that the gate judges
+    excess: float  # the points over chance that the gate judges: the headline's, or any significant figure's
     found: bool  # whether anything is significantly above chance, or below it
     scores: list[Score]
     exposures: list[Exposure]
     subgroup: Subgroup | None
+    with_eraser: Score | None = None  # the attack on the eraser's noise, if it adds any
 
 
 @dataclass(frozen=True)
@@ -55,11 +56,16 @@ class Attack:
         n_attributes: int = 1,
     ) -> None:
         if access is not None:
-            access = Access(attribute.select(access.original), access.transform)
+            access = replace(access, original=attribute.select(access.original))
         self._attacker = Attacker(attribute.select(rows), seed, folds, access)
-        self._seed, self._n_attributes = seed, n_attributes
+        self._seed, self._n_attributes, self._required = seed, n_attributes, attribute.required
         self._adversaries: dict[str, AnyAdversary] = {}
         self._outputs: Outputs = {}
+        denoised = self._attacker.outputs(DENOISED_ADVERSARIES)
+        self._with_eraser = strongest(score_outputs(self.data, denoised, seed)) if denoised else None
+        if access is not None and access.public:
+            self._adversaries |= {adversary.name: adversary for adversary in DENOISED_ADVERSARIES}
+            self._outputs |= denoised
 
     @property
     def data(self) -> Dataset:
@@ -84,11 +90,12 @@ class Attack:
             protocol=best.protocol,
             chance=data.chance,
             resolution=resolution(data, len(scores)),
-            excess=max([best.score - data.chance, *clear]),
+            excess=max([best.score - data.chance if self._required else 0.0, *clear]),
             found=bool(clear),
             scores=scores,
             exposures=exposures,
             subgroup=find_subgroup(data, outputs, self._n_attributes),
+            with_eraser=self._with_eraser,
         )
 
     def learning_curve(self, reading: Reading) -> list[LearningPoint]:
@@ -128,7 +135,10 @@ def assess(
     *,
     original: Split | None = None,
     transform: Transform | None = None,
+    noiseless: Transform | None = None,
+    public_eraser: bool = False,
     folds: int = FOLDS,
+    name: str = "the attribute",
 ) -> Assessment:
     """Attack every attribute of some erased rows, as the audit does.
 
@@ -144,11 +154,17 @@ def assess(
         The same rows before erasure. With `transform`, they let an adversary call the eraser.
     transform : callable, optional
         The eraser.
+    noiseless : callable, optional
+        The eraser without its noise. With `original`, it gives each reading's `with_eraser`.
+    public_eraser : bool
+        Count `with_eraser` in the leakage and the excess.
     folds : int
         The folds of cross-validation within the test rows.
+    name : str
+        What to call an attribute of one column.
     """
-    access = None if original is None or transform is None else Access(original, transform)
-    attributes = attributes_of(erased.test.attribute)
+    access = None if original is None else Access(original, transform, noiseless, public_eraser)
+    attributes = attributes_of(erased.test.attribute, name)
     return Assessment(
         {
             attribute.name: Attack(attribute, erased, seed, folds, access, len(attributes)).run(adversaries)

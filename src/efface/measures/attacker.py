@@ -6,10 +6,11 @@ from functools import partial
 
 import numpy as np
 
-from efface._data.dataset import Dataset
+from efface._data.dataset import Dataset, concatenated
 from efface._data.split import Split, Transform
 from efface._utils.threads import parallel_map
-from efface.measures.adversaries import Adversary, AnyAdversary, Informed, Vote
+from efface.measures.adversaries import Adversary, AnyAdversary, Denoised, Informed, Vote
+from efface.measures.denoised import template_votes
 from efface.measures.features import Features
 from efface.measures.informed import informed_output
 from efface.measures.targets import n_outputs
@@ -24,10 +25,15 @@ Outputs = dict[Key, np.ndarray]
 
 @dataclass(frozen=True)
 class Access:
-    """What the adversary that may call the eraser has: the rows before erasure, and the eraser."""
+    """What an adversary with the eraser has: the rows before erasure, the eraser, and it without its noise.
+
+    `public` says that the attack on the noise counts as leakage.
+    """
 
     original: Split
-    transform: Transform
+    transform: Transform | None
+    noiseless: Transform | None = None
+    public: bool = False
 
 
 @dataclass(frozen=True)
@@ -62,6 +68,7 @@ class Attacker:
         jobs = [job for job in jobs if protocol in ("", job.key[1])]
         votes = [each for each in adversaries if isinstance(each, Vote)]
         found = self._votes([each for each in votes if not (each.continuous_only and test.n_classes)], share)
+        found |= self._denoised([each for each in adversaries if isinstance(each, Denoised)], share)
 
         def run(number: int) -> np.ndarray:
             return jobs[number].run(np.random.default_rng([self._seed, number]))
@@ -81,7 +88,7 @@ class Attacker:
             return sum(len(part) for part in (test, train, spare) if part is not None)
         if protocol == SEEN:
             return len((self._seen if isinstance(adversary, Adversary) else train) or ())
-        return len(test) if isinstance(adversary, Vote) else int((self._fold > 0).sum())
+        return len(test) if isinstance(adversary, Vote | Denoised) else int((self._fold > 0).sum())
 
     def _shared(self, data: Dataset, share: float) -> np.ndarray:
         return data.sample_rows(max(2, round(share * len(data))), np.random.default_rng(self._seed))
@@ -113,7 +120,7 @@ class Attacker:
         return jobs
 
     def _informed_jobs(self, adversary: Informed, share: float) -> list[_Job]:
-        if self._access is None:
+        if self._access is None or self._access.transform is None:
             return []
         original, transform, X = self._access.original, self._access.transform, self.rows.test.X
         if original.train is not None:
@@ -131,6 +138,17 @@ class Attacker:
             for train, mask in parts
             if _can_learn(train)
         ]
+
+    def _denoised(self, adversaries: Sequence[Denoised], share: float) -> Outputs:
+        if not adversaries or self._access is None or self._access.noiseless is None or share < 1:
+            return {}
+        quiet = self._access.original.mapped(self._access.noiseless)
+        parts = [part for part in (quiet.test, quiet.train, quiet.spare) if part is not None]
+        outputs = template_votes(
+            self.rows.test, concatenated(parts), [each.sharpness for each in adversaries]
+        )
+        protocol = POOLED if len(parts) > 1 else FRESH
+        return {(each.name, protocol): output for each, output in zip(adversaries, outputs, strict=True)}
 
     def _votes(self, votes: Sequence[Vote], share: float) -> Outputs:
         if not votes:

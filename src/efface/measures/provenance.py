@@ -2,12 +2,14 @@
 
 import hashlib
 import platform
+from datetime import UTC, datetime
 from importlib import metadata
 from typing import Any
 
 import numpy as np
 
 from efface._data.dataset import Dataset
+from efface._utils.paths import Location
 from efface._version import __version__
 
 
@@ -23,8 +25,24 @@ def sha256(*arrays: np.ndarray) -> str:
     return digest.hexdigest()
 
 
+def file_record(role: str, path: Location) -> dict[str, str]:
+    """The hash is that of the file's bytes, as `sha256sum` prints it."""
+    digest = hashlib.sha256()
+    with path.open("rb") as stream:
+        while block := stream.read(2**22):
+            digest.update(block)
+    return {"role": role, "path": str(path), "sha256": digest.hexdigest()}
+
+
+def now() -> str:
+    return datetime.now(UTC).isoformat(timespec="seconds")
+
+
 def fingerprint(data: Dataset) -> dict[str, str]:
     columns = [labels.values for labels in (data.attribute, data.task, data.groups) if labels is not None]
+    columns += [column.values for column in data.attribute.columns.values()]
+    if data.matches is not None:
+        columns += [*data.matches.ids.nonzero(), data.matches.is_query]
     return {"vectors": sha256(data.X), "labels": sha256(*columns)}
 
 

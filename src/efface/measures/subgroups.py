@@ -13,7 +13,7 @@ from efface.measures.leakage import clustered_variance, effective_rows
 
 SHARES = (0.01, 0.02, 0.035, 0.05, 0.1, 0.2)
 MIN_ROWS = 20
-MIN_LEAD = 15.0  # points over the same adversary's score on all rows
+MIN_LEAD = 15.0  # points over the strongest adversary's score on all rows
 MIN_SHIFT = 1.0  # standard deviations, for a coordinate to be said to set the rows apart
 N_EXAMPLES = 8
 
@@ -43,12 +43,14 @@ def find_subgroup(data: Dataset, outputs: Outputs, n_attributes: int) -> Subgrou
     chances = 1 / np.maximum((data.cell_counts > 0).sum(1), 1)[data.conditions]
     all_rows = 1 / clustered_variance(data.group_ids, data.weights / data.weights.sum())
     usable = np.flatnonzero(data.weights > 0)
+    overall = max(data.score(targets.predicted_classes(data, output)) for output in outputs.values())
+    if overall > (100 + data.chance) / 2:  # most rows are exposed, and not a subgroup
+        return None
     for (adversary, _), output in outputs.items():
         scores = targets.possible_scores(data, output)
         hits = scores.argmax(1) == data.target
         second, first = np.partition(scores[usable], -2, axis=1)[:, -2:].T
         most_confident = usable[np.argsort(second - first)]
-        overall = np.average(hits, weights=data.weights)
         for count in (round(share * len(data)) for share in SHARES):
             rows = most_confident[:count]
             if len(rows) < MIN_ROWS:
@@ -60,7 +62,7 @@ def find_subgroup(data: Dataset, outputs: Outputs, n_attributes: int) -> Subgrou
                 effective_rows(hits[rows], weights, data.group_ids[rows]), all_rows * count / len(data)
             )
             statistic = 2 * size * divergence(rate, chance)
-            if 100 * (rate - max(overall, chance)) >= MIN_LEAD and statistic > threshold:
+            if 100 * rate - max(overall, 100 * chance) >= MIN_LEAD and statistic > threshold:
                 threshold, best = statistic, (adversary, rows, rate, chance)
     if best is None:
         return None

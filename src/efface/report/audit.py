@@ -1,182 +1,173 @@
 """What an audit's report says."""
 
+from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
-from efface.evaluation.result import Audit, Side
-from efface.measures.fairness import HeadResult
-from efface.report.document import MISSING, Bar, Document, Grid, Plot, Section, number, repeat_section
+from efface.evaluation.gate import describe_exposure
+from efface.evaluation.result import Audit
+from efface.measures.kept import TITLES
+from efface.measures.leakage import below_chance
+from efface.report import leakage
+from efface.report.bound import bound_section, bound_sentence, rounded_up
+from efface.report.document import Document, Grid, Plot, Section, Verdict, number, repeat_section
 from efface.report.eraser import trade_off_grid
+from efface.report.kept import gaps_section, kept_section
+from efface.report.names import glossary, title_of
+from efface.report.search import search_section, search_sentence
 
-NAMES = {
-    "linear": "Linear",
-    "rbf_svm": "RBF kernel",
-    "nearest_1": "Nearest neighbour",
-    "nearest_10": "10 nearest neighbours",
-    "nearest_neighbours": "40 nearest neighbours",
-    "nearest_160": "160 nearest neighbours",
-    "length": "Vector length",
-    "by_task_linear": "Linear, per task label",
-    "by_task_rbf": "RBF kernel, per task label",
-    "informed_mlp": "MLP that calls the eraser",
-    "boosted_trees": "Boosted trees",
-    "mlp": "Two-layer MLP",
-    "whitened_linear": "Whitened linear",
-    "whitened_mlp": "Whitened MLP",
-}
-PROTOCOLS = {
-    "fresh": "Trained on unseen rows",
-    "seen": "Trained on the rows the eraser was fitted on, as in the papers",
-    "pooled": "Given all the labelled rows",
-}
+_NO_PROOF = (
+    "They do not show that the attribute is gone, that anyone's privacy is safe, or that a system built on "
+    "these vectors is fair."
+)
 LIMITS = (
     "These figures say what these adversaries found in these rows. A stronger adversary, or one with more "
-    "labelled rows, may find more. They do not show that the attribute is gone, that anyone's privacy is "
-    "safe, or that a system built on these vectors is fair."
+    f"labelled rows, may find more. {_NO_PROOF}"
 )
+BOUNDED_LIMITS = (
+    "These figures hold for rows like these. A stronger adversary may find more than these did, up to the "
+    f"bound. {_NO_PROOF}"
+)
+LEFT_OUT = {
+    "unlabelled": "with no label were left out",
+    "vectors_without_erased": "had no erased row and were left out",
+    "labels_without_vectors": "rows of labels matched no vector",
+    "erased_without_vectors": "erased rows matched no vector",
+}
+YES_OR_NO = {True: "yes", False: "no", None: "none was recorded"}
 
 
 def describe(audit: Audit) -> Document:
-    sections = [_leakage(audit), _kept(audit), _gaps(audit), _rounds(audit), _trade_off(audit), _maps(audit)]
-    eraser = {} if audit.eraser is None else {"eraser": _eraser_line(audit.eraser)}
-    figures = {"Leakage before": f"{audit.before.leakage:.1f}%"} if audit.erased else {}
-    figures["Leakage after" if audit.erased else "Leakage"] = f"{audit.after.leakage:.1f}%"
-    figures["Chance"] = f"{audit.chance:.1f}%"
-    if audit.kept:
-        figures["Neighbours kept"] = f"{audit.kept.neighbours:.1f}%"
-    return Document(
+    certificate = None if _is_vacuous(audit) else audit.after.certificate
+    sections = [
+        leakage.attributes_section(audit),
+        leakage.leakage_section(audit),
+        None if certificate is None else bound_section(certificate, audit.after.leakage, audit.conditional),
+        leakage.exposure_section(audit),
+        leakage.learning_section(audit),
+        kept_section(audit),
+        _search(audit),
+        gaps_section(audit),
+        _rounds(audit),
+        _trade_off(audit),
+        _maps(audit),
+        _fit(audit),
+        repeat_section(audit.provenance),
+    ]
+    document = Document(
         f"Audit of {audit.attribute}",
-        _finding(audit),
-        LIMITS,
-        [*filter(None, sections), repeat_section(audit.provenance, **eraser)],
+        list(_finding(audit)),
+        LIMITS if audit.after.bound is None or certificate is None else BOUNDED_LIMITS,
+        list(filter(None, sections)),
         [caution.message for caution in audit.warnings],
-        figures,
+        _figures(audit),
+        _verdict(audit),
     )
+    terms = glossary(document.text(), (score.adversary for score in audit.after.scores))
+    return replace(document, sections=[*document.sections, terms])
 
 
-def _eraser_line(info: dict[str, Any]) -> str:
-    settings = ", ".join(f"{name}={value}" for name, value in info.get("settings", {}).items())
-    return f"{info['method']} ({settings})" if settings else str(info["method"])
+def _is_vacuous(audit: Audit) -> bool:
+    """A bound of 100% is worth showing only to one who asked for it."""
+    return audit.after.bound == 100 and not (audit.gate and audit.gate.certified)
 
 
-def _finding(audit: Audit) -> list[str]:
+def _verdict(audit: Audit) -> Verdict | None:
+    if (gate := audit.gate) is None:
+        return None
+    subject = "the bound on every adversary" if gate.certified else "leakage"
+    title = f"Gate {gate.verdict}: {subject} may be at most {gate.threshold:g} points from chance."
+    return Verdict(gate.verdict, title, gate.reason)
+
+
+def _figures(audit: Audit) -> dict[str, str]:
+    after, figures = audit.after, {}
+    if audit.erased:
+        figures["Leakage before"] = f"{number(audit.before.leakage)}%"
+    figures["Leakage after" if audit.erased else "Leakage"] = f"{number(after.leakage)}%"
+    if after.with_eraser is not None:
+        figures["With the eraser's file"] = f"{number(after.with_eraser.score)}%"
+    if after.bound is not None and not _is_vacuous(audit):
+        figures["No adversary can exceed"] = f"{rounded_up(after.bound)}%"
+    figures["Chance"] = f"{number(audit.chance)}%"
+    if audit.erased:
+        figures |= {TITLES[name]: f"{number(score)}%" for name, score in after.utility.items()}
+    return figures
+
+
+def _headline(audit: Audit) -> str:
+    subject = audit.worst + (", beyond what the task label explains," if audit.conditional else "")
+    after = audit.after
+    if below_chance(after.scores, audit.chance) and after.interval[0] <= audit.chance:
+        return f"These adversaries scored below chance on {audit.worst}, which is leakage too."
+    if any(each.after.found or each.after.subgroup for each in audit.attributes):
+        subject = subject if after.found else audit.attribute
+        return f"These adversaries {'still ' * audit.erased}found {subject} in the vectors."
+    if any(caution.blocks for caution in audit.warnings):
+        return "This audit cannot be trusted: see the warnings."
+    if not audit.conclusive:
+        return f"There are too few rows to tell whether {audit.attribute} can be read."
+    subject = subject.replace(audit.worst, audit.attribute, 1)
+    if any(caution.code == "nothing_readable" for caution in audit.warnings):
+        return f"These adversaries did not find {subject} clearly above chance. Check that the labels match the rows."
+    return f"These adversaries did not find {subject} clearly above chance."
+
+
+def _finding(audit: Audit) -> Iterator[str]:
     after, rows = audit.after, audit.rows
-    subject = audit.attribute + (", beyond what the task label explains," if audit.conditional else "")
-    if after.found:
-        verdict = f"These adversaries {'still ' * audit.erased}found {subject} in the vectors."
-    elif audit.conclusive:
-        verdict = f"These adversaries did not find {subject} clearly above chance."
-    else:
-        verdict = f"There are too few rows to tell whether {subject} can be read."
-    if audit.excess > after.leakage - audit.chance and not after.found:
-        verdict = f"These adversaries scored below chance on {audit.attribute}, which is leakage too."
-    detail = (
-        f"The strongest ({NAMES[after.adversary]}) scored {after.leakage:.1f}% {audit.metric} "
-        f"(95% interval {after.interval[0]:.1f} to {after.interval[1]:.1f}), where chance is {audit.chance:.1f}%."
+    yield _headline(audit)
+    yield (
+        f"The strongest ({title_of(after.adversary)}) scored {number(after.leakage)}% {audit.metric} "
+        f"(95% interval {number(after.interval[0])} to {number(after.interval[1])}), "
+        f"where chance is {audit.chance:.1f}%."
     )
     if audit.erased:
-        detail += f" Before erasure the strongest scored {audit.before.leakage:.1f}%."
+        yield f"Before erasure the strongest scored {number(audit.before.leakage)}%."
+    if after.with_eraser is not None:
+        yield (
+            "An adversary who has the eraser's file and labelled vectors from before erasure can leave out the "
+            f"eraser's noise, and then reads {number(after.with_eraser.score)}%."
+        )
+    exposed = [
+        (each, found) for each in audit.attributes for found in each.after.exposures if found.significant
+    ]
+    exposed = [(each, found) for each, found in exposed if found.excess > after.leakage - audit.chance]
+    if exposed:
+        yield f"Most exposed: {describe_exposure(*max(exposed, key=lambda pair: pair[1].excess))}."
+    for attribute in audit.attributes:
+        if attribute.after.subgroup is not None:
+            yield leakage.subgroup_sentence(attribute, attribute.after.subgroup)
+    if after.certificate is not None and not _is_vacuous(audit):
+        yield from filter(
+            None, [bound_sentence(after.certificate, asked=bool(audit.gate and audit.gate.certified))]
+        )
+    if audit.before.search is not None and audit.search_control is not None:
+        sides = audit.before.search, audit.search_control, after.search if audit.erased else None
+        yield from filter(None, [search_sentence(*sides)])
     labelled = rows["given"] - rows["unlabelled"]
-    counts = f"{rows['scored']:,} rows were scored"
-    counts += f", a sample of the {labelled:,} labelled ones." if rows["scored"] < labelled else "."
-    if rows["unlabelled"]:
-        counts += f" {rows['unlabelled']:,} with no label were left out."
-    return [verdict, detail, counts]
+    sample = f", a sample of the {labelled:,} labelled ones" if rows["scored"] < labelled else ""
+    yield f"{rows['scored']:,} rows were scored{sample}."
+    yield from (f"{rows[key]:,} {text}." for key, text in LEFT_OUT.items() if rows.get(key))
 
 
-def _sides(audit: Audit) -> dict[str, Side]:
-    return {"Before": audit.before, "After": audit.after} if audit.erased else {"Score": audit.before}
-
-
-def _leakage(audit: Audit) -> Section:
-    sides, grids = _sides(audit), []
-    for protocol, caption in PROTOCOLS.items():
-        columns = [
-            [
-                Bar(s.score, s.interval, audit.chance, s.score == side.leakage)
-                for s in side.scores
-                if s.protocol == protocol
-            ]
-            for side in sides.values()
-        ]
-        names = [NAMES[score.adversary] for score in audit.before.scores if score.protocol == protocol]
-        if names:
-            grids.append(Grid(caption, ("Adversary", *sides), list(zip(names, *columns, strict=True))))
-    if audit.before.compression is not None:
-        row = ("MDL compression", *(number(side.compression, 2) for side in sides.values()))
-        grids.append(
-            Grid("How cheaply the labels can be sent, given the rows: 1 is no saving", ("", *sides), [row])
-        )
-    text = (
-        f"Each figure is {audit.metric} in percent. The dashed line is chance, the thin line is the interval, "
-        "and the strongest score is in bold. The intervals allow for taking the best of all these adversaries."
-    )
-    return Section("Leakage", text, grids)
-
-
-def _heads(audit: Audit) -> dict[str, HeadResult]:
-    heads = {"Before" if audit.erased else "Score": audit.before.task}
-    if audit.kept:
-        heads |= {"After, new head": audit.after.task, "After, old head": audit.kept.frozen_task}
-    return {name: head for name, head in heads.items() if head is not None}
-
-
-def _kept(audit: Audit) -> Section | None:
-    grids, text = [], ""
-    if heads := _heads(audit):
-        labelled = any(head.labels for head in heads.values())
-        measures = {
-            "Task accuracy": "accuracy",
-            "TPR gap (RMS)": "gap",
-            "Demographic parity difference": "parity",
-        }
-        rows = [
-            (name, *(number(getattr(head, key)) for head in heads.values()))
-            for name, key in (measures if labelled else {"Task R²": "accuracy"}).items()
-        ]
-        grids.append(Grid("The task, by a linear head (%)", ("", *heads), rows))
-        text = "The new head was trained on erased rows, and the old one before erasure." * audit.erased
-    if audit.kept:
-        rows = [("Ten nearest neighbours kept (%)", number(audit.kept.neighbours))]
-        if moved := audit.kept.movement:
-            rows += [
-                ("Median move (% of the rows' spread)", number(moved["median"])),
-                ("95th percentile of moves (%)", number(moved["p95"])),
-                ("Mean cosine with the original", number(moved["cosine"], 3)),
-            ]
-        grids.append(Grid("The rows", ("", "After"), rows))
-    return Section("What was kept" if audit.erased else "The task", text, grids) if grids else None
-
-
-def _gaps(audit: Audit) -> Section | None:
-    heads = _heads(audit)
-    if not heads or not (labels := next(iter(heads.values())).labels):
+def _search(audit: Audit) -> Section | None:
+    if audit.before.search is None or audit.search_control is None:
         return None
+    return search_section(
+        audit.before.search, audit.search_control, audit.after.search if audit.erased else None
+    )
 
-    def gap(head: HeadResult, index: int) -> str:
-        label = head.labels[index]
-        if label.gap_interval is None:
-            return MISSING
-        return f"{number(label.gap)} ({label.gap_interval[0]:.0f}–{label.gap_interval[1]:.0f})"
 
-    gaps = [
-        (label.label, *(gap(head, index) for head in heads.values())) for index, label in enumerate(labels)
-    ]
-    rates = [
-        (
-            f"{label.label}: {group}",
-            f"{count:,}",
-            *(number(head.labels[index].rates[group]) for head in heads.values()),
-        )
-        for index, label in enumerate(labels)
-        for group, count in label.rows.items()
-    ]
+def _fit(audit: Audit) -> Section | None:
+    if audit.eraser is None or (fit := audit.fit) is None:
+        return None
+    settings = ", ".join(f"{name}={value}" for name, value in audit.eraser.get("settings", {}).items())
+    rows = [("method", str(audit.eraser["method"])), ("budget met", YES_OR_NO[fit.budget_met])]
+    if fit.target is not None:
+        rows.append((f"target of {fit.target:g} points met, by its own measure", YES_OR_NO[fit.target_met]))
+    rows += [(name, text) for name, text in (("outcome", fit.stopped), ("settings", settings)) if text]
     return Section(
-        "The gap for each task label",
-        f"The gap is the widest difference between groups' true-positive rates. {MISSING} marks a cell with no rows.",
-        [
-            Grid("Gap in points, with its 95% interval", ("Label", *heads), gaps, in_terminal=False),
-            Grid("True-positive rate (%)", ("Label: group", "Rows", *heads), rates, in_terminal=False),
-        ],
+        "The eraser's fit", grids=[Grid("", ("What", "Value"), rows, in_terminal=False, prose=True)]
     )
 
 
@@ -219,16 +210,14 @@ def _trade_off(audit: Audit) -> Section | None:
         marks = {str(point["point"]): (point[key], point["leakage"]) for point in points}
         return Plot(
             f"Leakage against {title.lower()} for each point; the table has the figures.",
-            lambda plots: plots.trade_off(marks, str(chosen), title, info["chance"], info["budget"][key]),
+            lambda plots: plots.trade_off(marks, str(chosen), title, info["chance"], info["budget"].get(key)),
         )
 
     text = (
         "The eraser's own measurements while it was fitted, by lighter adversaries on rows that it held out. "
         "The star is the point audited here. To use another without refitting: efface pick ERASER --point N -o NEW."
     )
-    shown = [plot("neighbours", "Neighbours kept")]
-    if points[0]["task"] is not None:
-        shown.append(plot("task", "Task score"))
+    shown = [plot(key, title) for key, title in TITLES.items() if all(p.get(key) is not None for p in points)]
     return Section("The trade-off", text, [trade_off_grid(info, in_terminal=False)], shown)
 
 

@@ -1,13 +1,18 @@
 """What a comparison's report says."""
 
+from dataclasses import replace
+
 from efface.evaluation.comparison import Comparison, Summary
 from efface.measures.kept import TITLES
 from efface.report.audit import LIMITS
 from efface.report.document import Document, Grid, Plot, Section, number, repeat_section
+from efface.report.names import glossary
 
 COLUMNS = {
     "gap": "TPR gap ↓",
     "leakage": "Leakage ↓",
+    "excess": "Excess ↓",
+    "with_eraser": "With the file ↓",
     "linear_leakage": "Linear ↓",
     "compression": "Compression ↓",
     **{name: f"{name.capitalize()} ↑" for name in TITLES},
@@ -22,7 +27,11 @@ def _cell(summary: Summary, figure: str, digits: int = 1) -> str:
 
 def describe(comparison: Comparison) -> Document:
     methods = comparison.methods
-    columns = {figure: title for figure, title in COLUMNS.items() if methods[0].mean[figure] is not None}
+    columns = {
+        figure: title
+        for figure, title in COLUMNS.items()
+        if any(s.mean.get(figure) is not None for s in methods)
+    }
     results = [
         (s.method, *(_cell(s, figure, 2 if figure == "compression" else 1) for figure in columns))
         for s in methods
@@ -40,13 +49,24 @@ def describe(comparison: Comparison) -> Document:
         f"Leakage is the strongest adversary's {comparison.metric}; chance is {comparison.chance:.1f}%. "
         f"Methods were fitted on {comparison.rows['fitted']:,} rows and scored on {comparison.rows['scored']:,} others."
     )
-    caption = (
-        f"Mean ± standard deviation over {len(comparison.provenance['seeds'])} seeds (%, but for compression)"
+    text += (
+        " The excess is the most points from chance of any attribute, or of any significantly exposed class "
+        "or task label."
     )
+    if "with_eraser" in columns:
+        text += " With the file is the score of an adversary who has the eraser, and leaves out its noise."
+    if comparison.search_control is not None:
+        text += (
+            " Search is mean average precision. Centring alone, which erases nothing, gives "
+            f"{number(comparison.search_control)}%."
+        )
+    n_seeds = len(comparison.provenance["seeds"])
+    caption = "One seed" if n_seeds == 1 else f"Mean ± standard deviation over {n_seeds} seeds"
+    caption += " (%, except for compression)" if "compression" in columns else " (%)"
     verdict = (
         f"Recommended: {comparison.recommended}." if comparison.recommended else "No method is recommended."
     )
-    return Document(
+    document = Document(
         f"Erasers of {comparison.attribute}, compared",
         [verdict, comparison.reason],
         LIMITS,
@@ -60,5 +80,7 @@ def describe(comparison: Comparison) -> Document:
             Section("Time", grids=[Grid("On the machine that ran this", TIME_COLUMNS, times)]),
             repeat_section(comparison.provenance),
         ],
-        [f"{method} was left out: {reason}" for method, reason in comparison.skipped.items()],
+        [f"{method} was left out: {reason}" for method, reason in comparison.skipped.items()]
+        + comparison.warnings,
     )
+    return replace(document, sections=[*document.sections, glossary(document.text())])

@@ -48,6 +48,15 @@ class Section:
 
 
 @dataclass(frozen=True)
+class Verdict:
+    """The outcome of a gate. `state` is "passed", "failed" or "inconclusive"."""
+
+    state: str
+    title: str
+    reason: str
+
+
+@dataclass(frozen=True)
 class Document:
     title: str
     finding: Sequence[str]
@@ -55,6 +64,16 @@ class Document:
     sections: Sequence[Section]
     warnings: Sequence[str] = ()
     figures: dict[str, str] = field(default_factory=dict)  # the headline numbers
+    verdict: Verdict | None = None
+
+    def text(self) -> str:
+        """The prose and the headings of tables."""
+        words = [*self.finding, *self.figures, self.verdict.title if self.verdict else ""]
+        for section in self.sections:
+            words += [section.title, section.text]
+            for grid in section.grids:
+                words += [grid.caption, *grid.columns, *(str(row[0]) for row in grid.rows)]
+        return " ".join(words)
 
 
 def number(value: float | None, digits: int = 1) -> str:
@@ -65,11 +84,18 @@ def repeat_section(provenance: dict[str, Any], **more: str) -> Section:
     rows = [
         (name.replace("_", " "), str(value))
         for name, value in provenance.items()
-        if not isinstance(value, dict)
+        if name not in ("files", "versions", "sha256") and value is not None
     ]
     rows += [*more.items(), ("versions", ", ".join(f"{n} {v}" for n, v in provenance["versions"].items()))]
-    rows += [(f"SHA-256 of {name}", digest) for name, digest in provenance["sha256"].items()]
-    return Section("To repeat this", grids=[Grid("", ("What", "Value"), rows, in_terminal=False, prose=True)])
+    grids = [Grid("", ("What", "Value"), rows, in_terminal=False, prose=True)]
+    if files := [(each["role"], f"{each['sha256']}  {each['path']}") for each in provenance.get("files", ())]:
+        grids.append(
+            Grid("Files, as sha256sum prints them", ("Role", "SHA-256 and path"), files, False, True)
+        )
+    arrays = list(provenance["sha256"].items())
+    caption = "The values in memory, which do not depend on the files' format"
+    grids.append(Grid(caption, ("What", "SHA-256"), arrays, in_terminal=False, prose=True))
+    return Section("To repeat this", grids=grids)
 
 
 def document_of(result: Any) -> Document:

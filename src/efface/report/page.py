@@ -1,6 +1,7 @@
 """Reports as one HTML page that needs no network and runs no script."""
 
 import base64
+import html
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -24,3 +25,9 @@ def render(result: Any) -> str:
     environment.filters |= {"picture": _picture, "along": lambda value: f"{min(max(value, 0), 100):.1f}%"}
     environment.tests["bar"] = lambda cell: isinstance(cell, Bar)
     return environment.get_template("page.html").render(document=document_of(result))
+
+
+def render_frame(result: Any) -> str:
+    """The page inside a frame, so that its styles and a notebook's leave each other alone."""
+    style = "width: 100%; height: 44rem; border: 1px solid #d5dae0"
+    return f'<iframe sandbox title="efface report" style="{style}" srcdoc="{html.escape(render(result))}"></iframe>'

@@ -61,6 +61,20 @@ def curve(rounds: Sequence[int], values: Sequence[float], title: str, chance: fl
     return figure
 
 
+def learning_curve(
+    rows: Sequence[int], scores: Sequence[float], intervals: Sequence[Sequence[float]], chance: float
+) -> Figure:
+    figure, axes = _panel("Labelled rows", "Leakage (%)")
+    low, high = np.transpose(intervals)
+    axes.fill_between(rows, low, high, color=COLOURS[0], alpha=0.15, linewidth=0)
+    axes.plot(rows, scores, marker="o", color=COLOURS[0])
+    axes.set_xscale("log")
+    axes.set_xticks(rows, [f"{count:,}" for count in rows])
+    axes.minorticks_off()
+    _chance_line(axes, chance)
+    return figure
+
+
 def trade_off(
     marks: Mapping[str, tuple[float, float]],
     chosen: str | None,

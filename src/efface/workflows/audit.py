@@ -1,86 +1,106 @@
 """Auditing and comparing on a file of any size."""
 
-import copy
+from collections.abc import Iterator
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from efface.eraser import Eraser
+from efface._data.dataset import Dataset
+from efface._data.reader import Reader
+from efface._utils.paths import StrPath
+from efface.eraser import load
 from efface.errors import InputError
-from efface.evaluation.audit import MAX_ROWS, audit
+from efface.evaluation.auditor import Auditor, Settings
 from efface.evaluation.comparison import Comparison, compare
 from efface.evaluation.result import Audit
-from efface.io.formats import open_vectors
-from efface.workflows.labelled_file import LabelledFile, Selection, bounded_rows, row_counts
+from efface.evaluation.rows import Rows
+from efface.io.folders import files_under
+from efface.measures.kept.search import sample_for_search
+from efface.measures.provenance import file_record
+from efface.workflows.file_reader import file_reader
+from efface.workflows.labelled_file import LabelledFile, Selection, bounded_rows
 
 MAX_COMPARED_ROWS = 100_000
+REORDERED_VALUES = 2**25  # held at a time, from an erased file whose rows may be in another order
 
 
 def audit_file(
     selection: Selection,
-    eraser: Eraser | None = None,
-    erased: Path | None = None,
-    max_rows: int = MAX_ROWS,
-    seed: int = 0,
-    **options: Any,
+    settings: Settings,
+    eraser: StrPath | None = None,
+    erased: StrPath | None = None,
+    command: str | None = None,
 ) -> Audit:
-    """With a split column, the test rows are scored and the others are taken for the fitted ones."""
-    file = LabelledFile(selection)
-    if eraser is not None:
-        eraser.check_width(file.source.width, str(selection.data))
-    after = None if erased is None else _erased_file(file, erased)
+    """With a split column, the test rows are scored and the others are taken to be the fitted ones.
+
+    With a `command`, the result records it and the hashes of the files.
+    """
+    if eraser is not None and erased is not None:
+        raise InputError("Give either --eraser or --erased, not both.")
+    loaded = None if eraser is None else load(eraser)
+    file, after = LabelledFile(selection), None
+    if loaded is not None:
+        loaded.check_width(file.source.width, str(selection.data))
+    if erased is not None:
+        file, after = file.paired_with(erased)
     labels = file.labels()
 
-    def load(mask: np.ndarray, prefix: str) -> dict[str, Any]:
-        # The same labels and seed draw the same sample from both files.
-        which = (np.flatnonzero(mask), labels[mask], max_rows, seed)
-        data = file.load(*which)
-        named = {
-            "X": data.X,
-            "sensitive_features": data.attribute,
-            "y": data.task,
-            "erased": after and after.load(*which).X,
-        }
-        return {prefix + name: value for name, value in named.items()} | (
-            {} if prefix else {"groups": data.groups}
-        )
+    def rows_of(mask: np.ndarray) -> Rows:
+        numbers = np.flatnonzero(mask)
+        part = labels if mask.all() else labels[numbers]
+        reader = None if after is None else _matched_reader(after, numbers, part)
+        return Rows(part, file.source.width, file_reader(file, numbers), reader, numbers)
 
     scored = file.is_test if selection.split_column else np.ones(len(labels), bool)
-    arguments = load(scored, "") | ({} if scored.all() else load(~scored, "fit_")) | options
-    result = audit(
-        eraser=eraser,
-        conditional=selection.conditional,
-        max_rows=max_rows,
-        name=file.name,
-        random_state=seed,
-        **arguments,
-    )
-    return replace(result, rows=result.rows | row_counts(labels[scored]))
+    result = Auditor(rows_of(scored), None if scored.all() else rows_of(~scored), loaded, settings).run()
+    record = _record(command, selection, eraser=eraser, erased=erased)
+    return replace(result, rows=result.rows | file.unmatched, provenance=result.provenance | record)
 
 
-def _erased_file(file: LabelledFile, path: Path) -> LabelledFile:
-    after = copy.copy(file)
-    after.source = open_vectors(path, file.selection.vectors)
-    if (count := after.source.count_rows()) != len(file.columns):
-        raise InputError(f"{file.selection.data} has {len(file.columns)} vectors but {path} has {count}.")
-    return after
+def _matched_reader(file: LabelledFile, numbers: np.ndarray, labels: Dataset) -> Reader:
+    """Read rows in the order of the file that they were matched to."""
+    step = max(1, REORDERED_VALUES // file.source.width)
+
+    def read(rows: np.ndarray) -> Iterator[np.ndarray]:
+        for start in range(0, len(rows), step):
+            chosen = rows[start : start + step]
+            yield file.load(numbers[chosen], labels[chosen], None, 0).X
+
+    return read
 
 
-def compare_file(selection: Selection, seed: int = 0, **options: Any) -> Comparison:
+def _record(command: str | None, selection: Selection, **more: StrPath | None) -> dict[str, Any]:
+    if command is None:
+        return {}
+    inputs = {"data": selection.data, "labels": selection.labels, "qrels": selection.qrels, **more}
+    files = [file_record(role, each) for role, path in inputs.items() if path for each in files_under(path)]
+    return {"command": command, "files": files}
+
+
+def compare_file(
+    selection: Selection, seed: int = 0, command: str | None = None, **options: Any
+) -> Comparison:
+    """`options` are those of `compare`. A large file is sampled."""
     file = LabelledFile(selection)
     labels = file.labels()
-    rows = bounded_rows(labels, MAX_COMPARED_ROWS, seed)
+    if labels.matches is None:
+        rows = bounded_rows(labels, MAX_COMPARED_ROWS, seed)
+    else:
+        numbered = labels.with_rows(np.arange(len(labels))[:, None])
+        rows = sample_for_search(numbered, MAX_COMPARED_ROWS, np.random.default_rng(seed)).X[:, 0]
     data = file.load(rows, labels[rows], None, seed)
-    return compare(
+    result = compare(
         data.X,
         sensitive_features=data.attribute,
         y=data.task,
         groups=data.groups,
+        matches=data.matches,
         test=file.is_test[rows] if selection.split_column else None,
         conditional=selection.conditional,
         name=file.name,
         random_state=seed,
         **options,
     )
+    record = _record(command, selection)
+    return replace(result, rows=result.rows | file.unmatched, provenance=result.provenance | record)

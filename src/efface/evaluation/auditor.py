@@ -1,0 +1,290 @@
+"""The work of an audit: every measure, before and after erasure, gathered in one result."""
+
+import hashlib
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from efface._data.attributes import Attribute, attributes_of
+from efface._data.reader import Reader, array_reader, mapped_reader
+from efface._data.split import Split, Transform
+from efface._numerics.neighbours import unit_rows
+from efface._utils.checks import COUNT, NOT_NEGATIVE, check_settings, optional
+from efface._utils.progress import progress_bar
+from efface.eraser import Eraser
+from efface.errors import InputError, warn
+from efface.evaluation import cautions
+from efface.evaluation.attribute import AttributeResult, attack_attribute
+from efface.evaluation.fit_record import eraser_record, fit_outcome
+from efface.evaluation.result import Audit, Kept, Side
+from efface.evaluation.rounds import curve_over_rounds
+from efface.evaluation.rows import MAX_ROWS, Rows, complete_rows, draw_sample
+from efface.measures import provenance
+from efface.measures.assessment import Attack, Reading
+from efface.measures.attacker import Access
+from efface.measures.certificate import Certificate, certify
+from efface.measures.compression import compression
+from efface.measures.denoised import without_noise
+from efface.measures.kept import Measurement, measure_all, utilities_for
+from efface.measures.kept.search import SearchBenchmark, SearchResult
+from efface.measures.kept.task import Task
+from efface.measures.maps import draw_maps
+from efface.measures.movement import movement
+
+LEAN_ROWS = 2_000  # without matches, search is scored on this many rows
+TRIAL_ROWS = 7
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The arguments of `audit` that are not data."""
+
+    name: str
+    seed: int = 0
+    normalize: bool = False
+    quick: bool = False
+    max_rows: int | None = MAX_ROWS
+    max_leakage: float | None = None
+    certified: bool = False
+    public_eraser: bool = False
+    verbose: bool | None = None
+
+    def __post_init__(self) -> None:
+        check_settings(vars(self), {"max_rows": optional(COUNT), "max_leakage": optional(NOT_NEGATIVE)})
+        if self.certified and self.max_leakage is None:
+            raise InputError(
+                "certified (--certified) needs the limit to certify: max_leakage (--max-leakage)."
+            )
+
+
+class Auditor:
+    """Audits the `audited` rows. They are erased by `transform`, or come with their erased version, or neither."""
+
+    def __init__(
+        self, audited: Rows, fitted: Rows | None, transform: Transform | None, settings: Settings
+    ) -> None:
+        if transform is not None and audited.erased is not None:
+            raise InputError("Give either an eraser or the erased rows, not both.")
+        if settings.public_eraser and not isinstance(transform, Eraser):
+            raise InputError(
+                "public_eraser (--public-eraser) attacks an eraser's file, so it needs eraser (--eraser)."
+            )
+        self._audited, self._transform, self._settings = audited, transform, settings
+        self._eraser = transform if isinstance(transform, Eraser) else None
+        # Built first, so that matches which cannot be scored are refused before the slow work.
+        self._benchmark = (
+            None if audited.labels.matches is None else SearchBenchmark(audited.labels, settings.seed)
+        )
+        self._sample = draw_sample(audited, fitted, transform, settings.max_rows, settings.seed)
+        self._before = self._sample.before
+        self._after = self._sample.after.mapped(unit_rows) if settings.normalize else self._sample.after
+        self._cautions = list(cautions.about_rows(self._sample, self._eraser))
+
+    def run(self) -> Audit:
+        settings, attributes = self._settings, attributes_of(self._before.test.attribute, self._settings.name)
+        with progress_bar("Audit", 4 * len(attributes) + 2, settings.verbose) as advance:
+            results, worst = [], None
+            for attribute, result, attack in self._attack(attributes):
+                results.append(result)
+                if worst is None or _severity(result) > _severity(worst[1]):
+                    worst = attribute, result, attack
+                advance(4)
+            assert worst is not None
+            audit = self._gather(results, worst[1])
+            advance()
+            if not settings.quick:
+                audit = self._with_extras(audit, *worst)
+            advance()
+        for caution in audit.warnings:
+            warn(caution.message)
+        if settings.max_leakage is None:
+            return audit
+        return replace(audit, gate=audit.verdict(settings.max_leakage, settings.certified))
+
+    def _attack(self, attributes: list[Attribute]) -> Iterator[tuple[Attribute, AttributeResult, Attack]]:
+        sides, access = (self._before, self._after), self._access()
+        for attribute in attributes:
+            result, attack = attack_attribute(
+                attribute, sides, access, self._sample.numbers, len(attributes), self._settings.seed
+            )
+            yield attribute, replace(result, certificate=self._certify(attribute, result.after)), attack
+
+    def _access(self) -> Access | None:
+        transform = self._transform
+        if transform is None:
+            return None
+        if not self._takes_new_rows:
+            message = "The eraser failed on new rows, so the adversary that calls it was left out."
+            self._cautions.append(cautions.Caution("eraser_not_callable", message))
+            return None
+        noiseless = None if self._eraser is None else without_noise(self._eraser)
+        quiet = None if noiseless is None else self._as_served(noiseless)
+        return Access(self._before, self._as_served(transform), quiet, self._settings.public_eraser)
+
+    def _as_served(self, transform: Transform) -> Transform:
+        return (lambda X: unit_rows(np.asarray(transform(X)))) if self._settings.normalize else transform
+
+    @cached_property
+    def _takes_new_rows(self) -> bool:
+        """A caller's function may work on the audited rows alone, as one that looks up stored results does."""
+        if self._eraser is not None or self._transform is None:
+            return True
+        X = self._before.test.X
+        try:
+            return len(self._transform((X[:TRIAL_ROWS] + X[-TRIAL_ROWS:]) / 2)) == TRIAL_ROWS
+        except (ValueError, LookupError, RuntimeError):
+            return False
+
+    def _erased_reader(self) -> Reader:
+        audited = self._audited
+        if self._transform is None:
+            return audited.erased or audited.original
+        if self._takes_new_rows:
+            return mapped_reader(audited.original, self._transform)
+        if len(self._sample.after.test) < len(audited.labels):
+            raise InputError("The eraser must work on any rows. If it cannot, pass its result as erased.")
+        return array_reader(self._sample.after.test.X)
+
+    def _certify(self, attribute: Attribute, found: Reading) -> Certificate | None:
+        if not attribute.required:
+            return None
+        labels = self._audited.labels
+        certificate = certify(
+            replace(labels, attribute=attribute.read(labels.attribute), matches=None),
+            self._audited.original,
+            self._erased_reader(),
+            fitted_sketch=None if self._eraser is None else self._eraser.fitted_sketch,
+            fitted_X=self._sample.fitted_X,
+            seed=self._settings.seed,
+        )
+        return certificate.checked_against(score.interval[0] for score in found.scores)
+
+    def _search(self, before: Split, after: Split) -> tuple[SearchResult, SearchResult, SearchResult]:
+        """The scores before erasure, after it, and of the control."""
+        if self._benchmark is not None:
+            benchmark, original, erased = self._benchmark, self._audited.original, self._erased_reader()
+        else:
+            rows = before.test.sample_rows(LEAN_ROWS, np.random.default_rng(self._settings.seed))
+            benchmark = SearchBenchmark(before.test[rows], self._settings.seed)
+            original, erased = array_reader(before.test.X[rows]), array_reader(after.test.X[rows])
+        first = benchmark.score(original)
+        second = first if self._after is self._before else benchmark.score(erased)
+        centre = (self._before.train or self._before.test).X.mean(0, dtype=np.float64)
+        return first, second, benchmark.score_centred(original, centre.astype(np.float32))
+
+    def _gather(self, results: list[AttributeResult], worst: AttributeResult) -> Audit:
+        settings, changed = self._settings, self._after is not self._before
+        before, after = complete_rows(self._before), complete_rows(self._after)
+        # Rows that are served at unit length are compared with the original ones at unit length.
+        baseline = before.mapped(unit_rows) if settings.normalize else before
+        utilities = utilities_for(baseline, settings.seed)
+        kept_after = measure_all(utilities, after) if changed else None
+        kept_before = {name: each.measure(baseline) for name, each in utilities.items() if name == "task"}
+        search_before, search_after, control = self._search(before, after)
+        first = _side(worst.before, kept_before, search_before, None if changed else worst.certificate)
+        second = (
+            first if kept_after is None else _side(worst.after, kept_after, search_after, worst.certificate)
+        )
+        fit, erased = fit_outcome(self._eraser), self._sample.after is not self._before
+        given = self._audited.erased is not None
+        found = [
+            *cautions.about_output(self._after.test.X, second.utility if changed else None, given),
+            *cautions.about_attributes(results, erased),
+            *cautions.about_noise(results),
+            *self._cautions,
+            *cautions.about_fit(self._eraser, fit),
+            *cautions.about_search(search_before, search_after),
+        ]
+        return Audit(
+            attribute=settings.name,
+            classes=worst.classes,
+            metric=worst.metric,
+            conditional=bool(before.test.conditional),
+            chance=worst.chance,
+            resolution=worst.after.resolution,
+            conclusive=all(each.rows_needed() is None for each in results if each.required),
+            erased=changed,
+            rows=self._sample.counts,
+            before=first,
+            after=second,
+            kept=_kept(baseline, after, second, utilities.get("task")) if changed else None,
+            warnings=found,
+            curve=[],
+            maps=[],
+            eraser=eraser_record(self._eraser),
+            provenance=self._provenance(),
+            worst=worst.name,
+            attributes=results,
+            search_control=control,
+            fit=fit,
+        )
+
+    def _with_extras(
+        self, audit: Audit, attribute: Attribute, result: AttributeResult, attack: Attack
+    ) -> Audit:
+        seed, before, after = self._settings.seed, attribute.select(self._before).test, attack.data
+        second = replace(audit.after, compression=compression(after, seed))
+        first = replace(audit.before, compression=compression(before, seed)) if audit.erased else second
+        eraser, normalize = self._eraser, self._settings.normalize
+        return replace(
+            audit,
+            before=first,
+            after=second,
+            learning_curve=attack.learning_curve(result.after),
+            curve=[] if eraser is None else curve_over_rounds(before, eraser, normalize, seed),
+            maps=draw_maps(before, after if audit.erased else before, seed),
+        )
+
+    def _provenance(self) -> dict[str, Any]:
+        settings = self._settings
+        hashes = provenance.fingerprint(self._before.test) | {"erased": provenance.sha256(self._after.test.X)}
+        if self._eraser is not None:
+            hashes["eraser"] = hashlib.sha256(self._eraser.to_bytes()).hexdigest()
+        record: dict[str, Any] = {"date": provenance.now(), "command": None, "files": []}
+        record |= provenance.provenance(settings.seed, hashes)
+        return record | {
+            "normalized": settings.normalize,
+            "public_eraser": settings.public_eraser,
+            "max_rows": settings.max_rows,
+        }
+
+
+def _severity(result: AttributeResult) -> tuple[bool, float]:
+    """A second reading of the labels leads the report only if it found something."""
+    return result.required or result.after.found, result.after.excess
+
+
+def _side(
+    reading: Reading, kept: dict[str, Measurement], search: SearchResult, certificate: Certificate | None
+) -> Side:
+    utility = {"neighbours": 100.0, "retained": 100.0} | {name: each.score for name, each in kept.items()}
+    if search.map is not None:
+        utility["search"] = search.map
+    return Side(
+        leakage=reading.leakage,
+        interval=reading.interval,
+        adversary=reading.adversary,
+        protocol=reading.protocol,
+        found=reading.found,
+        scores=reading.scores,
+        compression=None,
+        task=kept["task"].detail if "task" in kept else None,
+        utility=utility,
+        search=search,
+        bound=None if certificate is None else certificate.bound,
+        certificate=certificate,
+        with_eraser=reading.with_eraser,
+    )
+
+
+def _kept(before: Split, after: Split, side: Side, task: Any) -> Kept:
+    same_space = before.test.X.shape == after.test.X.shape
+    return Kept(
+        neighbours=side.utility["neighbours"],
+        retained=side.utility["retained"],
+        movement=movement(before.test.X, after.test.X) if same_space else None,
+        frozen_task=task.frozen(after) if same_space and isinstance(task, Task) else None,
+    )

@@ -1,0 +1,145 @@
+"""Signs that an audit's figures do not mean what they seem to."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from efface._utils.messages import some
+from efface.eraser import Eraser
+from efface.eraser.sketch import row_hashes
+from efface.evaluation.attribute import MAX_RESOLUTION, AttributeResult
+from efface.evaluation.fit_record import FitOutcome
+from efface.evaluation.rows import Sample
+from efface.measures.kept.neighbours import N_NEIGHBOURS
+from efface.measures.kept.search import SearchResult
+from efface.measures.leakage import below_chance
+
+NOTED_FITTED_SHARE, BLOCKING_FITTED_SHARE = 0.05, 0.5  # real data repeats a few rows
+NOTED_DUPLICATE_SHARE = 0.01
+MAX_IDENTICAL_SHARE = 0.9
+ROUNDING, JITTER = 1e-6, 1e-2  # spreads of the rows, relative to the length of their mean
+MAX_SEARCH_LOSS = 2.0
+
+
+@dataclass(frozen=True)
+class Caution:
+    """A warning. One that `blocks` shows a broken experiment, which no gate passes."""
+
+    code: str
+    message: str
+    blocks: bool = False
+
+
+def too_few_rows(attribute: AttributeResult) -> str:
+    needed = f"About {attribute.rows_needed():,} labelled rows like these are needed"
+    if attribute.groups < attribute.rows:
+        needed += " (duplicates, and the rows of one group, count once)"
+    if attribute.after.resolution > MAX_RESOLUTION:
+        return (
+            f"There are too few rows to tell: leakage of {attribute.name} of up to "
+            f"{min(attribute.after.resolution, 100):.0f} points could pass unnoticed. {needed}"
+            f"{', or fewer with more of the rarest class' if attribute.classes else ''}."
+        )
+    thin = some([exposure.name for exposure in attribute.thin_classes()], 5)
+    return (
+        f"There are too few rows to tell whether these classes of {attribute.name} are exposed: {thin}. "
+        f"{needed}. Adding rows of those classes, or merging them, also helps."
+    )
+
+
+def about_attributes(attributes: Sequence[AttributeResult], erased: bool) -> Iterator[Caution]:
+    thin = [each for each in attributes if each.required and each.rows_needed() is not None]
+    if thin:
+        yield Caution("too_few_rows", too_few_rows(thin[0]))
+    enough = any(each.after.resolution <= MAX_RESOLUTION for each in attributes if each.required)
+    if enough and not any(each.before.found or each.before.subgroup for each in attributes):
+        message = (
+            "Nothing was readable before erasure, so this audit says nothing of the eraser. That usually means "
+            "that the labels belong to other rows."
+            if erased
+            else "Nothing was readable in these vectors. Unless they are already erased, that usually means that "
+            "the labels belong to other rows."
+        )
+        remedy = "Check their order, or match them by an id column (--id-column) or a pandas index."
+        yield Caution("nothing_readable", f"{message} {remedy}", blocks=erased)
+    if low := [score for each in attributes for score in below_chance(each.after.scores, each.chance)]:
+        worst = min(low, key=lambda score: score.score)
+        yield Caution(
+            "below_chance",
+            f"An adversary ({worst.adversary}) scored {worst.score:.1f}%, clearly below chance. That is leakage "
+            "too: rows lie beside rows of another class, as those that an eraser was fitted on do.",
+        )
+
+
+def about_rows(sample: Sample, eraser: Eraser | None) -> Iterator[Caution]:
+    test = sample.before.test
+    share = max(sample.fitted_share, 0.0 if eraser is None else eraser.share_fitted(test.X))
+    if share > NOTED_FITTED_SHARE:
+        yield Caution(
+            "fitted_rows",
+            f"About {share:.0%} of the audited rows, or copies of them, were used to fit the eraser. Erasers "
+            "overfit such rows, so these figures can hide much. Audit rows that it never saw.",
+            blocks=share > BLOCKING_FITTED_SHARE and sample.after is not sample.before,
+        )
+    if (copies := sample.counts["duplicates"]) > NOTED_DUPLICATE_SHARE * len(test):
+        yield Caution(
+            "duplicates",
+            f"{copies:,} of the {len(test):,} scored rows have duplicates or near-duplicates, which were kept on "
+            "one side of each split. If other rows share a person or source too, name it with groups "
+            "(--group-column).",
+        )
+
+
+def about_output(X: np.ndarray, kept: dict[str, float] | None, given: bool) -> Iterator[Caution]:
+    """`X` are the erased rows, and `kept` their utilities. `given` says that the caller supplied the rows."""
+    unrelated = False
+    if kept is not None:
+        by_luck = 100 * N_NEIGHBOURS / len(X)
+        unrelated = kept["retained"] < 1 and kept["neighbours"] < 1.3 * by_luck + 0.1
+    identical = np.unique(row_hashes(X), return_counts=True)[1].max() / len(X)
+    spread, length = np.linalg.norm(X.std(0, dtype=np.float64)), np.linalg.norm(X.mean(0, dtype=np.float64))
+    if identical >= MAX_IDENTICAL_SHARE or spread <= (JITTER if unrelated else ROUNDING) * length:
+        message = (
+            "The audited rows are all alike, or nearly all. They hide the attribute only because they carry "
+            "nothing. Check the step that wrote them."
+        )
+        yield Caution("constant_rows", message, blocks=True)
+    elif unrelated:
+        message = "The erased rows keep nothing measurable of the original ones."
+        if given:
+            message += (
+                " That usually means that they are in another order. Match them by an id column (--id-column) "
+                "or a pandas index."
+            )
+        yield Caution("unrelated_rows", message, blocks=given)
+
+
+def about_noise(attributes: Sequence[AttributeResult]) -> Iterator[Caution]:
+    for attribute in attributes:
+        score = attribute.after.with_eraser
+        if score is not None and score.interval[0] > max(attribute.after.leakage, attribute.chance):
+            yield Caution(
+                "eraser_must_be_private",
+                f"Keep the eraser's file private. Whoever has it, and labelled vectors from before erasure, can "
+                f"leave out its noise and read {attribute.name} at {score.score:.1f}%. To count that attack, pass "
+                "public_eraser (--public-eraser). If the file must be public, use Codebook (--method codebook).",
+            )
+
+
+def about_fit(eraser: Eraser | None, fit: FitOutcome | None) -> Iterator[Caution]:
+    if eraser is not None and not eraser.finished:
+        yield Caution("unfinished", "The eraser's fit was interrupted before it finished.")
+    if fit is not None and fit.failure is not None:
+        yield Caution("fit_fell_short", f"The fit did not do what was asked. {fit.failure}")
+    elif fit is not None and fit.budget_met is False:
+        yield Caution("fit_fell_short", "The eraser keeps less than the budget of its fit asked for.")
+
+
+def about_search(before: SearchResult, after: SearchResult) -> Iterator[Caution]:
+    if before.map is not None and after.map is not None and before.map - after.map > MAX_SEARCH_LOSS:
+        yield Caution(
+            "search_fell",
+            f"Search got worse: mean average precision fell from {before.map:.1f}% to {after.map:.1f}%. "
+            "Fit with matches (--match-column), so that the eraser keeps it.",
+        )

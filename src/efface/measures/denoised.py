@@ -1,0 +1,53 @@
+"""The adversary that has the eraser's file, and runs it without its noise.
+
+Its own labelled rows, erased with no noise, are templates. A noisy row is likely to have the class of the
+templates that it resembles. It needs labelled vectors from before erasure, which the other adversaries do not.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+import scipy.linalg
+
+from efface._data.dataset import Dataset
+from efface._numerics.neighbours import unit_rows
+from efface.eraser import Eraser
+from efface.eraser.steps import Dither
+from efface.measures.targets import training_targets
+
+NULL_VARIANCE = 1e-6  # of the largest
+BLOCK_SIMILARITIES = 2**22
+
+
+def without_noise(eraser: Eraser) -> Eraser | None:
+    """None if the eraser adds no noise."""
+    steps = [step for step in eraser.steps if not isinstance(step, Dither)]
+    return Eraser(steps, eraser.width) if len(steps) < len(eraser.steps) else None
+
+
+def template_votes(test: Dataset, templates: Dataset, sharpnesses: Sequence[float]) -> list[np.ndarray]:
+    """An output for each sharpness. The first templates are the test rows', and no row sees its own group's."""
+    mean = test.X.mean(0, dtype=np.float64)
+    whitener = _whitener((test.X - mean).astype(np.float32))
+    queries = ((test.X - mean) @ whitener).astype(np.float32)
+    # A template has unit length, so its product with an unrelated row is about standard normal.
+    among = unit_rows((templates.X - mean) @ whitener)
+    weights = templates.weights.astype(np.float32)
+    ballots = training_targets(templates) * weights[:, None]
+    outputs = [np.zeros((len(test), ballots.shape[1])) for _ in sharpnesses]
+    block, groups = max(1, BLOCK_SIMILARITIES // len(among)), test.group_ids
+    for start in range(0, len(test), block):
+        rows = slice(start, start + block)
+        similarity = queries[rows] @ among.T
+        similarity[:, : len(test)][groups[rows, None] == groups] = -np.inf
+        similarity -= similarity.max(1, keepdims=True)
+        for output, sharpness in zip(outputs, sharpnesses, strict=True):
+            likelihood = np.exp(np.maximum(np.float32(sharpness) * similarity, -60))
+            output[rows] = likelihood @ ballots / (likelihood @ weights + 1e-30)[:, None]
+    return outputs
+
+
+def _whitener(centred: np.ndarray) -> np.ndarray:
+    variances, axes = scipy.linalg.eigh(centred.T @ centred / len(centred), driver="evd")
+    varying = variances > NULL_VARIANCE * variances.max()
+    return np.asarray(axes[:, varying] / np.sqrt(variances[varying]))

@@ -1,0 +1,156 @@
+"""The sections of an audit's report on what the adversaries read."""
+
+from efface.evaluation.attribute import AttributeResult
+from efface.evaluation.result import Audit
+from efface.measures.assessment import Reading
+from efface.measures.exposure import Exposure
+from efface.measures.subgroups import Subgroup
+from efface.report.document import MISSING, Bar, Grid, Plot, Section, number
+from efface.report.names import PROTOCOLS, title_of
+
+TERMINAL_EXPOSURES = 12
+EXPOSURE_TITLES = {
+    "class": "Class {}, against the rest",
+    "classes": "The average class, against the rest",
+    "range": "The {}, against the rest",
+    "task_label": "Within task label {}",
+}
+
+
+def _readings(audit: Audit, attribute: AttributeResult) -> dict[str, Reading]:
+    return (
+        {"Before": attribute.before, "After": attribute.after} if audit.erased else {"Score": attribute.after}
+    )
+
+
+def attributes_section(audit: Audit) -> Section | None:
+    if len(audit.attributes) < 2:
+        return None
+    rows = [
+        (
+            each.name,
+            each.metric,
+            f"{each.rows:,}",
+            number(each.chance),
+            *(number(reading.leakage) for reading in _readings(audit, each).values()),
+            number(each.after.excess),
+        )
+        for each in audit.attributes
+    ]
+    columns = ("Attribute", "Metric", "Rows", "Chance", *_readings(audit, audit.attributes[0]), "Excess")
+    text = (
+        "Each is scored on its own, on the rows that have its label. The excess is the most points from chance, "
+        f"overall or in a significantly exposed class or task label. The figures above are those of {audit.worst}."
+    )
+    return Section("Each attribute", text, [Grid("Leakage of each attribute (%)", columns, rows)])
+
+
+def leakage_section(audit: Audit) -> Section:
+    worst = next(each for each in audit.attributes if each.name == audit.worst)
+    readings, grids = _readings(audit, worst), []
+    bars = [
+        {
+            (s.adversary, s.protocol): Bar(s.score, s.interval, audit.chance, s.score == reading.leakage)
+            for s in reading.scores
+        }
+        for reading in readings.values()
+    ]
+    for protocol, caption in PROTOCOLS.items():
+        keys = [key for key in bars[-1] if key[1] == protocol]
+        rows = [(title_of(key[0]), *(side.get(key, MISSING) for side in bars)) for key in keys]
+        if rows:
+            grids.append(Grid(caption, ("Adversary", *readings), rows))
+    if audit.after.compression is not None:
+        sides = (audit.before, audit.after) if audit.erased else (audit.after,)
+        row = ("MDL compression", *(number(side.compression, 2) for side in sides))
+        grids.append(
+            Grid(
+                "How much the vectors shorten an encoding of the labels: 1 is no saving",
+                ("", *readings),
+                [row],
+            )
+        )
+    text = (
+        f"Each figure is {audit.metric} in percent. The dashed line is chance, the thin line is the interval, "
+        "and the strongest score is in bold. The intervals allow for taking the best of all these adversaries."
+    )
+    if bars[0].keys() != bars[-1].keys():
+        text += (
+            f" {MISSING} marks one that was not run, since the verdict does not rest on the original rows."
+        )
+    return Section(f"Leakage of {audit.worst}" if len(audit.attributes) > 1 else "Leakage", text, grids)
+
+
+def subgroup_sentence(attribute: AttributeResult, subgroup: Subgroup) -> str:
+    what = attribute.name if attribute.classes else f"whether {attribute.name} is above its median"
+    sentence = (
+        f"A subgroup is exposed: in {subgroup.rows:,} rows ({subgroup.share:.0f}%) that an adversary "
+        f"({title_of(subgroup.adversary)}) picks out without labels, it reads {what} at {subgroup.score:.1f}%, "
+        f"where chance is {subgroup.chance:.1f}%."
+    )
+    if subgroup.coordinate is not None:
+        sentence += f" They stand out most in coordinate {subgroup.coordinate}."
+    return f"{sentence} They include rows {', '.join(map(str, subgroup.examples))} (counting from 0)."
+
+
+def exposure_section(audit: Audit) -> Section | None:
+    grids = [grid for each in audit.attributes for grid in _exposure_grids(audit, each)]
+    subgroups = [
+        (subgroup_sentence(each, found),) for each in audit.attributes if (found := each.after.subgroup)
+    ]
+    if subgroups:
+        grids.append(Grid("", ("Recognisable subgroups",), subgroups, in_terminal=False, prose=True))
+    text = (
+        "An average can hide rows that are fully exposed. Each figure here is that of the adversary that suits it "
+        "best, chosen on other rows. The gate counts the significant ones, but not subgroups."
+    )
+    return Section("Who is exposed", text, grids) if grids else None
+
+
+def _exposure_grids(audit: Audit, attribute: AttributeResult) -> list[Grid]:
+    before = {(each.kind, each.name): each.score for each in attribute.before.exposures}
+
+    def row(exposure: Exposure) -> tuple[str, ...]:
+        return (
+            EXPOSURE_TITLES[exposure.kind].format(exposure.name),
+            f"{exposure.rows:,}",
+            number(exposure.chance),
+            *[number(before.get((exposure.kind, exposure.name)))] * audit.erased,
+            number(exposure.score),
+            number(exposure.resolution, 0),
+            "yes" if exposure.significant else "no",
+        )
+
+    ranked = sorted(attribute.after.exposures, key=lambda each: (not each.significant, -each.excess))
+    columns = ("Who", "Rows", "Chance", *_readings(audit, attribute), "Resolution", "Significant")
+    captions = (
+        f"Exposure of {attribute.name}, worst first ({attribute.metric}, %)",
+        f"{attribute.name}, continued",
+    )
+    parts = ranked[:TERMINAL_EXPOSURES], ranked[TERMINAL_EXPOSURES:]
+    return [
+        Grid(caption, columns, list(map(row, part)), in_terminal=part is parts[0])
+        for caption, part in zip(captions, parts, strict=True)
+        if part
+    ]
+
+
+def learning_section(audit: Audit) -> Section | None:
+    points = audit.learning_curve
+    if len(points) < 2:
+        return None
+    earlier, last = points[-2:]
+    trend = (
+        "It is still rising, so an adversary with more labelled rows would probably read more."
+        if last.interval[0] > earlier.score and last.interval[0] > audit.chance
+        else "It shows no clear rise at the end, though more labelled rows may still read more."
+    )
+    rows = [(f"{p.rows:,}", Bar(p.score, p.interval, audit.chance)) for p in points]
+    summary = f"Leakage goes from {points[0].score:.1f} to {last.score:.1f} as the labelled rows grow."
+    counts, scores, intervals = zip(*((p.rows, p.score, p.interval) for p in points), strict=True)
+    return Section(
+        "Leakage against the number of labelled rows",
+        f"The strongest adversary ({title_of(audit.after.adversary)}), trained on fewer rows. {trend}",
+        [Grid("The strongest adversary, by its number of labelled rows", ("Labelled rows", "Leakage"), rows)],
+        [Plot(summary, lambda plots: plots.learning_curve(counts, scores, intervals, audit.chance))],
+    )
