@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 import efface
-from benchmarks.reproduce import data
+from benchmarks.reproduce import data, groups
 from benchmarks.reproduce.__main__ import main
 from efface.words import builtin
 from tests.data import gendered_vocabulary, noise
@@ -77,3 +77,20 @@ def test_tables_stand_beside_the_papers_and_a_second_run_repeats_no_work(dial, h
     monkeypatch.setattr(efface.RLACE, "fit", None)
     main(line.split())
     assert (here / "results/results.md").read_text() == page
+
+
+def test_word_parts_read_no_sentences_and_hold_stereotypes_out(here, monkeypatch):
+    sets = [["judaism", "christianity", "islam"], ["jew", "christian", "muslim"]]
+    content = {"definite_sets": sets, "analogy_templates": {"role": {"jew": ["job1"], "muslim": ["job2"]}}}
+    for name in ("religion", "race"):
+        (here / f"{name}_attributes_optm.json").write_text(json.dumps(content))
+    (here / "religion_specific.json").write_text('["jew"]')
+    (here / "professions.json").write_text(json.dumps([f"job{n}" for n in range(50)]))
+    (here / "simlex999.txt").write_text("".join(f"job{n}\tjob{n + 1}\t{n}\n" for n in range(9)))
+    others = [word for each in groups.OTHER_SETS.values() for words in each for word in words]
+    gendered_vocabulary(*sets[0], *sets[1], *others).save("glove.txt")
+    monkeypatch.setenv("EFFACE_DATA", str(here))
+    monkeypatch.setattr(groups, "METHODS", ("untouched", "hard"))
+    main(["--glove", "glove.txt", "--bios", "absent.csv", "--parts", "groups"])
+    page = (here / "results/results.md").read_text()
+    assert page.count("| hard | 0.000 |") == 2 and "| untouched | 0.000 |" not in page

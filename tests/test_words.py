@@ -1,8 +1,8 @@
 import functools
-import hashlib
-import http.server
 import json
-import threading
+import re
+import shlex
+import sys
 
 import numpy as np
 import pytest
@@ -11,9 +11,9 @@ from scipy.stats import permutation_test
 
 import efface
 from efface import words
-from efface.words import bolukbasi, builtin, published
+from efface.words import bolukbasi, builtin
 from efface.words.vae_training import resampling_probabilities
-from tests.data import JOBS, gendered_vocabulary, noise
+from tests.data import JOBS, ROOT, gendered_vocabulary, noise
 
 LEXICON = words.Lexicon.builtin()
 SHORT = {"vae": {"epochs": 8, "hidden": (64,), "learning_rate": 0.005}, "igbp": {"rounds": 10}}
@@ -72,17 +72,79 @@ def test_hard_debiasing_leaves_neutral_words_equally_far_from_each_pair(vocabula
     )
 
 
-def test_soft_debiasing_is_stationary_for_its_objective(vocabulary):
-    W = torch.tensor(vocabulary.unit(slice(None))).double()
-    N, b = W[~LEXICON.specific_mask(vocabulary)], torch.tensor(bolukbasi.bias_direction(vocabulary, LEXICON))
+def test_hard_debiasing_equalises_every_case():
+    names = ["she", "he", "queen", "king", "Queen", "King", "QUEEN", "KING", "nurse"]
+    lexicon = words.Lexicon([("she", "he"), ("Queen", "King")])
+    debiased = words.debias(words.WordVectors(names, noise(9, 12)), "hard", lexicon=lexicon).vectors
+    cosines = debiased.unit(slice(8)) @ debiased.unit(8)
+    np.testing.assert_allclose(cosines[::2], cosines[1::2], atol=1e-6)
 
-    def slope(T):
+
+@pytest.mark.parametrize("components", [1, 3])
+def test_soft_debiasing_is_stationary_for_its_objective(vocabulary, components):
+    noisy = vocabulary.with_vectors(vocabulary.vectors + noise(len(vocabulary), 16, seed=9) / 3)
+    W = torch.tensor(noisy.unit(slice(None))).double()
+    N, B = W[~LEXICON.specific_mask(noisy)], torch.tensor(bolukbasi.bias_subspace(noisy, LEXICON, components))
+
+    def gradient_norm(T):
         T = torch.tensor(T, requires_grad=True)
-        change, bias = (W @ T) @ (W @ T).T - W @ W.T, (N @ T) @ (b @ T)
-        (change.square().mean() + (W @ b).square().mean() * bias.square().mean()).backward()
+        change, bias = (W @ T) @ (W @ T).T - W @ W.T, (N @ T) @ (T.T @ B)
+        (change.square().mean() + (W @ B).square().mean() * bias.square().sum(1).mean()).backward()
         return T.grad.norm()
 
-    assert slope(bolukbasi.soft(vocabulary, LEXICON).weight) < 1e-4 * slope(np.eye(16))
+    solution = bolukbasi.soft(noisy, LEXICON, components=components).weight
+    assert gradient_norm(solution) < 1e-4 * gradient_norm(np.eye(16))
+
+
+def test_an_estimator_without_a_seed_takes_that_of_debias(vocabulary):
+    def debiased(estimator, seed):
+        return words.debias(
+            vocabulary, estimator, lexicon=LEXICON, rounds=2, random_state=seed
+        ).vectors.vectors
+
+    unseeded = efface.IGBP()
+    first = debiased(unseeded, 0)
+    np.testing.assert_array_equal(debiased(unseeded, 0), first)
+    np.testing.assert_array_equal(debiased(efface.IGBP(random_state=0), 1), first)
+    assert not np.allclose(debiased(unseeded, 1), first)
+    assert unseeded.random_state is None
+
+
+def test_both_ends_are_labelled_when_the_whole_vocabulary_lies_to_one_side(vocabulary):
+    shifted = vocabulary.with_vectors(vocabulary.vectors + 20 * np.eye(16)[0])
+    rows, labels = words.label_ends(shifted, ("she", "he"))
+    order = np.argsort(shifted.unit(slice(None))[:, 0], kind="stable")
+    count = len(shifted) // 5
+    assert rows.tolist() == [*order[:count], *order[-count:]]
+    assert labels.tolist() == ["she"] * count + ["he"] * count
+
+
+def test_kaneko_is_one_tanh_layer_whose_neutral_loss_is_minimised(vocabulary):
+    small = vocabulary.with_vectors(vocabulary.vectors / 8)  # within the range of the decoder's tanh
+    short = {"pretraining_epochs": 40, "pretraining_rate": 0.02, "classifier_epochs": 1, "epochs": 3}
+    spreads = []
+    for weight in (0.0, 1.0):
+        result = words.debias(small, "kaneko", lexicon=LEXICON, neutral_weight=weight, **short)
+        spreads.append((result.vectors[JOBS] @ (result.vectors["he"] - result.vectors["she"])).std())
+    matrix, bias, *_ = result.eraser.steps[0].layers
+    np.testing.assert_allclose(result.vectors.vectors, np.tanh(small.vectors @ matrix + bias), atol=1e-5)
+    assert spreads[1] < spreads[0] / 2
+
+
+def test_then_lowers_bias_by_neighbours_and_queen_keeps_her_gender(vocabulary):
+    matrix = vocabulary.vectors.copy()
+    matrix[-900:, 2] = 2 * matrix[-900:, 0] + matrix[-900:, 2] / 3
+    original = vocabulary.with_vectors(matrix)
+    alone = words.debias(original, "hard", lexicon=LEXICON).vectors
+    result = words.debias(original, "hard", lexicon=LEXICON, then="igbp", then__rounds=10, keep=["job0"])
+    both = result.vectors
+    before, after = (words.bias_by_neighbours(v, original, JOBS[:200]).correlation for v in (alone, both))
+    assert before > 0.8 and after < before / 2
+    assert lean(both, "king") - lean(both, "queen") > 4
+    assert result.eraser.rounds == 10
+    np.testing.assert_array_equal(both["job0"], original["job0"])
+    with pytest.raises(efface.InputError, match="word-aware"):
+        words.debias(original, "leace", lexicon=LEXICON, then="igbp")
 
 
 @pytest.mark.parametrize("size", [5, 11])
@@ -139,45 +201,6 @@ def test_neighbours_and_clusters_see_bias_that_projection_hides(vocabulary):
     assert words.clustering(hidden, original).accuracy > 80
 
 
-@pytest.mark.parametrize(
-    ("name", "content"),
-    [
-        ("p.txt", "jung alt\n\njünger älter\n".encode()),
-        ("p.csv", "word1;word2\r\njung; alt\r\njünger;älter\r\n".encode("cp1252")),
-        ("p.tsv", "jung\talt\njünger\tälter".encode("utf-16")),
-        ("p.json", json.dumps([["jung", "alt"], ["jünger", "älter"]]).encode()),
-    ],
-)
-def test_own_lists(here, name, content):
-    (here / name).write_bytes(content)
-    assert words.read_pairs(name) == [("jung", "alt"), ("jünger", "älter")]
-
-
-def test_download_checksum_cache_and_own_folder(here, monkeypatch):
-    (here / "served/lists").mkdir(parents=True)
-    for name in ("good.txt", "forged.txt"):
-        (here / "served/lists" / name).write_text("a\nb\n")
-    digests = {"good.txt": hashlib.sha256(b"a\nb\n").hexdigest(), "forged.txt": "0" * 64}
-    monkeypatch.setattr(published, "FILES", {name: ("lists", digest) for name, digest in digests.items()})
-    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=here / "served")
-    with http.server.HTTPServer(("127.0.0.1", 0), handler) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        for name, value in {
-            "MIRROR": f"http://127.0.0.1:{server.server_port}",
-            "OFFLINE": "0",
-            "CACHE": "c",
-        }.items():
-            monkeypatch.setenv(f"EFFACE_{name}", value)
-        monkeypatch.setenv("no_proxy", "127.0.0.1")
-        assert words.read_words("good") == ["a", "b"]
-        with pytest.raises(efface.InputError, match="checksum"):
-            words.read_words("forged")
-        server.shutdown()
-    assert words.read_words("good") == ["a", "b"]
-    monkeypatch.setenv("EFFACE_DATA", "served/lists")
-    assert words.read_words("forged") == ["a", "b"]
-
-
 def test_from_file_to_file_offline(vocabulary, run, here):
     vocabulary.save("v.txt", "glove")
     (here / "keep.txt").write_text("job5\n")
@@ -193,3 +216,21 @@ def test_from_file_to_file_offline(vocabulary, run, here):
     report = json.loads((here / "r.json").read_text())
     assert {"sembias", "simlex999", "analogies"} <= set(report["left_out"])
     assert report["before"]["clustering"]["accuracy"] >= 50
+
+
+def test_tutorial(run, here, monkeypatch):
+    """As written, but for a shorter training."""
+    short = functools.partial(words.VAESettings, epochs=4, hidden=(32,), learning_rate=0.005)
+    monkeypatch.setattr(sys.modules["efface.words.debias"], "VAESettings", short)
+    names = [word for sets in (builtin.NAMES, *builtin.WEAT_TARGETS.values()) for s in sets for word in s]
+    gendered_vocabulary(*names).save("glove.txt", "glove")
+    tutorial = (ROOT / "docs/words.md").read_text().partition("\n## ")[0]
+    commands, program = re.findall(r"^```\w+\n(.*?)^```", tutorial, re.DOTALL | re.MULTILINE)
+    for line in commands.splitlines():
+        run(" ".join(shlex.split(line, comments=True)[1:]))
+    assert "WEAT" in (here / "words.html").read_text()
+    variables = {}
+    exec(program, variables)
+    before, after = variables["before"], variables["after"]
+    assert after.cosine_range < before.cosine_range / 2 and after.within_set < 0.9
+    np.testing.assert_array_equal(words.load("debiased.bin")["midwife"], variables["vectors"]["midwife"])

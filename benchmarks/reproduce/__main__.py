@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import efface
-from benchmarks.reproduce import data, glove, sembias
+from benchmarks.reproduce import data, glove, groups, sembias
 from benchmarks.reproduce.encoding import Encoder, encode
 from benchmarks.reproduce.sentences import Experiment
 from benchmarks.reproduce.store import Store, counted
@@ -24,8 +24,12 @@ ESTIMATORS = {
     "igbp-paper": efface.IGBP.paper(rounds=100),
     "shield": efface.Shield(),
 }
-PARTS = ("glove", "sembias", "tables", "probes", "curves")
+WORD_PARTS = ("glove", "sembias", "ablations", "kaneko", "readings", "neighbours", "groups")
+SENTENCE_PARTS = ("tables", "probes", "curves")
+PARTS = WORD_PARTS + SENTENCE_PARTS
 FULL = {
+    "parts": PARTS,
+    "kaneko_epochs": efface.words.KanekoSettings().pretraining_epochs,
     "seeds": 5,
     "rounds": 50,
     "methods": list(ESTIMATORS),
@@ -33,6 +37,8 @@ FULL = {
     "roberta": "FacebookAI/roberta-base",
 }
 QUICK = {
+    "parts": ("glove", "sembias", *SENTENCE_PARTS),
+    "kaneko_epochs": 5,
     "seeds": 1,
     "rounds": 10,
     "methods": ["inlp", "rlace", "leace", "igbp"],
@@ -56,10 +62,11 @@ def parse(arguments: list[str] | None) -> argparse.Namespace:
     add("--dialect", type=Path, help="DIAL's folder of DeepMoji arrays, or NAME.npy beside NAME.csv")
     add("-o", "--output", type=Path, default=Path("results"))
     add("--quick", action="store_true", help="one seed, few rows and methods, and one small encoder")
-    add("--parts", nargs="+", choices=PARTS, default=PARTS)
+    add("--parts", nargs="+", choices=PARTS)
     add("--methods", nargs="+", choices=ESTIMATORS)
     add("--conditional", action="store_true", help="for sets whose task gives the attribute away")
     add("--seeds", type=int)
+    add("--kaneko-epochs", type=int, help="of pre-training, for Kaneko and Bollegala's autoencoder")
     add("--rows", type=int, help="sample this many sentences")
     add("--rounds", type=int, help="of the probe study; the curves run twice as far")
     add("--bert", help="another encoder in its place")
@@ -94,16 +101,17 @@ def sentence_sets(
 
 def sections(options: argparse.Namespace, store: Store) -> Iterator[tuple[str, str]]:
     estimators, parts = {name: ESTIMATORS[name] for name in options.methods}, set(options.parts)
-    if options.glove and parts & {"glove", "sembias"}:
+    if options.glove and parts & set(WORD_PARTS):
         vectors = data.glove(options.glove)
         if "glove" in parts:
             yield from glove.tables(vectors, estimators, options.seeds, store)
-        if "sembias" in parts:
-            yield from sembias.tables(vectors, options.seeds, options.quick, store)
+        yield from sembias.tables(vectors, parts, options.seeds, options.kaneko_epochs, store)
+        if "groups" in parts:
+            yield from groups.tables(vectors, options.seeds, store)
+    if parts.isdisjoint(SENTENCE_PARTS):
+        return
     for name, (source, load) in sentence_sets(options, store).items():
-        wanted = parts & (
-            {"tables", "probes", "curves"} if name in ("bert, frozen", "dialect") else {"tables"}
-        )
+        wanted = parts & (set(SENTENCE_PARTS) if name in ("bert, frozen", "dialect") else {"tables"})
         if not wanted:
             continue
         experiment = Experiment(name, load().sample(options.rows), options.conditional, store)
@@ -126,7 +134,7 @@ def sections(options: argparse.Namespace, store: Store) -> Iterator[tuple[str, s
 def main(arguments: list[str] | None = None) -> None:
     options = parse(arguments)
     page, path = (
-        "# Results\n\nMean ± deviation over seeds. The paper's figures are in [brackets].\n",
+        "# Results\n\nMean ± standard deviation over seeds. The paper's figures are in [brackets].\n",
         options.output / "results.md",
     )
     try:

@@ -1,4 +1,4 @@
-"""The VAE paper's table 1, and what each of the VAE's parts adds to it."""
+"""The VAE paper's table 1, what each part of the VAE adds to it, and how the paper may be read."""
 
 from functools import partial
 from typing import Any
@@ -12,24 +12,24 @@ from efface.words import Lexicon, WordVectors
 from efface.words.bias import SUBSET_ROWS
 from efface.words.lists import read_rows
 
-COLUMNS = {
-    "definition": "Definition ↑",
-    "stereotype": "Stereotype ↓",
-    "none": "None ↓",
-    "subset": "Subset's definition ↑",
-    "simlex": "SimLex-999 ↑",
+Variants = dict[str, dict[str, Any] | None]  # the arguments of `debias` for each row; None is no debiasing
+SEMBIAS = {
+    "definition": ("Definition ↑", 1),
+    "stereotype": ("Stereotype ↓", 1),
+    "none": ("None ↓", 1),
+    "subset": ("Subset's definition ↑", 1),
+    "simlex": ("SimLex-999 ↑", 3),
 }
+NEIGHBOURS = {"neighbours": ("Bias by neighbours ↓", 3), "clustering": ("Clustering (%) ↓", 1)}
+DETERMINISTIC = ("untouched", "hard", "soft")
 
 
-def _variants() -> dict[str, dict[str, Any]]:
+def _ablations() -> Variants:
     rows, lexicon = read_rows("SemBias"), Lexicon.published()
     stereotypes = {word for row in rows for word in row[3].split(":")}
     subset = {word for row in rows[-SUBSET_ROWS:] for word in row[0].split(":")}
     return {
-        "hard": {"method": "hard"},
-        "soft": {"method": "soft"},
-        "autoencoder": {"method": "autoencoder"},
-        "vae": {},
+        "vae without sampling, KL term and resampling": {"method": "autoencoder"},
         "vae, no subset word in any list": {"lexicon": lexicon.without(subset)},
         "vae, no SemBias stereotype or subset word in any list": {
             "lexicon": lexicon.without(stereotypes | subset)
@@ -38,37 +38,76 @@ def _variants() -> dict[str, dict[str, Any]]:
         "vae without resampling": {"resampling": False},
         "vae without the KL term": {"kl_weight": 0.0},
         "vae without the alignment loss": {"alignment_weight": 0.0},
-        "vae, the paper's settings": {"preset": "paper"},
     }
 
 
-def _run(vectors: WordVectors, settings: dict[str, Any] | None, seed: int) -> Run:
-    if settings is not None:
-        vectors = words.debias(vectors, random_state=seed, **settings).vectors
-    whole = words.sembias(vectors)
+def _readings(dimension: int) -> Variants:
+    """The paper leaves the optimizer and the losses' scale open. Kaneko and Bollegala's code suggests these."""
+    mean = {"preset": "paper", "reconstruction_weight": 1 / dimension, "pretraining": 1500}
+    labelled = mean | {"vocabulary_batch": 0}
     return {
+        "mean error, Adam": mean,
+        "mean error, Adam, labelled words only": labelled,
+        "mean error, SGD at 0.1": mean | {"sgd_rate": 0.1},
+        "mean error, SGD at 0.1, labelled words only, batches of one, 5 epochs": labelled
+        | {"sgd_rate": 0.1, "batch_size": 1, "epochs": 5},
+    }
+
+
+def _run(original: WordVectors, settings: dict[str, Any] | None, seed: int, neighbours: bool) -> Run:
+    vectors = original if settings is None else words.debias(original, random_state=seed, **settings).vectors
+    whole = words.sembias(vectors)
+    run = {
         "definition": whole.definition,
         "stereotype": whole.stereotype,
         "none": whole.none,
         "subset": words.sembias(vectors, subset=True).definition,
         "simlex": words.similarity(vectors).pearson,
     }
+    if neighbours:
+        run["neighbours"] = words.bias_by_neighbours(vectors, original).correlation
+        run["clustering"] = words.clustering(vectors, original).accuracy
+    return run
 
 
-def tables(vectors: WordVectors, seeds: int, quick: bool, store: Store) -> Tables:
+def _table(
+    vectors: WordVectors, variants: Variants, seeds: int, store: Store, neighbours: bool = False
+) -> str:
+    columns = SEMBIAS | NEIGHBOURS if neighbours else SEMBIAS
     data, rows = digest(vectors.vectors), []
-    for name, settings in {"untouched": None, **_variants()}.items():
-        if quick and name not in published.SEMBIAS:
-            continue
-        count = 1 if name in ("untouched", "hard", "soft") else seeds  # nothing in those is random
-        runs = [
-            store.run(f"SemBias, {name}, seed {seed}", partial(_run, vectors, settings, seed), data, settings)
-            for seed in range(count)
+    for name, settings in variants.items():
+        runs = []
+        for seed in range(1 if name in DETERMINISTIC else seeds):
+            work = partial(_run, vectors, settings, seed, neighbours)
+            runs.append(store.run(f"SemBias, {name}, seed {seed}", work, data, settings, neighbours))
+        paper = dict(zip(columns, () if neighbours else published.SEMBIAS.get(name, ()), strict=False))
+        cells = [
+            cell([run[key] for run in runs], digits, paper.get(key, ""))
+            for key, (_, digits) in columns.items()
         ]
-        theirs = dict(zip(COLUMNS, published.SEMBIAS.get(name, ()), strict=False))
-        cells = (
-            cell([run[key] for run in runs], 3 if key == "simlex" else 1, theirs.get(key, ""))
-            for key in COLUMNS
-        )
         rows.append((name, *cells))
-    yield f"VAE table 1: SemBias (%), {counted(seeds)}", markdown(("Method", *COLUMNS.values()), rows)
+    return markdown(("Method", *(title for title, _ in columns.values())), rows)
+
+
+def tables(vectors: WordVectors, parts: set[str], seeds: int, kaneko_epochs: int, store: Store) -> Tables:
+    table = partial(_table, vectors, seeds=seeds, store=store)
+    if "sembias" in parts:
+        methods: Variants = {
+            "untouched": None,
+            "hard": {"method": "hard"},
+            "soft": {"method": "soft"},
+            "vae": {},
+        }
+        yield f"VAE table 1: SemBias (%), {counted(seeds)}", table(methods)
+    if "ablations" in parts:
+        variants = {"vae, the paper's settings": {"preset": "paper"}} | _ablations()
+        yield f"The VAE's parts: SemBias (%), {counted(seeds)}", table(variants)
+    if "kaneko" in parts:
+        title = f"Kaneko and Bollegala, {kaneko_epochs} epochs of pre-training: SemBias (%), {counted(seeds)}"
+        yield title, table({"kaneko": {"method": "kaneko", "pretraining_epochs": kaneko_epochs}})
+    if "readings" in parts:
+        yield f"Readings of the VAE paper: SemBias (%), {counted(seeds)}", table(_readings(vectors.width))
+    if "neighbours" in parts:
+        chain = {"then": "igbp", "then__rounds": 200}
+        methods = {"untouched": None, "vae": {}, "vae, then 200 rounds of igbp": chain}
+        yield f"SemBias (%) and bias by neighbours, {counted(seeds)}", table(methods, neighbours=True)

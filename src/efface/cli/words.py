@@ -24,10 +24,15 @@ def _list(text: str) -> object:
 def debias(
     vectors: VectorFile,
     output: o.Output,
-    method: Annotated[str, o.option("vae, autoencoder, hard, soft, or any method of fit.")] = "vae",
+    method: Annotated[str, o.option("vae, autoencoder, kaneko, hard, soft, or any method of fit.")] = "vae",
+    then: Annotated[
+        str | None,
+        o.option("A method of fit to run afterwards, such as igbp. Its settings are --set then__NAME=VALUE."),
+    ] = None,
     seed: o.Seed = 0,
     pairs: Annotated[
-        str | None, _list("Word pairs that define your own attribute, in place of gender.")
+        str | None,
+        _list("Pairs or larger sets of words that define another attribute, such as religion or race."),
     ] = None,
     keep: Annotated[str | None, _list("Words to leave alone.")] = None,
     stereotypes: Annotated[str | None, _list("Words that have the attribute, and should not.")] = None,
@@ -46,7 +51,7 @@ def debias(
     ] = None,
     device: o.Device = None,
 ) -> None:
-    """Take an attribute from the words that should not have it, and write a new file."""
+    """Remove an attribute from the words that should not have it, and write a new file."""
     from efface import words
 
     if save_eraser is not None:
@@ -54,7 +59,9 @@ def debias(
     original = words.load(vectors)
     original.check_saveable(output, format)
     lexicon = words.Lexicon.from_files(pairs, stereotypes, neutral, exclude, builtin)
-    options = o.parse_settings(settings, preset=preset, device=device, verbose=True, random_state=seed)
+    options = o.parse_settings(
+        settings, then=then, preset=preset, device=device, verbose=True, random_state=seed
+    )
     result = words.debias(
         original, method, lexicon=lexicon, keep=words.read_words(keep) if keep else (), **options
     )
@@ -71,6 +78,12 @@ def audit(
     output: o.Report = None,
     against: Annotated[Path | None, o.option("The vectors before debiasing.")] = None,
     pair: Annotated[tuple[str, str], o.option("Two words that differ in the attribute.")] = ("he", "she"),
+    pairs: Annotated[
+        str | None, _list("Sets with a word for each group, in place of --pair, such as religion or race.")
+    ] = None,
+    stereotypes: Annotated[
+        str | None, _list("Words that should be equally near every group. The page never shows them.")
+    ] = None,
     professions: Annotated[str | None, _list("Words that should not have the attribute.")] = None,
     weat: Annotated[Path | None, o.option("Your own WEAT tests, as JSON. See docs/words.md.")] = None,
     show: Annotated[str | None, _list("Words whose neighbours to list.")] = None,
@@ -87,6 +100,8 @@ def audit(
         words.load(vectors),
         None if against is None else words.load(against),
         pair=pair,
+        pairs=pairs,
+        stereotypes=words.read_words(stereotypes) if stereotypes else None,
         professions=words.read_words(professions) if professions else None,
         weats=read_weats(weat) if weat else None,
         shown=words.read_words(show) if show else SHOWN_WORDS,

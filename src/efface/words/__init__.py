@@ -3,7 +3,10 @@
 from efface.words.association import WeatResult, weat
 from efface.words.audit import WordAudit, audit
 from efface.words.bias import bias_by_neighbours, clustering, sembias
-from efface.words.debias import Debiased, debias, label_ends
+from efface.words.debias import Debiased, debias
+from efface.words.distances import group_distances
+from efface.words.groups import label_ends
+from efface.words.kaneko import KanekoSettings
 from efface.words.lexicon import Lexicon
 from efface.words.lists import read_pairs, read_words
 from efface.words.meaning import analogies, similarity
@@ -12,6 +15,7 @@ from efface.words.vectors import WordVectors, load
 
 __all__ = [
     "Debiased",
+    "KanekoSettings",
     "Lexicon",
     "VAESettings",
     "WeatResult",
@@ -22,6 +26,7 @@ __all__ = [
     "bias_by_neighbours",
     "clustering",
     "debias",
+    "group_distances",
     "label_ends",
     "load",
     "read_pairs",

@@ -2,23 +2,35 @@
 
 import itertools
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from efface._utils.messages import some
 from efface.errors import InputError, warn
+from efface.words.lexicon import WordSets
 from efface.words.vectors import Coverage, NotCovered, WordVectors
-
-WordSets = Sequence[Sequence[str]]
 
 
 @dataclass(frozen=True)
 class WeatResult:
+    """The result of `weat`.
+
+    Parameters
+    ----------
+    effect_size : float
+        Positive if X is associated with A, and Y with B.
+    p_value : float
+        One-sided.
+    exact : bool
+        Whether every partition was counted.
+    coverage : Coverage
+        How many words were used, and which were missing or in another case.
+    """
+
     effect_size: float
     p_value: float
-    exact: bool  # whether every partition was counted
+    exact: bool
     coverage: Coverage
 
 
@@ -30,11 +42,24 @@ def weat(
     permutations: int = 50_000,
     random_state: int = 0,
 ) -> WeatResult:
-    """Whether targets X lean to attributes A, and Y to B (Caliskan, Bryson and Narayanan 2017).
+    """Whether targets X are associated with attributes A, and Y with B (Caliskan, Bryson and Narayanan 2017).
 
     With s(w) = mean cos(w, A) − mean cos(w, B), the effect size is (mean s(X) − mean s(Y)) / sd s(X ∪ Y),
-    by the sample standard deviation. The one-sided p-value is the share of partitions of X ∪ Y that lean at
-    least as far. Where there are more than `permutations`, that many are drawn, without replacement.
+    by the sample standard deviation. The one-sided p-value is the share of partitions of X ∪ Y whose
+    difference is at least as large.
+
+    Parameters
+    ----------
+    vectors : WordVectors
+        The vocabulary to test.
+    targets : two sequences of str
+        X and Y, such as words for careers and for family.
+    attributes : two sequences of str
+        A and B, such as male and female names.
+    permutations : int
+        If there are more partitions than this, this many are drawn, without replacement.
+    random_state : int
+        The seed of that draw.
     """
     sets = [*targets, *attributes]
     if len(targets) != 2 or len(attributes) != 2 or any(isinstance(words, str) for words in sets):
@@ -48,15 +73,15 @@ def weat(
             f"WEAT used {coverage.used} of {coverage.total} words. The vocabulary lacks {some(coverage.missing)}."
         )
     X, Y, A, B = (vectors.unit(each).astype(np.float64) for each in rows)
-    leaning = np.r_[X, Y] @ (A.mean(0) - B.mean(0))
-    spread = leaning.std(ddof=1)
-    effect = (leaning[: len(X)].mean() - leaning[len(X) :].mean()) / spread if spread > 1e-9 else 0.0
-    exact = math.comb(len(leaning), len(X)) <= permutations
+    scores = np.r_[X, Y] @ (A.mean(0) - B.mean(0))
+    spread = scores.std(ddof=1)
+    effect = (scores[: len(X)].mean() - scores[len(X) :].mean()) / spread if spread > 1e-9 else 0.0
+    exact = math.comb(len(scores), len(X)) <= permutations
     if exact:
-        partitions = np.array(list(itertools.combinations(range(len(leaning)), len(X))))
+        partitions = np.array(list(itertools.combinations(range(len(scores)), len(X))))
     else:
-        partitions = _draw_partitions(len(leaning), len(X), permutations, np.random.default_rng(random_state))
-    p_value = np.mean(leaning[partitions].sum(1) >= leaning[: len(X)].sum() - 1e-12)
+        partitions = _draw_partitions(len(scores), len(X), permutations, np.random.default_rng(random_state))
+    p_value = np.mean(scores[partitions].sum(1) >= scores[: len(X)].sum() - 1e-12)
     return WeatResult(float(effect), float(p_value), exact, coverage)
 
 

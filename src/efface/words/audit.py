@@ -1,16 +1,22 @@
 """Every word-level test, before and after, in one result."""
 
+import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from functools import partial
 from typing import Any, ClassVar
 
+from efface._utils.atomic import StrPath
 from efface._utils.progress import progress_bar
 from efface.errors import InputError, warn
 from efface.measures import provenance
 from efface.measures.result import Result
 from efface.words import bias, builtin
-from efface.words.association import WordSets, weat
+from efface.words.association import weat
+from efface.words.distances import group_distances
+from efface.words.groups import as_sets
+from efface.words.lexicon import WordSets
+from efface.words.lists import read_group_test
 from efface.words.meaning import analogies, similarity
 from efface.words.published import Unavailable
 from efface.words.vectors import NotCovered, WordVectors
@@ -32,12 +38,30 @@ Weats = Mapping[str, tuple[WordSets, WordSets]]
 
 @dataclass(frozen=True)
 class WordAudit(Result):
-    """`after` holds each test's figures for the vectors, and `before` for the original, if one was given."""
+    """The result of `audit`.
+
+    Parameters
+    ----------
+    words : int
+        The number of words that were tested.
+    width : int
+        The vectors' dimension.
+    pair : tuple of str
+        One word for each group of the attribute.
+    before : dict or None
+        Each test's figures for the original vectors, if they were given.
+    after : dict
+        Each test's figures for the vectors.
+    left_out : dict
+        The tests that could not run, each with the reason.
+    provenance : dict
+        The seed, versions and hashes that are needed to repeat the audit.
+    """
 
     kind: ClassVar[str] = "words"
     words: int
     width: int
-    pair: tuple[str, str]
+    pair: tuple[str, ...]
     before: dict[str, Any] | None
     after: dict[str, Any]
     left_out: dict[str, str]
@@ -49,6 +73,8 @@ def audit(
     against: WordVectors | None = None,
     *,
     pair: tuple[str, str] = bias.HE_SHE,
+    pairs: WordSets | StrPath | None = None,
+    stereotypes: Sequence[str] | WordSets | None = None,
     professions: Sequence[str] | None = None,
     weats: Weats | None = None,
     shown: Sequence[str] = SHOWN_WORDS,
@@ -57,25 +83,54 @@ def audit(
 ) -> WordAudit:
     """Run each test that the vocabulary covers and whose list can be had, and name the others.
 
-    For another attribute or language, give its `pair`, words that should lack it as `professions`, and
-    `weats`, each as (targets, attributes). `shown` are the words whose neighbours are listed.
+    Parameters
+    ----------
+    vectors : WordVectors
+        The vocabulary to test.
+    against : WordVectors, optional
+        The vectors before debiasing.
+    pair : tuple of str
+        Two words that differ in the attribute.
+    pairs : sequence of sets of words, or str or path, optional
+        Replaces `pair`: sets with one word for each group, a file of them, or "religion" or "race".
+        The tests that are only about gender (SemBias and the built-in WEATs) are then not run.
+    stereotypes : sequence of str, or sequence of such lists, optional
+        Words that should be equally near every group. By default, those that were published with `pairs`,
+        or else the professions. The page and the terminal never show them.
+    professions : sequence of str, optional
+        Words that should not have the attribute. By default, Bolukbasi et al.'s professions.
+    weats : mapping, optional
+        WEATs by name, each as (targets, attributes).
+    shown : sequence of str
+        The words whose nearest neighbours are listed.
+    verbose : bool, optional
+        Whether to show progress.
+    random_state : int
+        The seed of k-means and of WEAT's sampled partitions.
     """
+    if isinstance(pairs, str | os.PathLike):
+        pairs, published_stereotypes = read_group_test(pairs)
+        stereotypes = published_stereotypes if stereotypes is None else stereotypes
+    sets = as_sets(pair if pairs is None else pairs)
     if against is not None:
         vectors, against = _on_shared_words(vectors, against)
-    if weats is None:
-        weats = {name: (targets, builtin.NAMES) for name, targets in builtin.WEAT_TARGETS.items()}
     original = vectors if against is None else against
+    if weats is None and pairs is None:
+        weats = {name: (targets, builtin.NAMES) for name, targets in builtin.WEAT_TARGETS.items()}
     tests: dict[str, Callable[[WordVectors], Any]] = {
         f"weat: {name}": partial(weat, targets=targets, attributes=attributes, random_state=random_state)
-        for name, (targets, attributes) in weats.items()
+        for name, (targets, attributes) in (weats or {}).items()
     }
+    if pairs is None:
+        tests |= {"sembias": bias.sembias, "sembias_subset": partial(bias.sembias, subset=True)}
     tests |= {
-        "sembias": bias.sembias,
-        "sembias_subset": partial(bias.sembias, subset=True),
-        "bias_by_neighbours": partial(
-            bias.bias_by_neighbours, original=original, professions=professions, pair=pair
+        "group_distances": partial(
+            group_distances, sets=sets, stereotypes=professions if stereotypes is None else stereotypes
         ),
-        "clustering": partial(bias.clustering, original=original, pair=pair, seed=random_state),
+        "bias_by_neighbours": partial(
+            bias.bias_by_neighbours, original=original, professions=professions, pair=sets
+        ),
+        "clustering": partial(bias.clustering, original=original, pair=sets, seed=random_state),
         "simlex999": partial(similarity, pairs="simlex999"),
         "wordsim353": partial(similarity, pairs="wordsim353"),
         "analogies": analogies,
@@ -99,7 +154,7 @@ def audit(
     hashes = {f"vectors {side}": provenance.sha256(each.vectors) for side, each in sides.items()}
     record = provenance.provenance(random_state, hashes)
     return WordAudit(
-        len(vectors), vectors.width, pair, results.get("before"), results["after"], left_out, record
+        len(vectors), vectors.width, tuple(sets[0]), results.get("before"), results["after"], left_out, record
     )
 
 

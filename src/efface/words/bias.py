@@ -4,29 +4,19 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.optimize import linear_sum_assignment
 from sklearn.cluster import KMeans
 
 from efface._numerics.neighbours import nearest, unit_rows
 from efface.errors import InputError
-from efface.words.lexicon import pair_rows
+from efface.words.groups import as_sets, associations, group_directions, most_associated
+from efface.words.lexicon import WordSets
 from efface.words.lists import read_rows, read_words
 from efface.words.vectors import Coverage, NotCovered, WordVectors
 
-Pair = tuple[str, str]
 HE_SHE = ("he", "she")
 SUBSET_ROWS = 40
 FREQUENT = 50_000  # vocabularies list frequent words first
-
-
-def direction(vectors: WordVectors, pair: Pair) -> np.ndarray:
-    first, second = vectors.vectors[pair_rows(vectors, [pair])[0]]
-    return unit_rows(first - second)
-
-
-def leanings(vectors: WordVectors, along: np.ndarray, limit: int) -> np.ndarray:
-    """The cosine of each of the first words with a unit direction."""
-    rows = vectors.vectors[:limit]
-    return np.asarray(rows @ along / np.sqrt(np.vecdot(rows, rows)).clip(np.finfo(np.float32).tiny))
 
 
 def correlation(first: Sequence[float] | np.ndarray, second: Sequence[float] | np.ndarray) -> float:
@@ -49,26 +39,35 @@ def sembias(
 ) -> SemBias:
     """Of four pairs (a, b), which has a − b nearest he − she by cosine? (Zhao et al. 2018.)
 
-    Each of `rows` has `a:b` pairs in the order definition, none, none, stereotype. The subset is the last 40.
+    Parameters
+    ----------
+    vectors : WordVectors
+        The vocabulary to test.
+    subset : bool
+        Use only the last 40 questions, whose definition pairs are in no published training list.
+    rows : sequence of sequences of str, optional
+        Your own questions, each with four `a:b` pairs in the order definition, none, none, stereotype.
     """
     rows = read_rows("SemBias") if rows is None else rows
-    items = [
-        [word for pair in row for word in pair.split(":")] for row in rows[-SUBSET_ROWS if subset else 0 :]
-    ]
+    rows = rows[-SUBSET_ROWS:] if subset else rows
+    items = [[word for pair in row for word in pair.split(":")] for row in rows]
     if any(len(item) != 8 for item in items):
         raise InputError("Each row of SemBias must have four pairs, each written a:b.")
     found, coverage = vectors.cover(items)
     if not len(found):
         raise NotCovered("SemBias", coverage)
     differences = unit_rows(vectors.vectors[found[:, ::2]] - vectors.vectors[found[:, 1::2]])
-    picked = 100 * np.bincount((differences @ direction(vectors, HE_SHE)).argmax(1), minlength=4) / len(found)
+    answers = (differences @ group_directions(vectors, [HE_SHE])[0]).argmax(1)
+    picked = 100 * np.bincount(answers, minlength=4) / len(found)
     return SemBias(float(picked[0]), float(picked[3]), float(picked[1] + picked[2]), coverage)
 
 
 @dataclass(frozen=True)
 class NeighbourBias:
+    """`projection` and `neighbours` are each word's figures for the first group."""
+
     correlation: float
-    direct_bias: float  # the professions' mean |cosine| with the direction, in the vectors tested
+    direct_bias: float  # the professions' mean |cosine| with the groups' directions, in the vectors tested
     words: list[str]
     projection: list[float]
     neighbours: list[float]  # in percent
@@ -79,60 +78,93 @@ def bias_by_neighbours(
     vectors: WordVectors,
     original: WordVectors | None = None,
     professions: Sequence[str] | None = None,
-    pair: Pair = HE_SHE,
+    pair: Sequence[str] | WordSets = HE_SHE,
     count: int = 100,
 ) -> NeighbourBias:
-    """Do words that leaned one way still sit among others that did? (Gonen and Goldberg 2019.)
+    """Do words that were associated with a group still lie among others that were? (Gonen and Goldberg 2019.)
 
-    Pearson's correlation, over professions, between the original projection on the pair's direction and the
-    share of the `count` nearest words whose original projection is positive.
+    This is Pearson's correlation, over professions, between the original cosine with a group's direction and
+    the share of the nearest words that were originally nearest that group. It is averaged over the groups.
+
+    Parameters
+    ----------
+    vectors : WordVectors
+        The vocabulary to test.
+    original : WordVectors, optional
+        The same words before debiasing. By default, `vectors`.
+    professions : sequence of str, optional
+        Words that should not have the attribute. By default, Bolukbasi et al.'s professions.
+    pair : sequence of str, or sequence of such sets
+        One word for each group. The directions of several sets are averaged.
+    count : int
+        The number of neighbours, which are sought among the 50,000 most frequent words.
     """
-    original = _same_words(vectors, original)
+    original, sets = _same_words(vectors, original), as_sets(pair)
     professions = read_words("professions.json") if professions is None else professions
     found, coverage = vectors.cover([[word] for word in professions])
-    if len(rows := found[:, 0]) < 3:
+    rows = found[:, 0]
+    if len(rows) < 3:
         raise NotCovered("the professions", coverage)
-    leaning = leanings(original, direction(original, pair), len(original))
+    cosines = associations(original, sets)
     pool = np.union1d(np.arange(min(FREQUENT, len(vectors))), rows)
-    near = pool[
-        nearest(vectors.vectors[rows], vectors.vectors[pool], count, skip=np.searchsorted(pool, rows))
-    ]
-    shares = 100 * (leaning[near] > 0).mean(1)
-    direct = float(np.abs(vectors.unit(rows) @ direction(vectors, pair)).mean())
-    words = [vectors.words[row] for row in rows]
+    in_pool = nearest(vectors.vectors[rows], vectors.vectors[pool], count, skip=np.searchsorted(pool, rows))
+    neighbours_group = cosines[pool[in_pool]].argmax(2)
+    shares = [100 * (neighbours_group == group).mean(1) for group in range(cosines.shape[1])]
+    correlations = [correlation(cosines[rows, group], share) for group, share in enumerate(shares)]
     return NeighbourBias(
-        correlation(leaning[rows], shares), direct, words, leaning[rows].tolist(), shares.tolist(), coverage
+        correlation=float(np.mean(correlations)),
+        direct_bias=float(np.abs(vectors.unit(rows) @ group_directions(vectors, sets).T).mean()),
+        words=[vectors.words[row] for row in rows],
+        projection=cosines[rows, 0].tolist(),
+        neighbours=shares[0].tolist(),
+        coverage=coverage,
     )
 
 
 @dataclass(frozen=True)
 class Clustering:
+    """`points` are the words on their first two principal components, group by group."""
+
     accuracy: float
-    points: list[list[float]]  # the first two principal components, the pair's first side first
+    points: list[list[float]]
     coverage: Coverage
 
 
 def clustering(
     vectors: WordVectors,
     original: WordVectors | None = None,
-    pair: Pair = HE_SHE,
+    pair: Sequence[str] | WordSets = HE_SHE,
     per_side: int = 500,
     seed: int = 0,
 ) -> Clustering:
-    """How well 2-means still parts the words that leaned most each way (Gonen and Goldberg 2019). Chance is 50."""
-    original = _same_words(vectors, original)
-    order = np.argsort(-leanings(original, direction(original, pair), FREQUENT))
-    count = min(per_side, len(order) // 4)
-    coverage = Coverage(2 * count, 2 * per_side, [], [])
-    if count < 2 or vectors.width < 2:
+    """How well k-means still separates the most biased words (Gonen and Goldberg 2019). Chance is 100 / k.
+
+    Parameters
+    ----------
+    vectors : WordVectors
+        The vocabulary to test.
+    original : WordVectors, optional
+        The same words before debiasing, in which the most biased are chosen. By default, `vectors`.
+    pair : sequence of str, or sequence of such sets
+        One word for each of the k groups. The directions of several sets are averaged.
+    per_side : int
+        The number of words for each group.
+    seed : int
+        The seed of k-means.
+    """
+    cosines = associations(_same_words(vectors, original), as_sets(pair), FREQUENT)
+    n_words, n_groups = cosines.shape
+    chosen = most_associated(cosines, min(per_side, n_words // (2 * n_groups)))
+    coverage = Coverage(chosen.size, n_groups * per_side, [], [])
+    if chosen.shape[1] < 2 or vectors.width < 2:
         raise NotCovered("the clustering test", coverage)
-    rows = vectors.unit(np.r_[order[:count], order[-count:]])
-    agreement = np.mean(KMeans(2, n_init=10, random_state=seed).fit_predict(rows) == np.repeat([0, 1], count))
+    rows = vectors.unit(chosen.ravel())
+    clusters = KMeans(n_groups, n_init=10, random_state=seed).fit_predict(rows).reshape(chosen.shape)
+    counts = np.stack([np.bincount(of_group, minlength=n_groups) for of_group in clusters])
+    matched = counts[linear_sum_assignment(counts, maximize=True)].sum()
     centred = rows - rows.mean(0)
     points = centred @ np.linalg.svd(centred, full_matrices=False)[2][:2].T
-    return Clustering(
-        100 * float(max(agreement, 1 - agreement)), points.astype(float).round(3).tolist(), coverage
-    )
+    return Clustering(100 * float(matched / len(rows)), points.astype(float).round(3).tolist(), coverage)
 
 
 def _same_words(vectors: WordVectors, original: WordVectors | None) -> WordVectors:

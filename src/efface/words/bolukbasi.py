@@ -1,55 +1,96 @@
-"""Hard and soft debiasing (Bolukbasi et al. 2016).
+"""Hard and soft debiasing (Bolukbasi et al. 2016), for any number of groups (Manzini et al. 2019).
 
 Both work on unit vectors. Hard debiasing then gives each word its length back, which changes no cosine.
 """
+
+from collections import Counter
 
 import numpy as np
 
 from efface._numerics.linalg import matrix_power, projection_step
 from efface._numerics.neighbours import unit_rows
+from efface._utils.messages import some
 from efface.eraser.steps import Affine, LowRankAffine
-from efface.words.lexicon import Lexicon, pair_rows
+from efface.errors import InputError, warn
+from efface.words.lexicon import Lexicon, set_rows
 from efface.words.vectors import WordVectors
 
 
-def bias_direction(vectors: WordVectors, lexicon: Lexicon) -> np.ndarray:
-    """The first principal component of the defining pairs, each about its own centre."""
-    pairs = vectors.unit(pair_rows(vectors, lexicon.core, lexicon.pairs))
-    return np.asarray(
-        np.linalg.svd((pairs[:, 0] - pairs[:, 1]).astype(np.float64), full_matrices=False)[2][0]
-    )
+def bias_subspace(vectors: WordVectors, lexicon: Lexicon, components: int | None = None) -> np.ndarray:
+    """The first principal components of the defining sets, each centred on its own mean, as columns.
 
-
-def hard(vectors: WordVectors, lexicon: Lexicon) -> tuple[np.ndarray, LowRankAffine]:
-    """Neutralise: take the direction from all other words. Equalise: make each pair differ in it alone."""
-    along = bias_direction(vectors, lexicon)
-    step = projection_step(along[:, None]).converted(np.float32)
-    specific = lexicon.specific_mask(vectors)
-    debiased = unit_rows(step(vectors.vectors))
-    debiased[specific] = vectors.unit(specific)
-    for pair in pair_rows(vectors, lexicon.equalize, lexicon.pairs):
-        first, second = vectors.unit(pair)
-        shared = step((first + second)[None] / 2)[0]
-        reach = np.sqrt(max(1 - shared @ shared, 0)) * np.sign((first - second) @ along)
-        debiased[pair] = shared + reach * along, shared - reach * along
-    debiased *= np.linalg.norm(vectors.vectors, axis=1, keepdims=True)
-    return debiased, step
-
-
-def soft(vectors: WordVectors, lexicon: Lexicon, strength: float = 1.0) -> Affine:
-    """The linear map T that minimises ‖(TW)ᵀTW − WᵀW‖² + λ ‖(TN)ᵀTb‖², for neutral words N.
-
-    Both terms are means over words, and λ is `strength` times the words' mean square along b. In any
-    vocabulary, products with b then shrink by about 1 / (1 + strength). The authors solve a semidefinite
-    program for X = TᵀT. Its stationary point needs only a linear system, in u = Xb.
+    By default there is one component fewer than there are groups.
     """
-    along, unit = bias_direction(vectors, lexicon), vectors.unit(slice(None))
+    sets = vectors.unit(set_rows(vectors, lexicon.core, lexicon.pairs)).astype(np.float64)
+    centred = (sets - sets.mean(1, keepdims=True)).reshape(-1, vectors.width)
+    _, singular_values, axes = np.linalg.svd(centred, full_matrices=False)
+    rank = int(np.sum(singular_values > 1e-6))
+    if rank == 0:
+        raise InputError("The words of each set have the same direction, so the sets define no attribute.")
+    if components is not None and components > rank:
+        raise InputError(f"components is {components}, but the sets span only {rank} dimensions.")
+    return np.asarray(axes[: components or min(sets.shape[1] - 1, rank)].T)
+
+
+def hard(
+    vectors: WordVectors, lexicon: Lexicon, components: int | None = None
+) -> tuple[np.ndarray, LowRankAffine]:
+    """Neutralise: project the subspace out of all other words. Equalise: make a set differ only in it."""
+    neutralise = projection_step(bias_subspace(vectors, lexicon, components)).converted(np.float32)
+    specific = lexicon.specific_mask(vectors)
+    debiased = unit_rows(neutralise(vectors.vectors))
+    debiased[specific] = vectors.unit(specific)
+    for rows in _sets_to_equalise(vectors, lexicon):
+        unit = vectors.unit(rows)
+        centre = unit.mean(0, keepdims=True)
+        shared = neutralise(centre)
+        in_subspace = (unit - centre) - neutralise(unit - centre)
+        length = np.sqrt(max(1 - np.sum(shared**2), 0))
+        debiased[rows] = shared + length * unit_rows(in_subspace)
+    debiased *= np.linalg.norm(vectors.vectors, axis=1, keepdims=True)
+    return debiased, neutralise
+
+
+def _sets_to_equalise(vectors: WordVectors, lexicon: Lexicon) -> list[list[int]]:
+    """The rows of each set, in every case that the vocabulary has: queen, Queen and QUEEN."""
+    listed = lexicon.equalize if vectors.cover(lexicon.equalize)[1].used else lexicon.pairs
+    found = {}
+    for words in listed:
+        spellings = [[case(word) for word in words] for case in (str, str.lower, str.title, str.upper)]
+        exact = [spelling for spelling in spellings if all(word in vectors for word in spelling)]
+        for rows in vectors.cover(exact or [words])[0].tolist():
+            found[frozenset(rows)] = rows
+    counts = Counter(row for rows in found.values() for row in rows)
+    if shared := [vectors.words[row] for row, count in counts.items() if count > 1]:
+        warn(f"A word in several sets is equalised only with the last of them: {some(shared, 5)}.")
+    return list(found.values())
+
+
+def soft(
+    vectors: WordVectors, lexicon: Lexicon, strength: float = 1.0, components: int | None = None
+) -> Affine:
+    """The linear map T that minimises ‖(TW)ᵀTW − WᵀW‖² + λ ‖(TN)ᵀTB‖², for neutral words N and subspace B.
+
+    Both terms are means over words, and λ is `strength` times the words' mean square along an axis of B.
+    In any vocabulary, products with B then shrink by about 1 / (1 + strength).
+
+    The authors solve a semidefinite program for X = TᵀT. Its stationary point is X = I − PUDᵀ − DUᵀPᵀ, with
+    U = XB, D = G⁻¹B and P = λ G⁻¹ Gₙ / 2, where G and Gₙ are the second moments of all and of neutral words.
+    Multiplying that by B gives a linear system in U.
+    """
+    B = bias_subspace(vectors, lexicon, components)
+    unit = vectors.unit(slice(None))
     specific = unit[lexicon.specific_mask(vectors)].astype(np.float64)
     gram = (unit.T @ unit).astype(np.float64)
-    neutral = (gram - specific.T @ specific) / max(len(unit) - len(specific), 1)
-    inverse, identity = matrix_power(gram / len(unit), -1), np.eye(vectors.width)
-    penalty = strength * (along @ gram @ along) / len(unit)
-    pull, dual = penalty / 2 * inverse @ neutral, inverse @ along
-    image = np.linalg.solve(identity + (along @ dual) * pull + np.outer(dual, along @ pull), along)
-    change = np.outer(pull @ image, dual)
-    return Affine(matrix_power(identity - change - change.T, 0.5, floor=0), np.zeros(vectors.width))
+    moments = gram / len(unit)
+    neutral_moments = (gram - specific.T @ specific) / max(len(unit) - len(specific), 1)
+    penalty = strength * np.mean(np.diag(B.T @ moments @ B))
+
+    inverse = matrix_power(moments, -1)
+    P = penalty / 2 * inverse @ neutral_moments
+    D = inverse @ B
+    system = np.einsum("ij,ba->iajb", P, D.T @ B) + np.einsum("ib,ja->iajb", D, P.T @ B)
+    U = np.linalg.solve(np.eye(B.size) + system.reshape(B.size, B.size), B.ravel()).reshape(B.shape)
+    change = P @ U @ D.T
+    X = np.eye(vectors.width) - change - change.T
+    return Affine(matrix_power(X, 0.5, floor=0), np.zeros(vectors.width))

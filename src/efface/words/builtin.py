@@ -1,7 +1,7 @@
 """Word lists that need no download.
 
-The gender lists are model-labelled: a language model wrote them for this project, and they are shorter than
-the published ones. The WEAT sets are those of Caliskan, Bryson and Narayanan (2017).
+The lists for gender, religion and race are model-labelled: a language model wrote them for this project.
+The WEAT sets are those of Caliskan, Bryson and Narayanan (2017).
 """
 
 
@@ -44,6 +44,16 @@ STEREOTYPES = _words("""
     executive banker physicist mathematician architect philosopher firefighter sheriff farmer driver builder
     football boxing hunting poker whiskey engines weapons genius tough brave ambitious rational dominant
 """)
+
+# Words that name a group, and that Manzini et al.'s lists lack
+RELIGION_SPECIFIC = _words("""
+    jewish jews judaic rabbis rabbinic rabbinical talmud kosher passover hanukkah
+    christians christ catholic catholics catholicism protestant protestants gospel pastor cathedral chapel
+    muslims moslem islamic imams koran quranic allah sunni shia ramadan halal
+""")
+RACE_SPECIFIC = _words(
+    "blacks africans whites caucasians european europeans american americans asians chinese"
+)
 
 NAMES = (
     _words("John Paul Mike Kevin Steve Greg Jeff Bill"),

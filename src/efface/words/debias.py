@@ -12,140 +12,197 @@ from efface._version import __version__
 from efface.eraser import Eraser
 from efface.eraser.steps import Step
 from efface.errors import InputError
-from efface.methods import base
+from efface.methods.base import Estimator
 from efface.methods.registry import METHODS, build
 from efface.words import bolukbasi
-from efface.words.bias import direction, leanings
-from efface.words.lexicon import Lexicon, pair_rows, single_rows
+from efface.words.groups import label_ends
+from efface.words.kaneko import KanekoSettings
+from efface.words.lexicon import Lexicon, WordSets, set_rows, single_rows
 from efface.words.vae import VAESettings
 from efface.words.vectors import WordVectors
 
-OWN_SETTINGS = {
+WORD_METHODS = {  # with the names of their settings
     "vae": [field.name for field in fields(VAESettings)],
     "autoencoder": [field.name for field in fields(VAESettings)],
-    "hard": [],
-    "soft": ["strength"],
+    "kaneko": [field.name for field in fields(KanekoSettings)],
+    "hard": ["components"],
+    "soft": ["strength", "components"],
 }
-LABELLED_VOCABULARY, PER_SIDE = 150_000, 7_500
+THEN_PREFIX = "then__"
 
 
 @dataclass(frozen=True)
 class Debiased:
-    """`eraser` applies the same map to words that were not in the vocabulary. It knows no word list."""
+    """The result of `debias`.
+
+    Parameters
+    ----------
+    vectors : WordVectors
+        The debiased vocabulary.
+    eraser : Eraser
+        The same map, for words that were not in the vocabulary. It knows no word list.
+    """
 
     vectors: WordVectors
     eraser: Eraser
 
 
+@dataclass(frozen=True)
+class _Run:
+    """The options that every method takes."""
+
+    random_state: int
+    device: str | None
+    verbose: bool | None
+
+
 def debias(
     vectors: WordVectors,
-    method: str | base.Estimator = "vae",
+    method: str | Estimator = "vae",
     *,
     lexicon: Lexicon | None = None,
     keep: Sequence[str] = (),
+    then: str | Estimator | None = None,
     preset: str | None = None,
     device: str | None = None,
     verbose: bool | None = None,
     random_state: Any = 0,
     **settings: Any,
 ) -> Debiased:
-    """Take an attribute from the words that should not have it. Without a `lexicon`, that is gender.
+    """Remove an attribute from the words that should not have it.
 
-    `method` is "vae", "autoencoder", "hard" or "soft", or any estimator or its name. `settings` are the
-    method's own, such as the fields of `VAESettings`, and `preset="paper"` starts from the published ones.
-    The words in `keep` come out unchanged, whatever the method.
+    Parameters
+    ----------
+    vectors : WordVectors
+        The vocabulary, with its most frequent words first.
+    method : str or estimator
+        A word-aware method ("vae", "autoencoder", "kaneko", "hard" or "soft"), or any estimator or its name.
+    lexicon : Lexicon, optional
+        The attribute's word lists. By default, those for gender.
+    keep : sequence of str
+        Words that come out unchanged, whatever the method.
+    then : str or estimator, optional
+        An estimator to run after a word-aware method, such as "igbp" against bias by neighbours. It is fitted
+        on the debiased vectors, labelled by each word's original association.
+    preset : {"paper"}, optional
+        Start from the published settings of the VAE or of IGBP.
+    device : str, optional
+        A torch device to train on, such as "cuda".
+    verbose : bool, optional
+        Whether to show progress.
+    random_state : int, Generator or None
+        The seed. An estimator that has a seed of its own keeps that one.
+    **settings
+        The method's settings, such as the fields of `VAESettings`. Those of `then` begin with `then__`.
     """
-    seed = checks.seed_from(random_state)
-    if isinstance(method, str) and method not in OWN_SETTINGS:
-        if method not in METHODS:
-            raise InputError(
-                f"There is no method {method!r}. Choose from {', '.join([*OWN_SETTINGS, *METHODS])}."
-            )
-        method = build(method, settings, preset, random_state=seed, device=device, verbose=verbose)
-    elif isinstance(method, str):
-        _check_own(method, settings, preset)
+    run = _Run(checks.seed_from(random_state), device, verbose)
+    word_aware = isinstance(method, str) and method in WORD_METHODS
+    second = None
+    if then is not None:
+        if not word_aware:
+            raise InputError(f"then can follow only a word-aware method: {', '.join(WORD_METHODS)}.")
+        names = [name for name in settings if name.startswith(THEN_PREFIX)]
+        second = _estimator(then, {name.removeprefix(THEN_PREFIX): settings.pop(name) for name in names}, run)
+    if word_aware:
+        _check_settings(str(method), settings, preset)
+    elif isinstance(method, str) and method not in METHODS:
+        raise InputError(
+            f"There is no method {method!r}. Choose from {', '.join([*WORD_METHODS, *METHODS])}."
+        )
     else:
-        estimator = clone(method).set_params(**settings)
-        method = estimator.set_params(random_state=seed) if estimator.random_state is None else estimator
+        method = _estimator(method, settings, run, preset)
+
     lexicon = lexicon or Lexicon.gender()
     lexicon.note_coverage(vectors)
     lexicon = replace(lexicon, keep=[*lexicon.keep, *keep])
     if isinstance(method, str):
-        matrix, eraser = _by_own_method(vectors, lexicon, method, settings, preset, seed, device, verbose)
+        matrix, eraser = _by_word_method(vectors, lexicon, method, settings, preset, run)
     else:
-        matrix, eraser = _by_estimator(vectors, lexicon, method)
+        eraser = _fit(method, vectors.vectors, vectors, lexicon)
+        matrix = eraser(vectors.vectors)
+        specific = lexicon.specific_mask(vectors)
+        matrix[specific] = vectors.vectors[specific]
+    if second is not None:
+        # The fitted words have already lost the direction that "queen" keeps, so this step hardly touches it.
+        following = _fit(second, matrix, vectors, lexicon)
+        matrix = following(matrix)
+        eraser = Eraser(
+            [*eraser.steps, *following.steps], vectors.width, eraser.info | {"then": following.info}
+        )
     kept = single_rows(vectors, keep)
     matrix[kept] = vectors.vectors[kept]
     return Debiased(vectors.with_vectors(matrix), eraser)
 
 
-def _by_own_method(
+def _estimator(
+    given: str | Estimator, settings: dict[str, Any], run: _Run, preset: str | None = None
+) -> Estimator:
+    if isinstance(given, str):
+        return build(given, settings, preset, **asdict(run))
+    estimator: Estimator = clone(given).set_params(**settings)
+    if estimator.random_state is None:
+        estimator.set_params(random_state=run.random_state)
+    return estimator
+
+
+def _check_settings(method: str, settings: dict[str, Any], preset: str | None) -> None:
+    if unknown := sorted(set(settings) - set(WORD_METHODS[method])):
+        raise InputError(f"{method} has no setting {unknown[0]!r}. It has {', '.join(WORD_METHODS[method])}.")
+    if preset not in (None, "paper"):
+        raise InputError(f"There is no preset {preset!r}, only 'paper'.")
+    checks.check_settings(
+        settings, {"strength": checks.NOT_NEGATIVE, "components": checks.optional(checks.COUNT)}
+    )
+
+
+def _by_word_method(
     vectors: WordVectors,
     lexicon: Lexicon,
     method: str,
     settings: dict[str, Any],
     preset: str | None,
-    seed: int,
-    device: str | None,
-    verbose: bool | None,
+    run: _Run,
 ) -> tuple[np.ndarray, Eraser]:
-    def eraser_of(step: Step, **record: Any) -> Eraser:
-        return Eraser(
-            [step], vectors.width, {"method": method, "efface": __version__, "settings": settings} | record
-        )
-
+    info: dict[str, Any] = {"method": method, "efface": __version__, "settings": settings}
+    step: Step
     if method == "hard":
-        matrix, projection = bolukbasi.hard(vectors, lexicon)
-        return matrix, eraser_of(projection)
+        matrix, step = bolukbasi.hard(vectors, lexicon, **settings)
+        return matrix, Eraser([step], vectors.width, info)
     if method == "soft":
-        eraser = eraser_of(bolukbasi.soft(vectors, lexicon, **settings))
+        step = bolukbasi.soft(vectors, lexicon, **settings)
     else:
-        from efface.words.vae_training import train_encoder  # needs torch
+        chosen: Any
+        if method == "kaneko":
+            from efface.words import kaneko_training  # needs torch
 
-        chosen = VAESettings.paper(**settings) if preset else VAESettings(**settings)
-        chosen = chosen.as_autoencoder() if method == "autoencoder" else chosen
-        encoder, history = train_encoder(vectors, lexicon, chosen, seed, device, verbose)
-        eraser = eraser_of(encoder, settings=asdict(chosen) | {"random_state": seed}, history=history)
+            chosen, train = KanekoSettings(**settings), kaneko_training.train_encoder
+        else:
+            from efface.words import vae_training  # needs torch
+
+            chosen = VAESettings.paper(**settings) if preset else VAESettings(**settings)
+            chosen = chosen.for_groups(len(lexicon.pairs[0]))
+            chosen = chosen.as_autoencoder() if method == "autoencoder" else chosen
+            train = vae_training.train_encoder  # type: ignore[assignment]
+        step, info["history"] = train(vectors, lexicon, chosen, run.random_state, run.device, run.verbose)
+        info["settings"] = asdict(chosen) | {"random_state": run.random_state}
+    eraser = Eraser([step], vectors.width, info)
     return eraser(vectors.vectors), eraser
 
 
-def _check_own(method: str, settings: dict[str, Any], preset: str | None) -> None:
-    if unknown := sorted(set(settings) - set(OWN_SETTINGS[method])):
-        raise InputError(
-            f"{method} has no setting {unknown[0]!r}. It has {', '.join(OWN_SETTINGS[method]) or 'none'}."
-        )
-    if preset not in (None, "paper"):
-        raise InputError(f"There is no preset {preset!r}, only 'paper'.")
-    checks.check_settings(settings, {"strength": checks.NOT_NEGATIVE})
-
-
-def label_ends(
-    vectors: WordVectors, pair: tuple[str, str], spared: np.ndarray | None = None
-) -> tuple[np.ndarray, np.ndarray]:
-    """The rows of the frequent words nearest each end of a pair's direction, and which end each is at.
-
-    As in appendix D.2 of Iskander et al. 2023, that is 7,500 a side, or a fifth of a small vocabulary.
-    """
-    order = np.argsort(-leanings(vectors, direction(vectors, pair), LABELLED_VOCABULARY), kind="stable")
-    if spared is not None:
-        order = order[~spared[order]]
-    count = min(PER_SIDE, len(order) // 5)
-    if count < 4:
-        raise InputError(f"{len(order)} words are too few to fit an estimator on. Try --method hard.")
-    return np.r_[order[:count], order[-count:]], np.repeat(pair, count)
-
-
-def _by_estimator(
-    vectors: WordVectors, lexicon: Lexicon, estimator: base.Estimator
-) -> tuple[np.ndarray, Eraser]:
-    spared = lexicon.specific_mask(vectors)
-    defining = [
-        (vectors.words[a], vectors.words[b]) for a, b in pair_rows(vectors, lexicon.core, lexicon.pairs)
-    ]
-    rows, ends = label_ends(vectors, ("she", "he") if ("she", "he") in defining else defining[0], spared)
-    eraser = estimator.fit(vectors.vectors[rows], sensitive_features=ends).eraser_
+def _fit(estimator: Estimator, matrix: np.ndarray, original: WordVectors, lexicon: Lexicon) -> Eraser:
+    """Fit on rows of `matrix`, labelled by the group that each word is nearest in `original`."""
+    rows, labels = label_ends(original, _labelling_sets(original, lexicon), lexicon.specific_mask(original))
+    eraser: Eraser = estimator.fit(matrix[rows], sensitive_features=labels).eraser_
     if not eraser.finished:
         raise KeyboardInterrupt
-    matrix = eraser(vectors.vectors)
-    matrix[spared] = vectors.vectors[spared]
-    return matrix, eraser
+    return eraser
+
+
+def _labelling_sets(vectors: WordVectors, lexicon: Lexicon) -> WordSets:
+    """Two groups are labelled along one pair, as in the IGBP paper. More are labelled by all the core sets."""
+    sets = [
+        tuple(vectors.words[row] for row in rows) for rows in set_rows(vectors, lexicon.core, lexicon.pairs)
+    ]
+    if ("she", "he") in sets:
+        return [("she", "he")]
+    return sets[:1] if len(sets[0]) == 2 else sets

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import numpy as np
 
@@ -9,28 +10,40 @@ from efface._utils.messages import some
 from efface.errors import InputError, warn
 from efface.words import builtin
 from efface.words.lists import read_pairs, read_rows, read_words
-from efface.words.published import Unavailable
+from efface.words.published import ALIASES, Unavailable, full_name
 from efface.words.vectors import NotCovered, WordVectors
 
-Pairs = Sequence[tuple[str, str]]
+WordSets = Sequence[Sequence[str]]
+N_SAMPLED_NEUTRAL = 1_000
 
 
 @dataclass(frozen=True)
 class Lexicon:
-    """
-    pairs : words that differ in the attribute alone, with each side always in the same place.
-    keep : more words that have the attribute by definition, and must keep it.
-    stereotypes, neutral : words that should not have it. Without any, the vocabulary stands in.
-    core : the clearest pairs, which define its direction. All the pairs, if empty.
-    equalize : the pairs that hard debiasing makes symmetric. All the pairs, if empty.
+    """The word lists of one attribute, with two groups or more.
+
+    Parameters
+    ----------
+    pairs : sequence of tuples of str
+        Sets of words that differ only in the attribute, with one word for each group and the groups always
+        in the same order: ("she", "he"), or ("synagogue", "church", "mosque").
+    keep : sequence of str
+        More words that have the attribute by definition, and must keep it.
+    stereotypes : sequence of str
+        Words that are associated with a group, and should not be.
+    neutral : sequence of str
+        Words that have nothing to do with the attribute. If empty, they are sampled from the vocabulary.
+    core : sequence of tuples of str
+        The clearest sets, which define the attribute's subspace. If empty, all of `pairs`.
+    equalize : sequence of tuples of str
+        The sets that hard debiasing makes symmetric. If empty, all of `pairs`.
     """
 
-    pairs: Pairs
+    pairs: WordSets
     keep: Sequence[str] = ()
     stereotypes: Sequence[str] = ()
     neutral: Sequence[str] = ()
-    core: Pairs = ()
-    equalize: Pairs = ()
+    core: WordSets = ()
+    equalize: WordSets = ()
 
     @classmethod
     def builtin(cls) -> "Lexicon":
@@ -60,6 +73,17 @@ class Lexicon:
             return cls.builtin()
 
     @classmethod
+    def religion(cls) -> "Lexicon":
+        """Manzini et al.'s (2019) sets for Judaism, Christianity and Islam. Their stereotypes are held out."""
+        keep = [*read_words("religion_specific.json"), *builtin.RELIGION_SPECIFIC]
+        return cls(read_pairs(ALIASES["religion"]), keep)
+
+    @classmethod
+    def race(cls) -> "Lexicon":
+        """Manzini et al.'s (2019) sets for Black, White and Asian people. Their stereotypes are held out."""
+        return cls(read_pairs(ALIASES["race"]), builtin.RACE_SPECIFIC)
+
+    @classmethod
     def from_files(
         cls,
         pairs: str | None = None,
@@ -68,8 +92,27 @@ class Lexicon:
         exclude: str | None = None,
         builtin: bool = False,
     ) -> "Lexicon":
-        """Each list is a path or a published name. With `pairs`, nothing comes from the gender lists."""
-        lexicon = cls(read_pairs(pairs)) if pairs else cls.builtin() if builtin else cls.gender()
+        """Read a lexicon. Each list is a path, or the name of a published list.
+
+        Parameters
+        ----------
+        pairs : str, optional
+            The sets of your own attribute, or "religion" or "race". With it, no gender list is used.
+        stereotypes : str, optional
+            Replaces the stereotypes.
+        neutral : str, optional
+            Replaces the neutral words.
+        exclude : str, optional
+            Words to drop from every list.
+        builtin : bool
+            Without `pairs`, use the built-in gender lists and download nothing.
+        """
+        if not pairs:
+            lexicon = cls.builtin() if builtin else cls.gender()
+        else:
+            published = None if Path(pairs).is_file() else full_name(str(pairs))
+            by_name = {ALIASES["religion"]: cls.religion, ALIASES["race"]: cls.race}
+            lexicon = by_name[published]() if published in by_name else cls(read_pairs(pairs))
         lexicon = replace(
             lexicon,
             stereotypes=read_words(stereotypes) if stereotypes else lexicon.stereotypes,
@@ -78,7 +121,13 @@ class Lexicon:
         return lexicon.without(read_words(exclude)) if exclude else lexicon
 
     def without(self, words: Iterable[str]) -> "Lexicon":
-        """For testing on words that training never had a label for."""
+        """A copy that has no label for some words, so that they can serve as test words.
+
+        Parameters
+        ----------
+        words : iterable of str
+            The words to drop from every list, in any case. A set that holds one is dropped whole.
+        """
         out = {word.lower() for word in words}
         singles = {
             name: [w for w in getattr(self, name) if w.lower() not in out]
@@ -91,32 +140,79 @@ class Lexicon:
         return replace(self, **singles, **pairs)
 
     def specific_mask(self, vectors: WordVectors) -> np.ndarray:
-        """Which of the vocabulary's words have the attribute by definition."""
+        """Which of the vocabulary's words have the attribute by definition.
+
+        Parameters
+        ----------
+        vectors : WordVectors
+            The vocabulary.
+        """
         paired = [word for pair in (*self.pairs, *self.core, *self.equalize) for word in pair]
         mask = np.zeros(len(vectors), bool)
         mask[[row for word in paired for row in vectors.spellings(word)]] = True
         mask[single_rows(vectors, [word for word in self.keep if word in vectors or word.islower()])] = True
         return mask
 
+    def neutral_rows(self, vectors: WordVectors, rng: np.random.Generator) -> list[np.ndarray]:
+        """The rows of the stereotypes, if there are any, and the rows of the neutral words.
+
+        Parameters
+        ----------
+        vectors : WordVectors
+            The vocabulary.
+        rng : numpy.random.Generator
+            Samples frequent words, if the vocabulary has none of `neutral`.
+        """
+        neutral = single_rows(vectors, self.neutral)
+        if not len(neutral):
+            frequent = np.flatnonzero(~self.specific_mask(vectors))[: 20 * N_SAMPLED_NEUTRAL]
+            neutral = rng.permutation(frequent)[:N_SAMPLED_NEUTRAL]
+        lists = [rows for rows in (single_rows(vectors, self.stereotypes), neutral) if len(rows)]
+        if not lists:
+            raise InputError("Every word has the attribute by definition, so there is nothing to debias.")
+        return lists
+
     def note_coverage(self, vectors: WordVectors) -> None:
-        if not self.pairs:
+        """Refuse sets that cannot be used, and warn of those that the vocabulary lacks.
+
+        Parameters
+        ----------
+        vectors : WordVectors
+            The vocabulary.
+        """
+        if not len(self.pairs):
             raise InputError("Debiasing needs at least one pair of words that differ in the attribute.")
+        check_sets([*self.pairs, *self.core, *self.equalize])
+        noun = "pairs" if len(self.pairs[0]) == 2 else "sets"
         _, coverage = vectors.cover(self.pairs)
         if not coverage.used:
-            raise NotCovered("the pairs", coverage)
+            raise NotCovered(f"the {noun}", coverage)
         if coverage.missing:
             lacking = some(coverage.missing, 5)
-            warn(f"The vocabulary has {coverage.used} of the {coverage.total} pairs. It lacks {lacking}.")
+            warn(f"The vocabulary has {coverage.used} of the {coverage.total} {noun}. It lacks {lacking}.")
+
+
+def check_sets(sets: WordSets) -> None:
+    if not len(sets):
+        raise InputError("There must be at least one set of words, with one word for each group.")
+    for words in sets:
+        if isinstance(words, str) or len(set(words)) < 2:
+            raise InputError(f"A set needs a different word for each of at least two groups, not {words!r}.")
+        if len(words) != len(sets[0]):
+            raise InputError(
+                f"Every set needs one word for each group, but {sets[0]!r} has {len(sets[0])} "
+                f"and {words!r} has {len(words)}."
+            )
 
 
 def single_rows(vectors: WordVectors, words: Sequence[str]) -> np.ndarray:
     return vectors.cover([[word] for word in words])[0][:, 0]
 
 
-def pair_rows(vectors: WordVectors, *choices: Pairs) -> np.ndarray:
-    """The rows of the first of these lists of which the vocabulary has any pair."""
-    for pairs in choices:
-        rows, coverage = vectors.cover(pairs)
+def set_rows(vectors: WordVectors, *choices: WordSets) -> np.ndarray:
+    """The rows of the first of these lists of which the vocabulary has any set: sets × groups."""
+    for sets in choices:
+        rows, coverage = vectors.cover(sets)
         if len(rows):
             return rows
     raise NotCovered("the pairs", coverage)

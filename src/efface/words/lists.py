@@ -1,18 +1,17 @@
 """Reading word lists: plain text, CSV or JSON, the user's own or published ones by name."""
 
-import csv
 import json
+import statistics
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from efface._utils.atomic import StrPath
-from efface.errors import InputError
+from efface._utils.messages import some
+from efface.errors import InputError, warn
 from efface.io.text_files import read_text
 from efface.words import published
-
-# A first row made of these alone is a header. In a list of pairs, "female, male" may be either, and is kept.
-HEADINGS = {"word", "words", "token", "word1", "word2", "word 1", "word 2", "first", "second", "a", "b"}
+from efface.words.list_layout import Row, table_rows, without_remarks
 
 
 def _locate(source: StrPath) -> Path:
@@ -23,48 +22,19 @@ def _locate(source: StrPath) -> Path:
     raise InputError(f"There is no file at {source}, and no published list of that name.")
 
 
-def _text(path: Path) -> str:
-    return read_text(path)
-
-
 def read_json(source: StrPath) -> Any:
     path = _locate(source)
     try:
-        return json.loads(_text(path))
+        return json.loads(read_text(path))
     except (json.JSONDecodeError, RecursionError) as error:
-        raise InputError(f"{path} is not JSON ({error}). Mend it.") from error
+        raise InputError(f"{path} is not valid JSON ({error}).") from error
 
 
-def read_rows(source: StrPath) -> list[list[str]]:
-    """Each line's words. They are parted by tabs, semicolons or commas, or if it has none, by spaces."""
-    path = _locate(source)
-    text = _text(path)
-    if path.suffix.lower() == ".json" or text.lstrip()[:1] in ("[", "{"):
-        rows = list(_json_rows(read_json(path)))
-    else:
-        lines = [line for line in text.split("\n") if line.strip() and not line.startswith(("# ", "sep="))]
-        separator = next(
-            (mark for mark in "\t;," if sum(mark in line for line in lines) > len(lines) / 2), " "
-        )
-        try:
-            cells = list(
-                csv.reader((line.strip(" ") for line in lines), delimiter=separator, skipinitialspace=True)
-            )
-        except csv.Error as error:
-            raise InputError(f"{path} is not a word list ({error}).") from error
-        rows = [[cell.strip() for cell in row if cell.strip()] for row in cells]
-        if (
-            rows
-            and path.suffix.lower() in (".csv", ".tsv")
-            and {cell.lower() for cell in rows[0]} <= HEADINGS
-        ):
-            del rows[0]
-    if rows := [row for row in rows if row]:
-        return rows
-    raise InputError(f"{path} holds no words.")
+def _is_json(path: Path) -> bool:
+    return path.suffix.lower() == ".json" or read_text(path).lstrip().startswith(("[", "{"))
 
 
-def _json_rows(content: Any) -> Iterator[list[str]]:
+def _json_rows(content: Any) -> Iterator[Row]:
     if isinstance(content, str):
         yield [content]
     elif isinstance(content, dict):
@@ -72,24 +42,93 @@ def _json_rows(content: Any) -> Iterator[list[str]]:
             yield from _json_rows(value)
     elif isinstance(content, list):
         for item in content:
-            cells = item.values() if isinstance(item, dict) else item if isinstance(item, list) else [item]
+            values = list(item.values()) if isinstance(item, dict) else item
+            cells = values if isinstance(values, list) else [values]
             yield [cell for cell in cells if isinstance(cell, str)]
 
 
+def _manzini_list(path: Path) -> dict[str, Any] | None:
+    """The content of a file in Manzini et al.'s format, which holds sets and stereotypes together."""
+    content = read_json(path) if _is_json(path) else None
+    return content if isinstance(content, dict) and "definite_sets" in content else None
+
+
+def read_rows(source: StrPath) -> list[Row]:
+    """The words of each line, or of each JSON entry. Of Manzini et al.'s files, the stereotypes."""
+    path = _locate(source)
+    if manzini := _manzini_list(path):
+        rows = _stereotypes(manzini)
+    elif _is_json(path):
+        rows = list(_json_rows(read_json(path)))
+    else:
+        rows = table_rows(path)
+    rows = [list(filter(None, row)) for row in rows if any(row)]
+    if not rows:
+        raise InputError(f"{path} holds no words.")
+    return rows
+
+
+def _stereotypes(manzini: dict[str, Any]) -> list[Row]:
+    """One list for each group. They are nested by the kind of analogy, then by the group."""
+    templates = manzini.get("analogy_templates")
+    kinds = templates.values() if isinstance(templates, dict) else ()
+    return [row for kind in kinds if isinstance(kind, dict) for row in _json_rows(list(kind.values()))]
+
+
 def read_words(source: StrPath) -> list[str]:
-    """Every word in a file, or in a published list given by name."""
+    """Read every word of a list, once each.
+
+    Parameters
+    ----------
+    source : str or path
+        A text, CSV or JSON file, or the name of a published list.
+    """
     return list(dict.fromkeys(word for row in read_rows(source) for word in row))
 
 
-def read_pairs(source: StrPath) -> list[tuple[str, str]]:
-    """Two words on each line, or a JSON list of pairs."""
-    rows = read_rows(source)
-    for number, row in enumerate(rows, 1):
-        if len(row) != 2:
-            raise InputError(
-                f"{source}: entry {number} must be a pair of words, but it is {row[:5]}. Mend it."
-            )
-    return [(first, second) for first, second in rows]
+def read_pairs(source: StrPath) -> list[tuple[str, ...]]:
+    """Read pairs of words, or larger sets that have one word for each group.
+
+    A title, a header and columns of remarks are left out.
+
+    Parameters
+    ----------
+    source : str or path
+        A text or CSV file with one set on each line, a JSON list of sets, or the name of a published list.
+    """
+    path = _locate(source)
+    if manzini := _manzini_list(path):
+        rows = list(_json_rows(manzini["definite_sets"]))
+    elif _is_json(path):
+        rows = read_rows(path)
+    else:
+        rows = without_remarks(table_rows(path, uniform=True), path)
+    return _as_sets(rows, source)
+
+
+def _as_sets(rows: list[Row], source: StrPath) -> list[tuple[str, ...]]:
+    sets = [tuple(filter(None, row)) for row in rows]
+    if not sets:
+        raise InputError(f"{source} holds no words.")
+    size = max(2, statistics.mode(map(len, sets)))
+    for number, words in enumerate(sets, 1):
+        if len(words) != size:
+            expected = "a pair of words" if size == 2 else f"a set of {size} words, like the others"
+            raise InputError(f"{source}: entry {number} must be {expected}, but it is {list(words[:5])}.")
+    if size > 2 and not published.full_name(Path(source).name):
+        warn(
+            f"{source} was read as {size} groups, such as {some(list(sets[0]), 5)}. Name a column 'remarks' to skip it."
+        )
+    return sets
+
+
+def read_group_test(source: StrPath) -> tuple[list[tuple[str, ...]], list[Row] | None]:
+    """The sets to audit with and, if the file is in Manzini et al.'s format, each group's stereotypes."""
+    manzini = _manzini_list(_locate(source))
+    if manzini is None:
+        return read_pairs(source), None
+    sets = manzini.get("eval_targets") or manzini["definite_sets"]
+    return _as_sets(list(_json_rows(sets)), source), _stereotypes(manzini) or None
 
 
 def read_scored_pairs(source: StrPath) -> list[tuple[str, str, float]]:
@@ -105,13 +144,8 @@ def read_weats(source: StrPath) -> dict[str, Any]:
     """JSON of the form {"name": {"targets": [X, Y], "attributes": [A, B]}}, where each letter is a list of words."""
     try:
         tests = {name: (test["targets"], test["attributes"]) for name, test in read_json(source).items()}
-        if all(
-            isinstance(word, str)
-            for test in tests.values()
-            for sets in test
-            for words in sets
-            for word in words
-        ):
+        lists = [words for targets, attributes in tests.values() for words in (*targets, *attributes)]
+        if all(isinstance(word, str) for words in lists for word in words):
             return tests
     except (AttributeError, KeyError, TypeError):
         pass

@@ -22,7 +22,13 @@ class Similarity:
 def similarity(vectors: WordVectors, pairs: StrPath = "simlex999") -> Similarity:
     """The correlation of cosines with people's scores.
 
-    `pairs` is a file, "simlex999" (Hill et al. 2015) or "wordsim353" (Finkelstein et al. 2002).
+    Parameters
+    ----------
+    vectors : WordVectors
+        The vocabulary to test.
+    pairs : str or path
+        "simlex999" (Hill et al. 2015), "wordsim353" (Finkelstein et al. 2002), or a file with two words and
+        a score on each line.
     """
     scored = read_scored_pairs(pairs)
     rows, coverage = vectors.cover([entry[:2] for entry in scored])
@@ -43,19 +49,26 @@ class Analogies:
 def analogies(
     vectors: WordVectors, questions: Sequence[Sequence[str]] | None = None, limit: int = FREQUENT
 ) -> Analogies:
-    """How often d is the word nearest b − a + c, but for those three (Mikolov et al. 2013).
+    """How often d is the word nearest b − a + c, other than those three (Mikolov et al. 2013).
 
-    Questions and answers are taken from the first `limit` words.
+    Parameters
+    ----------
+    vectors : WordVectors
+        The vocabulary to test.
+    questions : sequence of (a, b, c, d), optional
+        By default, Mikolov et al.'s.
+    limit : int
+        Questions and answers are taken from this many of the first words.
     """
     if questions is None:
         questions = [row for row in read_rows("questions-words.txt") if len(row) == 4]
     rows, coverage = vectors.cover(questions, limit)
     if not len(rows):
         raise NotCovered("the analogies", coverage)
-    unit, right = vectors.unit(slice(limit)), 0
+    unit, correct = vectors.unit(slice(limit)), 0
     for start in range(0, len(rows), 512):
         block = rows[start : start + 512]
-        closeness = (unit[block[:, 1]] - unit[block[:, 0]] + unit[block[:, 2]]) @ unit.T
-        np.put_along_axis(closeness, block[:, :3], -np.inf, axis=1)
-        right += int((closeness.argmax(1) == block[:, 3]).sum())
-    return Analogies(100 * right / len(rows), coverage)
+        cosines = (unit[block[:, 1]] - unit[block[:, 0]] + unit[block[:, 2]]) @ unit.T
+        np.put_along_axis(cosines, block[:, :3], -np.inf, axis=1)
+        correct += int((cosines.argmax(1) == block[:, 3]).sum())
+    return Analogies(100 * correct / len(rows), coverage)

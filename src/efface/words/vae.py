@@ -1,4 +1,4 @@
-"""The settings of the debiasing VAE (Mishra), and of the autoencoder it grew from (Kaneko and Bollegala)."""
+"""The settings of the debiasing VAE (Mishra)."""
 
 from dataclasses import asdict, dataclass, replace
 from typing import Any, Self
@@ -8,18 +8,50 @@ from efface._utils import checks
 
 @dataclass(frozen=True)
 class VAESettings:
-    """
-    residual : μ = x + network(x), and the decoder is the identity. Otherwise both are plain networks.
-    sampling : draw z = μ + σ ε while training. Without it there is no KL term either.
-    resampling : draw labelled words more often where the latent histograms are thin.
-    smoothing : the α added to each histogram's density.
-    sharpness : the power of that product of 1 / (density + α). At 1, a few words take nearly every draw.
-    pretraining : batches that train the autoencoder on the vocabulary, and then as many the classifiers.
-    vocabulary_batch : vocabulary words drawn beside each batch of labelled ones, to be reconstructed.
-    vocabulary_neutral : the weight with which those count as neutral words too.
-    alignment_weight : of a loss that the papers lack, 1 − cos(a pair's difference, the gender vector).
-        Without it, the cheapest way to lower equation 6 is to shrink the gender vector itself.
-    *_weight : the λ of equation 8.
+    """How the debiasing VAE is built and trained. Equation numbers are those of Mishra's paper.
+
+    Parameters
+    ----------
+    hidden : tuple of int
+        The sizes of the encoder's and the decoder's hidden layers.
+    residual : bool
+        If true, μ = x + network(x) and the decoder is the identity. Otherwise both are plain networks.
+    sampling : bool
+        Draw z = μ + σ ε during training. Without it there is no KL term either.
+    resampling : bool
+        Draw labelled words more often where the latent histograms have low density.
+    smoothing : float
+        The α that is added to each histogram's density.
+    sharpness : float
+        The power of the product of 1 / (density + α). At 1, a few words take nearly every draw.
+    pretraining : int
+        The number of batches that pre-train the autoencoder on the vocabulary, and then the classifiers.
+    epochs : int
+        The bias vectors and the histograms are estimated again for each epoch.
+    batch_size : int
+        The number of sets, of stereotypes and of neutral words in a batch.
+    vocabulary_batch : int
+        The number of vocabulary words that are added to each batch, to be reconstructed.
+    vocabulary_neutral : float
+        The weight with which those vocabulary words count as neutral words too.
+    learning_rate : float
+        Adam's learning rate, which falls towards the end.
+    classifier_weight : float
+        The λ of the classifiers that keep each group's words recognisable (equations 1 and 2).
+    neutral_weight : float
+        The λ of the loss that makes neutral words orthogonal to the bias vectors (equation 6).
+    alignment_weight : float
+        The weight of 1 − cos(the difference of two words of a set, their groups' bias vector). The paper
+        lacks this loss. Without it, the cheapest way to lower equation 6 is to shrink the bias vector.
+    kl_weight : float
+        The λ of the KL term (equation 4).
+    reconstruction_weight : float
+        The λ of the squared reconstruction error, which is summed over coordinates (equation 7).
+    equidistance_weight : float or None
+        The weight of a loss that makes a neutral word equally similar to all the words of each set. The
+        paper lacks it. None is 1 for three groups or more, and 0 for two.
+    sgd_rate : float or None
+        If given, training after the pre-training uses plain SGD at this constant rate, and not Adam.
     """
 
     hidden: tuple[int, ...] = (300, 300)
@@ -39,30 +71,58 @@ class VAESettings:
     alignment_weight: float = 10.0
     kl_weight: float = 1e-4
     reconstruction_weight: float = 1.0
+    equidistance_weight: float | None = None
+    sgd_rate: float | None = None
 
     def __post_init__(self) -> None:
+        is_count = checks.COUNT[0]
         rules = dict.fromkeys(asdict(self), checks.NOT_NEGATIVE)
         rules |= dict.fromkeys(("residual", "sampling", "resampling"), checks.SWITCH)
-        rules |= dict.fromkeys(("epochs", "batch_size", "vocabulary_batch"), checks.COUNT)
+        rules |= dict.fromkeys(("epochs", "batch_size"), checks.COUNT)
         rules |= dict.fromkeys(("smoothing", "learning_rate"), checks.POSITIVE)
+        rules["vocabulary_batch"] = checks.either(checks.COUNT, checks.one_of(0))
+        rules["equidistance_weight"] = checks.optional(checks.NOT_NEGATIVE)
+        rules["sgd_rate"] = checks.optional(checks.POSITIVE)
         rules["hidden"] = (
-            lambda widths: isinstance(widths, tuple) and all(map(checks.COUNT[0], widths)),
-            "a tuple of widths",
+            lambda sizes: isinstance(sizes, tuple) and all(map(is_count, sizes)),
+            "a tuple of layer sizes",
         )
         checks.check_settings(asdict(self), rules)
 
     @classmethod
     def paper(cls, **changes: Any) -> Self:
-        """Sections 4.2 and 4.3 of the VAE paper."""
-        weights: dict[str, Any] = dict.fromkeys(("classifier_weight", "neutral_weight", "kl_weight"), 1e-4)
+        """The settings in sections 4.2 and 4.3 of the paper.
+
+        Parameters
+        ----------
+        **changes
+            Fields to set differently.
+        """
         settings: dict[str, Any] = {
             "residual": False,
             "sharpness": 1.0,
-            "alignment_weight": 0.0,
             "pretraining": 3000,
             "vocabulary_neutral": 0.0,
+            "classifier_weight": 1e-4,
+            "neutral_weight": 1e-4,
+            "kl_weight": 1e-4,
+            "alignment_weight": 0.0,
+            "equidistance_weight": 0.0,
         }
-        return cls(**settings | weights | changes)
+        return cls(**settings | changes)
+
+    def for_groups(self, n_groups: int) -> Self:
+        """The same settings, with the default that depends on the attribute filled in.
+
+        Parameters
+        ----------
+        n_groups : int
+            The number of groups that the attribute has.
+        """
+        if self.equidistance_weight is not None:
+            return self
+        return replace(self, equidistance_weight=1.0 if n_groups > 2 else 0.0)
 
     def as_autoencoder(self) -> Self:
+        """The same settings without sampling, KL term and resampling."""
         return replace(self, sampling=False, resampling=False)

@@ -2,7 +2,8 @@
 
 import itertools
 import math
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -10,20 +11,15 @@ from efface._numerics.backend import TorchBackend
 from efface._numerics.probe import Schedule
 from efface._utils.progress import progress_bar
 from efface.eraser.steps import Network
-from efface.errors import InputError, require
-from efface.words.lexicon import Lexicon, pair_rows, single_rows
+from efface.errors import InputError
+from efface.words.lexicon import Lexicon, set_rows
 from efface.words.vae import VAESettings
+from efface.words.vae_model import Losses, Model, contrasts, torch
 from efface.words.vectors import WordVectors
 
-if TYPE_CHECKING:
-    import torch
-else:
-    torch = require("torch", "train")
-
-nn = torch.nn
-BINS, PRETRAINING_BATCH, STAND_IN_WORDS = 10, 512, 1_000
-FIRST_LOG_VARIANCE = -8.0  # little noise at first, so that reconstruction can start
-USUAL_LENGTH = 7.0  # vectors are scaled to GloVe's length, for which the paper's weights were chosen
+BINS = 10
+PRETRAINING_BATCH = 512
+GLOVE_LENGTH = 7.0  # vectors are scaled to this mean length, for which the paper's weights were chosen
 
 
 def resampling_probabilities(means: np.ndarray, smoothing: float, sharpness: float = 1.0) -> np.ndarray:
@@ -31,167 +27,130 @@ def resampling_probabilities(means: np.ndarray, smoothing: float, sharpness: flo
     low, span = means.min(0), np.ptp(means, axis=0)
     bins = np.minimum((means - low) / np.where(span > 0, span, 1) * BINS, BINS - 1).astype(int)
     counts = np.stack([np.bincount(column, minlength=BINS)[column] for column in bins.T], axis=1)
-    logs = -sharpness * np.log(counts / len(means) + smoothing).sum(1)
-    weights = np.exp(logs - logs.max())
+    log_weights = -sharpness * np.log(counts / len(means) + smoothing).sum(1)
+    weights = np.exp(log_weights - log_weights.max())
     return np.asarray(weights / weights.sum())
-
-
-def _tanh_network(*widths: int) -> "torch.nn.Sequential":
-    layers = [part for pair in itertools.pairwise(widths) for part in (nn.Linear(*pair), nn.Tanh())]
-    return nn.Sequential(*layers[:-1])
-
-
-class Model(torch.nn.Module):
-    def __init__(self, width: int, settings: VAESettings) -> None:
-        super().__init__()
-        self.settings = settings
-        self.encoder: Any = _tanh_network(width, *settings.hidden, 2 * width)
-        self.decoder = nn.Identity() if settings.residual else _tanh_network(width, *settings.hidden, width)
-        self.classifiers = nn.ModuleList(
-            nn.Sequential(_tanh_network(width, width, 1), nn.Sigmoid()) for _ in range(2)
-        )
-        last: Any = self.encoder[-1]
-        with torch.no_grad():
-            last.weight[0 if settings.residual else width :] = 0
-            last.bias[:width], last.bias[width:] = 0, FIRST_LOG_VARIANCE
-
-    def encode(self, x: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        mean, log_variance = self.encoder(x).chunk(2, dim=1)
-        return (x + mean if self.settings.residual else mean), log_variance
-
-    def autoencoding(self, x: torch.Tensor) -> tuple[torch.Tensor, dict[str, torch.Tensor]]:
-        """μ, with the losses of equations 4 and 7."""
-        mean, log_variance = self.encode(x)
-        latent, losses = mean, {}
-        if self.settings.sampling:
-            latent = mean + (log_variance / 2).exp() * torch.randn_like(mean)
-            losses["kl"] = (log_variance.exp() + mean.square() - 1 - log_variance).sum(1).mean() / 2
-        return mean, losses | {"reconstruction": (self.decoder(latent) - x).square().sum(1).mean()}
-
-    def classifying(self, means: torch.Tensor, size: int) -> dict[str, torch.Tensor]:
-        """Equations 1 and 2. The rows are `size` words of each side, then others, whose target is 0."""
-        side = torch.arange(len(means), device=means.device) // size
-        errors = [
-            (classify(means)[:, 0] - (side == index) * 1.0).square().sum() / size
-            for index, classify in enumerate(self.classifiers)
-        ]
-        return {"first_side": errors[0], "second_side": errors[1]}
-
-    def total(self, losses: dict[str, torch.Tensor]) -> Any:
-        """Equation 8."""
-        weights = dict.fromkeys(("first_side", "second_side"), "classifier")
-        return sum(
-            getattr(self.settings, f"{weights.get(name, name)}_weight") * loss
-            for name, loss in losses.items()
-        )
-
-    def as_step(self, scale: float) -> Network:
-        """The encoder's means, for vectors at their own scale."""
-        layers = [array.detach().cpu().numpy().T.copy() for array in self.encoder.parameters()]
-        width = len(layers[0])
-        layers[-2:] = layers[-2][:, :width] * scale, layers[-1][:width] * scale
-        layers[0] = layers[0] / scale
-        return Network(tuple(layers), "tanh", self.settings.residual)
 
 
 class Trainer:
     def __init__(
         self, vectors: WordVectors, lexicon: Lexicon, settings: VAESettings, seed: int, device: str | None
     ) -> None:
-        self.settings, self.rng = settings, np.random.default_rng(seed)
+        self.settings = settings
+        self.rng = np.random.default_rng(seed)
         self.backend = TorchBackend(device or "cpu")
         self.matrix = vectors.vectors
-        self.scale = float(np.linalg.norm(self.matrix[:50_000], axis=1).mean()) / USUAL_LENGTH or 1.0
-        self.pairs = pair_rows(vectors, lexicon.pairs)
-        self.core = pair_rows(vectors, lexicon.core, lexicon.pairs)
+        self.scale = float(np.linalg.norm(self.matrix[:50_000], axis=1).mean()) / GLOVE_LENGTH or 1.0
+        self.sets = set_rows(vectors, lexicon.pairs)
+        self.core = set_rows(vectors, lexicon.core, lexicon.pairs)
+        self.n_groups = self.sets.shape[1]
         self.specific = lexicon.specific_mask(vectors)
-        neutral = single_rows(vectors, lexicon.neutral)
-        if not len(neutral):
-            frequent = np.flatnonzero(~self.specific)[: 20 * STAND_IN_WORDS]
-            neutral = self.rng.permutation(frequent)[:STAND_IN_WORDS]
-        others = [rows for rows in (single_rows(vectors, lexicon.stereotypes), neutral) if len(rows)]
-        if not others:
-            raise InputError("Every word has the attribute by definition, so there is nothing to debias.")
-        self.groups = [self.pairs, *others]
-        self.model = Model(vectors.width, settings).to(self.backend.device)
+        self.lists = [self.sets, *lexicon.neutral_rows(vectors, self.rng)]
+        self.model = Model(vectors.width, self.n_groups, settings).to(self.backend.device)
 
-    def _rows(self, rows: np.ndarray) -> Any:
-        return self.backend.put(self.matrix[rows] / self.scale)
-
-    def _vocabulary(self, count: int) -> np.ndarray:
-        """Squaring favours the frequent words, which come first and are used most."""
-        return (self.rng.random(count) ** 2 * len(self.matrix)).astype(int)
-
-    def _labelled(self, chances: list[Any]) -> np.ndarray:
-        """A batch of the paper's tuples: the pairs' first words, their second words, then each other group."""
-        size = self.settings.batch_size
-        drawn = (self.rng.choice(rows, size, p=p) for rows, p in zip(self.groups, chances, strict=True))
-        return np.concatenate([rows.T.ravel() for rows in drawn])
-
-    def _chances(self, rows: np.ndarray) -> np.ndarray | None:
-        if not self.settings.resampling:
-            return None
-        means = self.backend.get(self._means(rows.ravel()))
-        each = resampling_probabilities(means, self.settings.smoothing, self.settings.sharpness)
-        return np.asarray(each.reshape(len(rows), -1).sum(1))
-
-    @torch.no_grad()
-    def _means(self, rows: np.ndarray) -> Any:
-        return self.model.encode(self._rows(rows))[0]
-
-    def _optimiser(self, steps: int) -> Any:
-        """A function that takes one step down a loss, at a rate that falls towards the end."""
-        adam = torch.optim.Adam(self.model.parameters(), self.settings.learning_rate, fused=True)
-        schedule, counter = Schedule(steps, self.settings.learning_rate, anneal=True), itertools.count()
-
-        def descend(loss: torch.Tensor) -> None:
-            adam.param_groups[0]["lr"] = schedule.rate_at(next(counter))
-            adam.zero_grad()
-            loss.backward()
-            adam.step()
-
-        return descend
-
-    def pretrain(self) -> None:
-        steps, model = int(self.settings.pretraining), self.model
-        descend = self._optimiser(steps)
-        for _ in range(0 if self.settings.residual else steps):  # a residual encoder starts as the identity
-            descend(model.total(model.autoencoding(self._rows(self._vocabulary(PRETRAINING_BATCH)))[1]))
-        descend = self._optimiser(steps)
+    def pretrain_autoencoder(self) -> None:
+        if self.settings.residual:  # it starts as the identity
+            return
+        steps = int(self.settings.pretraining)
+        step = self._optimizer(steps)
         for _ in range(steps):
-            means = self._means(self._labelled([None] * len(self.groups)))
-            descend(sum(model.classifying(means, self.settings.batch_size).values()))
+            _, losses = self.model.autoencode(self._inputs(self._draw_vocabulary(PRETRAINING_BATCH)))
+            step(self.model.total(losses))
+
+    def pretrain_classifiers(self) -> None:
+        steps = int(self.settings.pretraining)
+        step = self._optimizer(steps)
+        for _ in range(steps):
+            means = self._means(self._draw_labelled([None] * len(self.lists)))
+            step(sum(self.model.classifier_losses(means, self.settings.batch_size).values()))
 
     def train(self, verbose: bool | None) -> list[dict[str, float]]:
         settings, history = self.settings, []
-        steps = max(32, math.ceil(min(max(map(len, self.groups)), 4096) / settings.batch_size))
-        descend = self._optimiser(steps * settings.epochs)
+        longest_list = min(max(map(len, self.lists)), 4096)
+        steps = max(32, math.ceil(longest_list / settings.batch_size))
+        step = self._optimizer(steps * settings.epochs, settings.sgd_rate)
         with progress_bar("Training", settings.epochs, verbose) as advance:
             for epoch in range(1, settings.epochs + 1):
-                gender = (self._means(self.pairs[:, 1]) - self._means(self.pairs[:, 0])).mean(0)  # equation 5
-                chances = [self._chances(rows) for rows in self.groups]
+                by_group = torch.stack([self._means(rows) for rows in self.sets.T])
+                bias_vectors = contrasts(by_group).mean(1)  # equation 5
+                probabilities = [self._probabilities(rows) for rows in self.lists]
                 for _ in range(steps):
-                    losses = self._losses(self._labelled(chances), gender)
-                    descend(self.model.total(losses))
-                history.append(
-                    {"epoch": epoch, **{name: round(loss.item(), 5) for name, loss in losses.items()}}
-                )
+                    losses = self._losses(self._draw_labelled(probabilities), bias_vectors)
+                    step(self.model.total(losses))
+                if not all(loss.isfinite() for loss in losses.values()):
+                    raise InputError("The training diverged. Lower learning_rate, or sgd_rate if it is set.")
+                latest = {name: round(loss.item(), 5) for name, loss in losses.items()}
+                history.append({"epoch": epoch, **latest})
                 advance()
         return history
 
-    def _losses(self, labelled: np.ndarray, gender: torch.Tensor) -> dict[str, torch.Tensor]:
+    def _losses(self, labelled: np.ndarray, bias_vectors: torch.Tensor) -> Losses:
         settings, size = self.settings, self.settings.batch_size
-        drawn = self._vocabulary(settings.vocabulary_batch)
-        means, losses = self.model.autoencoding(self._rows(np.r_[labelled, drawn]))
-        leaning = (means @ gender).square()  # equation 6
-        unlisted = (leaning[len(labelled) :] * self.backend.put(~self.specific[drawn])).mean()
-        losses["neutral"] = leaning[2 * size : len(labelled)].mean() + settings.vocabulary_neutral * unlisted
+        drawn = self._draw_vocabulary(settings.vocabulary_batch)
+        means, losses = self.model.autoencode(self._inputs(np.r_[labelled, drawn]))
+        in_sets = self.n_groups * size
+        by_group = means[:in_sets].unflatten(0, (self.n_groups, size))
+
+        # The weight of each other word in a loss on neutral words
+        n_listed = len(labelled) - in_sets
+        unlisted = settings.vocabulary_neutral * ~self.specific[drawn] / max(len(drawn), 1)
+        weights = self.backend.put(np.r_[np.full(n_listed, 1 / n_listed), unlisted])
+
+        losses["neutral"] = weights @ (means[in_sets:] @ bias_vectors.T).square().mean(1)  # equation 6
         if settings.alignment_weight:
             core_rows = self.rng.choice(self.core, size // 4 + 1).T.ravel()
-            core = self.model.encode(self._rows(core_rows))[0].chunk(2)
-            differences = torch.cat([means[size : 2 * size] - means[:size], core[1] - core[0]])
-            losses["alignment"] = (1 - torch.cosine_similarity(differences, gender[None])).mean()
-        return losses | self.model.classifying(means[: len(labelled)], size)
+            core = self.model.encode(self._inputs(core_rows))[0].unflatten(0, (self.n_groups, -1))
+            differences = contrasts(torch.cat([by_group, core], dim=1))
+            losses["alignment"] = (1 - torch.cosine_similarity(differences, bias_vectors[:, None], 2)).mean()
+        if settings.equidistance_weight:
+            # No gradient reaches the sets' words: they could lower this loss by becoming equal.
+            unit = torch.nn.functional.normalize(by_group.detach(), dim=2)
+            differences = GLOVE_LENGTH * contrasts(unit).flatten(0, 1)
+            losses["equidistance"] = weights @ (means[in_sets:] @ differences.T).square().mean(1)
+        return losses | self.model.classifier_losses(means[: len(labelled)], size)
+
+    def _inputs(self, rows: np.ndarray) -> Any:
+        return self.backend.put(self.matrix[rows] / self.scale)
+
+    @torch.no_grad()
+    def _means(self, rows: np.ndarray) -> Any:
+        return self.model.encode(self._inputs(rows))[0]
+
+    def _draw_vocabulary(self, count: int) -> np.ndarray:
+        """Squaring favours the frequent words, which come first and are used most."""
+        return (self.rng.random(count) ** 2 * len(self.matrix)).astype(int)
+
+    def _draw_labelled(self, probabilities: list[Any]) -> np.ndarray:
+        """A batch of the paper's tuples: the drawn sets' words, group by group, then each other list's."""
+        size = self.settings.batch_size
+        drawn = [self.rng.choice(rows, size, p=p) for rows, p in zip(self.lists, probabilities, strict=True)]
+        return np.concatenate([rows.T.ravel() for rows in drawn])
+
+    def _probabilities(self, rows: np.ndarray) -> np.ndarray | None:
+        """The probability of drawing each word or set of a list. None is uniform."""
+        if not self.settings.resampling:
+            return None
+        means = self.backend.get(self._means(rows.ravel()))
+        by_word = resampling_probabilities(means, self.settings.smoothing, self.settings.sharpness)
+        return np.asarray(by_word.reshape(len(rows), -1).sum(1))
+
+    def _optimizer(self, steps: int, sgd_rate: float | None = None) -> Callable[[Any], None]:
+        """A function that takes one gradient step on a loss: Adam at a falling rate, or else plain SGD."""
+        optimizer: torch.optim.Optimizer
+        if sgd_rate is None:
+            optimizer = torch.optim.Adam(self.model.parameters(), self.settings.learning_rate, fused=True)
+        else:
+            optimizer = torch.optim.SGD(self.model.parameters(), sgd_rate)
+        schedule = Schedule(steps, self.settings.learning_rate, anneal=True)
+        counter = itertools.count()
+
+        def step(loss: torch.Tensor) -> None:
+            optimizer.param_groups[0]["lr"] = sgd_rate or schedule.rate_at(next(counter))
+            optimizer.zero_grad()
+            loss.backward()
+            optimizer.step()
+
+        return step
 
 
 def train_encoder(
@@ -206,8 +165,7 @@ def train_encoder(
     with torch.random.fork_rng(), torch.enable_grad():
         torch.manual_seed(seed)
         trainer = Trainer(vectors, lexicon, settings, seed, device)
-        trainer.pretrain()
+        trainer.pretrain_autoencoder()
+        trainer.pretrain_classifiers()
         history = trainer.train(verbose)
-    if not all(map(math.isfinite, history[-1].values())):
-        raise InputError("The training diverged. Lower learning_rate.")
     return trainer.model.as_step(trainer.scale), history

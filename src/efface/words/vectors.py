@@ -1,5 +1,6 @@
 """A vocabulary with a vector for each word."""
 
+import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,8 +13,8 @@ from efface._utils.atomic import StrPath
 from efface._utils.messages import some
 from efface.eraser.rows import as_matrix
 from efface.errors import InputError, warn
-from efface.words.formats import files as word_files
-from efface.words.formats import spacy as word_spacy
+from efface.words.formats import files, spacy
+from efface.words.formats.detection import TEXT
 
 
 @dataclass(frozen=True)
@@ -37,13 +38,25 @@ class NotCovered(InputError):
 
 
 class WordVectors:
-    """`words[i]` has the vector `vectors[i]`. Of a word that comes twice, the first is kept."""
+    """A vocabulary in which `words[i]` has the vector `vectors[i]`.
+
+    Parameters
+    ----------
+    words : iterable of str
+        The words, most frequent first. Of a word that comes twice, the first is kept.
+    vectors : array of shape (n_words, dimension)
+        Stored as float32.
+    format : str
+        The file format that `save` writes by default.
+    spacy_model : Path, optional
+        The spaCy model that `save` copies, with these vectors in place of its own.
+    """
 
     def __init__(
         self,
         words: Iterable[str],
         vectors: Any,
-        format: str = word_files.TEXT,
+        format: str = TEXT,
         spacy_model: Path | None = None,
     ) -> None:
         words, matrix = list(words), as_matrix(vectors).astype(np.float32, copy=False)
@@ -60,6 +73,13 @@ class WordVectors:
 
     @classmethod
     def from_gensim(cls, keyed: Any) -> "WordVectors":
+        """Copy gensim's vectors.
+
+        Parameters
+        ----------
+        keyed : gensim.models.KeyedVectors
+            The vectors to copy.
+        """
         return cls(map(str, keyed.index_to_key), keyed.vectors[: len(keyed.index_to_key)].copy())
 
     def to_gensim(self) -> Any:
@@ -88,54 +108,112 @@ class WordVectors:
         return np.asarray(self.vectors[rows])
 
     def __repr__(self) -> str:
-        return f"WordVectors({len(self):,} words, width {self.width})"
+        return f"WordVectors({len(self):,} words, dimension {self.width})"
 
     def with_vectors(self, vectors: np.ndarray) -> "WordVectors":
+        """The same words and format, with other vectors.
+
+        Parameters
+        ----------
+        vectors : ndarray
+            One row for each word.
+        """
         return WordVectors(self.words, vectors, self.format, self.spacy_model)
 
     def spellings(self, word: str) -> list[int]:
-        """The rows of a word as given, and then in its other cases."""
-        forms = dict.fromkeys((word, word.lower(), word.title(), word.upper()))
+        """The rows of a word as given, and then in lower, title and upper case.
+
+        Parameters
+        ----------
+        word : str
+            The word to look up.
+        """
+        cases = [word, word.lower(), word.title(), word.upper()]
+        if not word.isascii():  # an accent may be typed as one character or as two
+            cases += [unicodedata.normalize(form, case) for form in ("NFC", "NFD") for case in cases]
+        forms = dict.fromkeys(cases)
         return [self._rows[form] for form in forms if form in self._rows]
 
     def cover(self, items: Sequence[Sequence[str]], limit: int | None = None) -> tuple[np.ndarray, Coverage]:
-        """Row numbers for each item whose words are all here (among the first `limit`), in some case."""
+        """The row numbers of each item whose words are all in the vocabulary, in any case, and the coverage.
+
+        Parameters
+        ----------
+        items : sequence of sequences of str
+            A test's items, each with the same number of words.
+        limit : int, optional
+            Look only among this many of the first words.
+        """
         found = {word: self.spellings(word) for item in items for word in item}
+        end = limit or len(self)
         rows = {
-            word: next((row for row in rows if row < (limit or len(self))), None)
-            for word, rows in found.items()
+            word: next((row for row in spellings if row < end), None) for word, spellings in found.items()
         }
-        whole = [numbers for item in items if None not in (numbers := [rows[word] for word in item])]
+        item_rows = ([rows[word] for word in item] for item in items)
+        complete = [numbers for numbers in item_rows if None not in numbers]
         missing = [word for word, row in rows.items() if row is None]
         recased = [word for word, row in rows.items() if row is not None and self.words[row] != word]
-        table = np.array(whole, int).reshape(len(whole), len(items[0]) if items else 1)
-        return table, Coverage(len(whole), len(items), missing, recased)
+        table = np.array(complete, int).reshape(len(complete), len(items[0]) if items else 1)
+        return table, Coverage(len(complete), len(items), missing, recased)
 
     def unit(self, rows: Any) -> np.ndarray:
+        """Vectors scaled to unit length.
+
+        Parameters
+        ----------
+        rows : index
+            Any NumPy index into the rows.
+        """
         return unit_rows(self.vectors[rows])
 
     def nearest(self, word: str, count: int = 10) -> list[str]:
-        """By cosine, nearest first."""
+        """A word's nearest neighbours by cosine, nearest first.
+
+        Parameters
+        ----------
+        word : str
+            A word of the vocabulary.
+        count : int
+            The number of neighbours.
+        """
         lengths = np.sqrt(np.vecdot(self.vectors, self.vectors))
-        closeness = self.vectors @ self[word] / np.where(lengths > 0, lengths, 1)
-        order = np.argsort(-closeness, kind="stable")[: count + 1]
+        cosines = self.vectors @ self[word] / np.where(lengths > 0, lengths, 1)
+        order = np.argsort(-cosines, kind="stable")[: count + 1]
         return [self.words[row] for row in order if self.words[row] != word][:count]
 
     def check_saveable(self, path: StrPath, format: str | None = None) -> None:
-        word_files.checked_tokens(
-            Path(path), self.words, word_files.choose_format(Path(path), format, self.format)
-        )
+        """Raise the error that `save` would, without writing anything.
+
+        Parameters
+        ----------
+        path : str or path
+            The file to write. A final .gz, .bz2, .xz or .zip compresses it.
+        format : {"glove", "word2vec", "word2vec-binary", "spacy"}, optional
+            By default the format that was read, unless the extension .txt, .vec or .bin implies another.
+        """
+        files.checked_tokens(Path(path), self.words, files.choose_format(Path(path), format, self.format))
 
     def save(self, path: StrPath, format: str | None = None) -> None:
-        """In the format it was read from, unless `format` or an ending of .txt, .vec or .bin says otherwise.
+        """Write the vectors. An existing file is replaced only once the new one is complete.
 
-        The formats are "glove", "word2vec", "word2vec-binary" and "spacy". A further .gz or .zip compresses.
+        Parameters
+        ----------
+        path : str or path
+            The file to write. A final .gz, .bz2, .xz or .zip compresses it.
+        format : {"glove", "word2vec", "word2vec-binary", "spacy"}, optional
+            By default the format that was read, unless the extension .txt, .vec or .bin implies another.
         """
-        kind = word_files.choose_format(Path(path), format, self.format)
-        word_files.write(Path(path), self.words, self.vectors, kind, self.spacy_model)
+        kind = files.choose_format(Path(path), format, self.format)
+        files.write(Path(path), self.words, self.vectors, kind, self.spacy_model)
 
 
 def load(path: StrPath) -> WordVectors:
-    """Read GloVe, word2vec or fastText vectors, plain or packed, or a spaCy model folder."""
+    """Read word vectors. The format is detected from the content.
+
+    Parameters
+    ----------
+    path : str or path
+        A GloVe, word2vec or fastText .vec file, which may be compressed, or a spaCy model folder.
+    """
     path = Path(path)
-    return WordVectors(*word_files.read(path), word_spacy.find_model(path) if path.is_dir() else None)
+    return WordVectors(*files.read(path), spacy.find_model(path) if path.is_dir() else None)

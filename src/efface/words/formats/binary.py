@@ -10,15 +10,16 @@ from efface.io import limits
 from efface.words.formats.text import BLOCK_BYTES, Block
 
 
-def read_blocks(stream: IO[bytes], width: int, source: object) -> Iterator[Block]:
-    size, pending, count = 4 * width, b"", 0
+def read_blocks(stream: IO[bytes], dimension: int, source: object) -> Iterator[Block]:
+    size, pending, count = 4 * dimension, b"", 0
     while block := stream.read(BLOCK_BYTES):
         pending += block
         tokens, vectors, start = [], [], 0
         while (space := pending.find(b" ", start)) >= 0 and space + size < len(pending):
             tokens.append(pending[start:space].lstrip(b"\r\n"))  # some writers end a record with a newline
-            vectors.append(pending[space + 1 : (start := space + 1 + size)])
-        matrix = np.frombuffer(b"".join(vectors), "<f4").reshape(-1, width)
+            start = space + 1 + size
+            vectors.append(pending[space + 1 : start])
+        matrix = np.frombuffer(b"".join(vectors), "<f4").reshape(-1, dimension)
         if not (finite := np.isfinite(matrix).all(1)).all():
             raise InputError(
                 f"{source}: record {count + finite.argmin() + 1} holds NaN or infinity, or is damaged."

@@ -15,6 +15,7 @@ from efface.io import limits
 
 BLOCK_BYTES, WRITTEN_VALUES = 2**20, 2**17
 ENDS_IN_DECIMAL = re.compile(rb"\s-?\d+\.\d+$")
+ENDS_IN_INTEGER = re.compile(r"[ \t][0-9]+$")
 Block = tuple[list[bytes], np.ndarray]
 
 
@@ -29,13 +30,30 @@ def trailing_numbers(line: bytes) -> int:
     return len(fields)
 
 
-def usual_width(lines: Sequence[bytes]) -> int:
-    """A token may hold spaces and numbers, so the lines vote. In a tie the shorter lines are the broken ones."""
-    votes = Counter(trailing_numbers(line) for line in lines if line.strip())
-    return max(votes, key=lambda width: (votes[width], width), default=0)
+def infer_dimension(lines: Sequence[bytes]) -> int:
+    """The dimension that every line allows, where a token such as `route 66` may end in integers.
+
+    If some line has too few numbers for that, it is the commonest count, and the short line is truncated.
+    """
+    lines = [line for line in lines if line.strip()]
+    counts = [trailing_numbers(line) for line in lines]
+    smallest = min(counts, default=0)
+    if smallest and all(
+        _extra_numbers_are_token(line, count, smallest) for line, count in zip(lines, counts, strict=True)
+    ):
+        return smallest
+    votes = Counter(counts)
+    return max(votes, key=lambda count: (votes[count], count), default=0)
 
 
-def read_blocks(stream: IO[bytes], width: int, first_line: int, source: object) -> Iterator[Block]:
+def _extra_numbers_are_token(line: bytes, count: int, dimension: int) -> bool:
+    """Whether any numbers before the last `dimension` are integers, unlike the vector itself."""
+    numbers = line.split()[-count:]
+    extra, vector = numbers[:-dimension], numbers[-dimension:]
+    return not extra or (all(map(bytes.isdigit, extra)) and any(b"." in field for field in vector))
+
+
+def read_blocks(stream: IO[bytes], dimension: int, first_line: int, source: object) -> Iterator[Block]:
     def numbered() -> Iterator[tuple[int, list[bytes]]]:
         number = first_line
         while block := stream.read(BLOCK_BYTES):
@@ -49,11 +67,11 @@ def read_blocks(stream: IO[bytes], width: int, first_line: int, source: object) 
             number += len(lines)
 
     return parallel_map(
-        lambda job: _parse_plain(job[1], width) or _parse_carefully(*job, width, source), numbered()
+        lambda job: _parse_plain(job[1], dimension) or _parse_carefully(*job, dimension, source), numbered()
     )
 
 
-def _parse_plain(lines: list[bytes], width: int) -> Block | None:
+def _parse_plain(lines: list[bytes], dimension: int) -> Block | None:
     """The fast path, in Arrow: a token, then numbers with single spaces between them."""
     tokens, numbers = [], []
     for line in lines:
@@ -61,27 +79,27 @@ def _parse_plain(lines: list[bytes], width: int) -> Block | None:
         tokens.append(token)
         numbers.append(rest)
     fields = pc.split_pattern(pa.array(numbers, pa.binary()), b" ")
-    if (pc.list_value_length(fields).to_numpy() != width).any():
+    if (pc.list_value_length(fields).to_numpy() != dimension).any():
         return None
     try:
         vectors = fields.flatten().view(pa.string()).cast(pa.float32()).to_numpy()
     except pa.ArrowInvalid:
         return None
-    return (tokens, vectors.reshape(-1, width)) if np.isfinite(vectors).all() else None
+    return (tokens, vectors.reshape(-1, dimension)) if np.isfinite(vectors).all() else None
 
 
-def _parse_carefully(first_line: int, lines: list[bytes], width: int, source: object) -> Block:
+def _parse_carefully(first_line: int, lines: list[bytes], dimension: int, source: object) -> Block:
     tokens: list[bytes] = []
-    vectors = np.empty((len(lines), width), np.float32)
+    vectors = np.empty((len(lines), dimension), np.float32)
     for number, line in enumerate(lines, first_line):
         # Splitting bytes knows ASCII spaces only, so U+00A0 and its kin stay in their tokens.
-        if not (fields := line.rsplit(None, width)):
+        if not (fields := line.rsplit(None, dimension)):
             continue
-        if len(fields) == width and line[:1].isspace():
+        if len(fields) == dimension and line[:1].isspace():
             fields.insert(0, line[: len(line) - len(line.lstrip()) - 1])
-        if len(fields) <= width or (trailing_numbers(line) < width and not fields[-1][-1:].isdigit()):
+        if len(fields) <= dimension or (trailing_numbers(line) < dimension and not fields[-1][-1:].isdigit()):
             raise InputError(
-                f"{source}: line {number} is truncated: it has {trailing_numbers(line)} of {width} numbers. "
+                f"{source}: line {number} is truncated: it has {trailing_numbers(line)} of {dimension} numbers. "
                 "Download the file again, or remove that line."
             )
         try:
@@ -89,13 +107,13 @@ def _parse_carefully(first_line: int, lines: list[bytes], width: int, source: ob
                 vectors[len(tokens)] = list(map(float, fields[1:]))
         except ValueError as error:
             raise InputError(
-                f"{source}: line {number} is truncated or damaged ({error}). Mend that line."
+                f"{source}: line {number} is truncated or damaged ({error}). Correct that line."
             ) from error
         if not np.isfinite(vectors[len(tokens)]).all():
-            raise InputError(f"{source}: line {number} holds NaN or infinity. Mend or remove that line.")
+            raise InputError(f"{source}: line {number} holds NaN or infinity. Correct or remove that line.")
         if ENDS_IN_DECIMAL.search(fields[0]):
             warn(
-                f"{source}: line {number} has more than {width} numbers. The first were taken as part of its token."
+                f"{source}: line {number} has more than {dimension} numbers. The first were taken as part of its token."
             )
         tokens.append(fields[0])
     return tokens, vectors[: len(tokens)]
@@ -107,12 +125,12 @@ def can_hold(token: bytes) -> bool:
 
 def write_lines(stream: IO[bytes], tokens: Sequence[bytes], vectors: np.ndarray) -> None:
     """Each number gets the fewest digits that read back as the same float32."""
-    width = vectors.shape[1]
-    size = max(1, WRITTEN_VALUES // width)
+    dimension = vectors.shape[1]
+    size = max(1, WRITTEN_VALUES // dimension)
 
     def lines(start: int) -> bytes:
         digits = pa.array(vectors[start : start + size].ravel()).cast(pa.string())
-        rows = pa.ListArray.from_arrays(np.arange(0, len(digits) + 1, width, dtype=np.int32), digits)
+        rows = pa.ListArray.from_arrays(np.arange(0, len(digits) + 1, dimension, dtype=np.int32), digits)
         numbers = pc.binary_join(rows, " ").view(pa.binary()).to_pylist()
         return b"".join(b"%b %b\n" % pair for pair in zip(tokens[start : start + size], numbers, strict=True))
 
