@@ -9,6 +9,8 @@ from efface._data.labels import Labels
 from efface._data.reader import Reader
 from efface.workflows.labelled_file import LabelledFile
 
+CHUNK_NUMBERS = 2**25
+
 
 def file_reader(file: LabelledFile, file_rows: np.ndarray) -> Reader:
     """Read a subset of a file's vectors.
@@ -22,9 +24,16 @@ def file_reader(file: LabelledFile, file_rows: np.ndarray) -> Reader:
     """
 
     def read(rows: np.ndarray) -> Iterator[np.ndarray]:
-        unlabelled = Dataset(np.empty((len(rows), 0)), Labels(np.full(len(rows), -1)))
-        for shard in file.shards(file_rows[rows], unlabelled):
-            for batch in shard.batches():
-                yield batch.X
+        rows = file_rows[rows]
+        positions = Dataset(np.empty((len(rows), 0)), Labels(np.arange(len(rows))))
+        shards = file.shards(rows, positions)
+        stored_order = np.concatenate([shard.labels.attribute.values for shard in shards])
+        if np.array_equal(stored_order, positions.attribute.values):
+            yield from (batch.X for shard in shards for batch in shard.batches())
+            return
+        # The file was joined by id and holds the rows in another order, so each chunk needs its own pass.
+        size = max(1, CHUNK_NUMBERS // file.source.width)
+        for start in range(0, len(rows), size):
+            yield file.load(rows[start : start + size], positions[start : start + size], None, 0).X
 
     return read
