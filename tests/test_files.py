@@ -1,6 +1,7 @@
 """Embeddings and labels as users bring them."""
 
 import contextlib
+import gzip
 import io
 import json
 import pickle
@@ -14,8 +15,6 @@ import pytest
 import safetensors.numpy
 import safetensors.torch
 import torch
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 import efface
 from efface.io import limits
@@ -67,6 +66,15 @@ WRITERS = {
     .rename(columns={"gender": "Gender "})
     .to_csv,
     "lines.jsonl": lambda path: LISTS.to_json(path, orient="records", lines=True, double_precision=15),
+    "braces.csv": LABELS.assign(v=["{" + ",".join(map(str, row)) + "}" for row in X]).to_csv,
+    "tensors.csv": LABELS.assign(v=[f"tensor({row}, device='cuda:0')" for row in X.tolist()]).to_csv,
+    "reprs.csv": LABELS.assign(v=[np.array_repr(row, precision=9) for row in X]).to_csv,
+    **{f"packed.csv.{ending}": LISTS.to_csv for ending in ("gz", "bz2", "xz", "zip")},
+    "packed.jsonl.zst": lambda path: pa.output_stream(path).write(
+        LISTS.to_json(orient="records", lines=True, double_precision=15).encode()
+    ),
+    "unmarked.txt": with_text(str, encoding="utf-16-be"),
+    "lists.feather": LISTS.to_feather,
     "arrays.npz": lambda path: np.savez_compressed(path, vectors=X, gender=Z),
     "tensors.safetensors": lambda path: safetensors.numpy.save_file({"x": X, "gender": Z == "b"}, path),
 }
@@ -224,6 +232,8 @@ BROKEN = {
     "dots.csv": (text("v\n[0.1 0.2 ... 0.9]\n"), "cut short"),
     "word.csv": (with_text(lambda t: t.replace(str(X[3, 2]), "oops")), "row 3", "'oops'"),
     "short.csv": (with_text(lambda t: t + "040,a\n", NUMBERED.drop(columns="note")), "line 42"),
+    "quote.csv": (text(f'v,note\n"{ROW}","a\n"{ROW}",b\n'), "line 2", "quote"),
+    "cut.csv.gz": (lambda p: p.write_bytes(gzip.compress(LISTS.to_csv().encode())[:-99]), "cannot be read"),
     "gap.csv": (NUMBERED.drop(columns="dim_4").to_csv, "skip"),
     "none.csv": (LABELS.to_csv, "no vectors"),
     "empty.csv": (text(""), "empty"),
@@ -252,21 +262,21 @@ def test_label_mistakes(refuses):
     assert refuses(f"fit x.npy --labels l.csv {FIT} --single-pass", "single_pass")
 
 
-@pytest.mark.parametrize("suffix", SUFFIXES[:-1])
-@settings(max_examples=60)
-@given(
-    st.lists(
-        st.tuples(st.integers(0, 2000), st.binary(max_size=3), st.integers(0, 3)), min_size=1, max_size=3
-    )
-)
-def test_mangled_files_are_read_or_refused(tmp_path_factory, suffix, edits):
-    base = tmp_path_factory.getbasetemp()
-    if not (sound := base / f"sound{suffix}").exists():
-        np.savez(base / "seed.npz", embedding=X[:4, :3], y=Y[:4])
-        write_vectors(sound, open_vectors(base / "seed.npz").batches())
-    content = bytearray(sound.read_bytes())
-    for place, new, length in edits:
-        content[place % len(content) : place % len(content) + length] = new
-    (path := base / f"mangled{suffix}").write_bytes(content)
-    with contextlib.suppress(efface.InputError):
-        assert read(path).ndim == 2
+@pytest.mark.parametrize("suffix", [".npy", ".npz", ".safetensors", ".parquet", ".arrow", ".csv", ".jsonl"])
+def test_mangled_files_are_read_or_refused(here, suffix):
+    np.savez("seed.npz", embedding=X[:8], y=Y[:8])
+    write_vectors(f"valid{suffix}", open_vectors("seed.npz").batches())
+    np.testing.assert_array_equal(read(f"valid{suffix}"), X[:8])
+    whole, rng, n_read = (here / f"valid{suffix}").read_bytes(), np.random.default_rng(0), 0
+    for _ in range(100):
+        content, place, length = bytearray(whole), rng.integers(len(whole)), rng.integers(1, 3)
+        content[place : place + length] = (
+            rng.choice(list(b'017 ,"[}\n\0\xff'), rng.integers(1, 3)).astype("u1").data
+        )
+        (here / f"mangled{suffix}").write_bytes(content)
+        with contextlib.suppress(efface.InputError):
+            rows = read(f"mangled{suffix}")
+            n_read += 1
+            # Most formats have no checksum, so a number may change. No row may be lost.
+            assert len(rows) == 8, bytes(content[max(place - 20, 0) : place + 20])
+    assert 0 < n_read < 100

@@ -1,5 +1,6 @@
 """Folders of Parquet files: resuming, and Ray."""
 
+import json
 import os
 import signal
 
@@ -11,6 +12,7 @@ import efface
 from efface.integrations.ray import connected
 from efface.io import parquet
 from efface.workflows.apply import apply_file
+from efface.workflows.per_file import convert_folder
 from tests.data import MODEL, TEXTS, assert_agrees, two_classes
 
 X, Z, _ = two_classes()
@@ -61,6 +63,35 @@ def test_only_a_folder_that_efface_wrote_is_replaced(refuses, here, parts, erase
     assert refuses("apply e in -o in", "overlap")
 
 
+def test_a_draft_that_lost_rows_is_not_published(here, parts):
+    def lossy(paths):
+        frame = pd.read_parquet(paths[0])
+        (frame[1:] if paths[0].name == "2.parquet" else frame).to_parquet(paths[1])
+
+    with pytest.raises(efface.InputError, match=r"2\.parquet has 149 rows"):
+        convert_folder("in", "out", lossy, {}, None, False)
+    assert not (here / "out").exists()
+
+
+@pytest.mark.parametrize("ending", ["json", "csv.gz"])
+def test_a_folder_of_text_files_keeps_its_format(here, erasers, ending):
+    (here / "in").mkdir()
+    for number in range(2):
+        frame = pd.DataFrame({"v": X[300 * number :][:300].tolist()})
+        options = {"orient": "records", "lines": True} if ending == "json" else {"index": False}
+        getattr(frame, f"to_{ending.removesuffix('.gz')}")(f"in/part-{number}.{ending}", **options)
+    (here / "in" / f"part-2.{ending}").touch()
+    assert apply_file(erasers["leace"], "in", "out") == 600
+    last = f"out/part-1.{ending}"
+    vectors = pd.read_json(last, lines=True).v if ending == "json" else pd.read_csv(last).v.map(json.loads)
+    assert_agrees(np.stack(vectors), erasers["leace"](X[300:]))
+
+
+def test_a_ray_client_address_is_explained(refuses, parts, erasers):
+    erasers["leace"].save("e")
+    assert refuses("apply e in -o out --ray ray://127.0.0.1:10001", "Ray Data", "ray job submit")
+
+
 @pytest.fixture(scope="module")
 def cluster():
     with connected("local") as run:
@@ -104,6 +135,28 @@ def test_killed_worker_loses_and_repeats_no_row(cluster, here, parts, erasers):
         *(f"{n}.parquet" for n in range(4)),
         "_efface.json",
     ]
+
+
+def test_a_file_that_always_kills_its_worker_is_named(cluster, monkeypatch):
+    monkeypatch.setattr("efface.integrations.ray.MAX_ATTEMPTS", 1)
+
+    def work(name):
+        if name == "large.parquet":
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    with pytest.raises(efface.InputError, match=r"died .* large\.parquet"):
+        list(cluster(work, ["small.parquet", "large.parquet"]))
+
+
+def test_a_task_asks_for_a_gpu_only_if_the_device_is_one(cluster, monkeypatch):
+    monkeypatch.setattr("efface.integrations.ray._map", lambda resources: resources)
+    monkeypatch.setattr("ray.cluster_resources", lambda: {"GPU": 1})
+    for device, resources in {"cuda": {"num_gpus": 1}, "cpu": {}}.items():
+        with connected("local", device) as run:
+            assert run() == resources
+    monkeypatch.setattr("ray.cluster_resources", dict)
+    with pytest.raises(efface.InputError, match="needs a GPU"), connected("local", "cuda"):
+        pass
 
 
 def test_bad_row_on_a_worker_is_one_message(cluster, refuses, parts, erasers):

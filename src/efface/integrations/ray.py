@@ -80,13 +80,13 @@ def connected(address: str, device: str | None = None) -> Iterator[Map]:
             ray.shutdown()
 
 
-def _attempt(work: Callable[[Any], Any], job: Any, attempt: int) -> _Outcome:
+def _attempt(work: Callable[[Any], Any], job: Any, attempt: int, limit: int) -> _Outcome:
     """Errors are returned, to be raised on the driver without Ray's traceback around them."""
     name = job[0] if isinstance(job, tuple) else job
-    if attempt > MAX_ATTEMPTS:
+    if attempt > limit:
         return _Outcome(
             InputError(
-                f"The Ray worker died each of the {MAX_ATTEMPTS} times that it took {name}. It may have run out "
+                f"The Ray worker died each of the {limit} times that it took {name}. It may have run out "
                 "of memory. Try that file without --ray."
             )
         )
@@ -123,7 +123,7 @@ def _map(resources: dict[str, Any], work: Callable[[Any], Any], jobs: Sequence[A
         import ray
 
         attempt = ray.get(attempts.start.remote(int(row["id"])))
-        return {"outcome": _attempt(ray.get(shared), ray.get(stored[row["id"]]), attempt)}
+        return {"outcome": _attempt(ray.get(shared), ray.get(stored[row["id"]]), attempt, MAX_ATTEMPTS)}
 
     try:
         for row in data.range(len(jobs), override_num_blocks=len(jobs)).map(run, **resources).iter_rows():

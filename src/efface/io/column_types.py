@@ -42,13 +42,13 @@ def _all_match(column: pa.ChunkedArray, pattern: str) -> bool:
 
 
 def with_distinct_names(table: pa.Table) -> pa.Table:
-    """A header may repeat a name or leave several blank. Each repeat gets its position added."""
+    """A header may repeat a name. Each repeat gets its position added."""
     names = table.column_names
     if len(set(names)) == len(names):
         return table
     distinct: dict[str, None] = {}
     for position, name in enumerate(names, 1):
-        distinct[f"{name} ({position})".strip() if name in distinct else name] = None
+        distinct[f"{name} ({position})" if name in distinct else name] = None
     return table.rename_columns(list(distinct))
 
 

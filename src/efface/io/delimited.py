@@ -1,6 +1,7 @@
 """CSV and TSV. Every cell is read as text, so that an id such as 007 is written back as it came."""
 
 import csv
+import re
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from itertools import islice
@@ -13,7 +14,7 @@ import pyarrow.compute as pc
 from efface._utils.paths import Location, StrPath, locate
 from efface.errors import InputError
 from efface.io import cells, limits
-from efface.io.header import SAMPLE_ROWS, find_header, n_filled
+from efface.io.header import SAMPLE_ROWS, find_header, n_filled, restore_blanks
 from efface.io.options import DEFAULT_READING, ReadOptions
 from efface.io.source import Table, reading
 from efface.io.text_files import read_lines
@@ -113,7 +114,13 @@ def _separator(path: Location, encoding: str | None) -> str:
         even = [row for row in rows if len(row) == n_cells]
         # A single column of decimal commas splits evenly too, but its header does not.
         has_header = len(rows[0]) == n_cells or not all(cell.strip("- ").isdigit() for cell in even[0])
-        return n_cells > 1 and has_header, len(even) / len(rows), separator != ",", n_cells
+        cuts_vectors = any(re.match(r"\s*[\[{][^\]}]*$", cell) for cell in even[-1])
+        return (
+            n_cells > 1 and has_header and not cuts_vectors,
+            len(even) / len(rows),
+            separator != ",",
+            n_cells,
+        )
 
     with reading(path):
         return max(SEPARATORS, key=fit)
@@ -128,7 +135,7 @@ def read_cells(path: StrPath) -> list[list[str]]:
 def write(stream: IO[bytes], tables: Iterable[pa.Table], separator: str = ",") -> None:
     for index, table in enumerate(tables):
         if index == 0:
-            header = _quoted(pa.array(table.column_names), separator).to_pylist()
+            header = _quoted(pa.array(restore_blanks(table.column_names)), separator).to_pylist()
             stream.write((separator.join(header) + "\n").encode())
         columns = []
         for field, column in zip(table.schema, table.columns, strict=True):

@@ -33,7 +33,7 @@ def find_header(rows: Rows, header_row: int | None, source: object) -> tuple[lis
     if header_row is not None:
         if header_row > len(rows) or not n_filled(rows[header_row - 1]):
             raise InputError(f"{source} has no header in row {header_row}. Check --header-row.")
-        return list(rows[header_row - 1]), header_row
+        return _name_blanks(rows[header_row - 1]), header_row
     index = _header_index(rows)
     if titles := [row for row in rows[:index] if n_filled(row) and not row[0].startswith("sep=")]:
         warn(
@@ -41,7 +41,7 @@ def find_header(rows: Rows, header_row: int | None, source: object) -> tuple[lis
             "If the header is elsewhere, give --header-row."
         )
     if not _holds_vector(rows[index]):
-        return list(rows[index]), index + 1
+        return _name_blanks(rows[index]), index + 1
     # There is no header, as when np.savetxt wrote the file. The coordinates are numbered.
     names: list[str] = []
     n_coordinates = 0
@@ -50,6 +50,15 @@ def find_header(rows: Rows, header_row: int | None, source: object) -> tuple[lis
         names.append(str(n_coordinates) if is_coordinate else f"column ({position + 1})")
         n_coordinates += is_coordinate
     return names, index
+
+
+def _name_blanks(names: Sequence[str]) -> list[str]:
+    """A blank is named by its position, but for the first cell, where it marks a pandas index."""
+    return [name if name.strip() or number == 1 else f"({number})" for number, name in enumerate(names, 1)]
+
+
+def restore_blanks(names: Sequence[str]) -> list[str]:
+    return ["" if name == f"({number})" else name for number, name in enumerate(names, 1)]
 
 
 def _header_index(rows: Rows) -> int:

@@ -23,7 +23,6 @@ class ParquetTable(Table):
         with reading(path), self._open("us") as file:
             self.names, self.n_rows = file.schema_arrow.names, file.metadata.num_rows
             self._index = metadata.pandas_index(file.schema_arrow, self.n_rows)
-            self._batch_rows = limits.batch_rows(_values_per_row(file.metadata))
             self._int96_unit = "ns" if _int96_fits_nanoseconds(file) else "us"
 
     def pandas_index(self) -> str | range | None:
@@ -39,9 +38,13 @@ class ParquetTable(Table):
 
     def _read(self, columns: Sequence[str] | None) -> Iterator[pa.Table]:
         with self._open(self._int96_unit) as file:
-            for batch in file.iter_batches(self._batch_rows, columns=columns, use_threads=False):
+            count = 0
+            for batch in file.iter_batches(_batch_rows(file, columns), columns=columns, use_threads=False):
+                count += len(batch)
                 piece = pa.Table.from_batches([batch])
                 yield piece if columns is None else piece.select(columns)
+        if count != self.n_rows:
+            raise EOFError(f"it has {count:,} rows, but its footer says {self.n_rows:,}")
 
 
 def _int96_fits_nanoseconds(file: pq.ParquetFile) -> bool:
@@ -58,12 +61,10 @@ def _int96_fits_nanoseconds(file: pq.ParquetFile) -> bool:
     return True
 
 
-def _values_per_row(footer: pq.FileMetaData) -> int:
-    if not footer.num_rows or not footer.num_row_groups:
-        return 1
-    group = footer.row_group(0)
-    n_values = sum(group.column(index).num_values for index in range(group.num_columns))
-    return int(max(1, n_values // max(group.num_rows, 1)))
+def _batch_rows(file: pq.ParquetFile, columns: Sequence[str] | None) -> int:
+    """From the size of the first rows. PyArrow aborts if asked for the column sizes in a damaged footer."""
+    first = next(file.iter_batches(16, columns=columns, use_threads=False), None)
+    return limits.batch_rows(max(1, first.nbytes // (4 * len(first)))) if first else 1
 
 
 def write(stream: IO[bytes], tables: Iterable[pa.Table]) -> None:
