@@ -1,14 +1,12 @@
 """Commands that start from text."""
 
 from pathlib import Path
-from typing import Annotated
-
-import typer
+from typing import Annotated, Any
 
 from efface.cli import options as o
 from efface.cli.output import wrote
 
-TextTable = Annotated[Path, typer.Argument(metavar="TABLE", help="A table with a column of text.")]
+TextTable = Annotated[Any, o.path_argument("A table with a column of text.", "TABLE")]
 TextColumn = Annotated[str, o.option("The column of text.", metavar="COL")]
 Model = Annotated[str, o.option("A Hugging Face or sentence-transformers model: its name or folder.")]
 Pooling = Annotated[
@@ -32,13 +30,15 @@ def encode(
     column: Annotated[str, o.option("The name of the new column of vectors.")] = "embedding",
     device: o.Device = None,
     ray: o.Ray = None,
+    reading: o.Reading = o.READING,
 ) -> None:
     """Turn a column of text into vectors, keeping the other columns. Run it again to resume."""
     from efface.text.encoder import EncoderSpec
     from efface.workflows.encode import encode_file
 
     spec = EncoderSpec(model, pooling, max_length, batch_size, device, prompt)
-    wrote(output, f"{encode_file(table, text, spec, output, column=column, ray=ray, verbose=True):,} rows")
+    rows = encode_file(table, text, spec, output, column=column, ray=ray, verbose=True, reading=reading)
+    wrote(output, f"{rows:,} rows")
 
 
 def finetune(
@@ -58,6 +58,7 @@ def finetune(
     max_length: MaxLength = None,
     seed: o.Seed = 0,
     device: o.Device = None,
+    reading: o.Reading = o.READING,
 ) -> None:
     """Train an encoder on a task. Give the folder to encode as its --model."""
     from efface.text.encoder import EncoderSpec
@@ -66,5 +67,7 @@ def finetune(
 
     spec = EncoderSpec(model, pooling, max_length, batch_size, device, prompt)
     training = Training(steps, learning_rate, seed)
-    losses = finetune_file(table, text, task, spec, training, output, split_column, verbose=True)
+    losses = finetune_file(
+        table, text, task, spec, training, output, split_column, verbose=True, reading=reading
+    )
     wrote(output, f"the encoder (its loss went from {losses[0]:.3f} to {losses[-1]:.3f})")

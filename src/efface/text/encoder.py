@@ -11,7 +11,7 @@ import numpy as np
 
 from efface.errors import InputError, warn
 from efface.integrations._library import default_prompt, dimension_of, library, modules, set_default_prompt
-from efface.text.models import is_causal, safe_loading
+from efface.text.models import NO_LIMIT, is_causal, safe_loading
 
 POOLING_MODES = {"cls": "cls", "mean": "mean", "last": "lasttoken"}  # ours, and the library's names
 E5_NAME = re.compile(r"(^|[-_])e5[-_]", re.IGNORECASE)
@@ -113,6 +113,20 @@ def with_tokens(model: Any, texts: Sequence[str]) -> list[str]:
 
 
 _loaded = lru_cache(maxsize=1)(load_model)
+
+
+def describe(spec: EncoderSpec) -> dict[str, Any]:
+    """What decides the vectors, with the defaults filled in. An eraser keeps it, to notice other vectors."""
+    model = _loaded(spec)
+    ours = {theirs: name for name, theirs in POOLING_MODES.items()}
+    modes = [str(module.pooling_mode) for module in model if isinstance(module, modules.Pooling)]
+    limit = model.max_seq_length
+    return {
+        "model": Path(spec.model).absolute().name if Path(spec.model).is_dir() else spec.model,
+        "pooling": ours.get(modes[0], modes[0]) if modes else None,
+        "prompt": default_prompt(model),
+        "max_length": int(limit) if limit and limit < NO_LIMIT else None,
+    }
 
 
 def encode(texts: Sequence[str], spec: EncoderSpec) -> np.ndarray:
