@@ -9,7 +9,7 @@ import numpy as np
 from efface._data.attributes import Attribute
 from efface._data.dataset import Dataset, labelled_mask
 from efface._data.split import Split
-from efface.measures.adversaries import ADVERSARIES, FAST_ADVERSARIES, SLOW_ADVERSARIES
+from efface.measures.adversaries import ADVERSARIES, FAST_ADVERSARIES
 from efface.measures.assessment import Attack, Reading
 from efface.measures.attacker import Access
 from efface.measures.certificate import Certificate
@@ -17,6 +17,7 @@ from efface.measures.exposure import Exposure
 
 # Rows that cannot show this many points of leakage are too few to tell.
 MAX_RESOLUTION, MAX_CLASS_RESOLUTION = 10.0, 20.0
+LIGHT_SEEN_ROWS = 4_000
 
 
 @dataclass(frozen=True)
@@ -70,10 +71,10 @@ def attack_attribute(
     first = second = attack.run(ADVERSARIES)
     if after is not before:
         # The verdict rests on the erased rows. The original ones need only show that there was something to erase.
-        untouched = Attack(attribute, before, seed, n_attributes=n_attributes)
-        first = untouched.run(FAST_ADVERSARIES)
+        light = Attack(attribute, before, seed, n_attributes=n_attributes, max_seen=LIGHT_SEEN_ROWS)
+        first = light.run(FAST_ADVERSARIES)
         if not (first.found or first.subgroup) or first.leakage < second.leakage:
-            first = untouched.run(SLOW_ADVERSARIES)
+            first = Attack(attribute, before, seed, n_attributes=n_attributes).run(ADVERSARIES)
     numbers = numbers[labelled_mask(replace(before.test, attribute=attribute.read(before.test.attribute)))]
     data = attack.data
     result = AttributeResult(

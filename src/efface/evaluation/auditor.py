@@ -226,8 +226,12 @@ class Auditor:
         self, audit: Audit, attribute: Attribute, result: AttributeResult, attack: Attack
     ) -> Audit:
         seed, before, after = self._settings.seed, attribute.select(self._before).test, attack.data
-        second = replace(audit.after, compression=compression(after, seed))
-        first = replace(audit.before, compression=compression(before, seed)) if audit.erased else second
+        second = replace(audit.after, compression=compression(after, seed, light=True))
+        first = (
+            replace(audit.before, compression=compression(before, seed, light=True))
+            if audit.erased
+            else second
+        )
         eraser, normalize = self._eraser, self._settings.normalize
         return replace(
             audit,

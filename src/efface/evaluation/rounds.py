@@ -12,7 +12,7 @@ from efface.measures.kept.neighbours import Neighbours
 from efface.measures.kept.task import Task
 from efface.measures.leakage import attack, strongest
 
-ROWS, SHARES = 1_800, (0, 0.03, 0.1, 0.25, 0.5, 1)
+ROWS, SHARES = 1_500, (0, 0.03, 0.1, 0.25, 0.5, 1)
 
 
 def curve_over_rounds(audited: Dataset, eraser: Eraser, normalize: bool, seed: int) -> list[CurvePoint]:

@@ -5,6 +5,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import scipy.linalg
@@ -14,6 +15,8 @@ from sklearn.tree import DecisionTreeRegressor
 from efface._data.dataset import Dataset
 from efface._numerics.linear_models import fit_logistic
 from efface._numerics.probe import Examples, Probe, Schedule
+from efface.eraser.ops import NUMPY
+from efface.eraser.steps import activations
 from efface.measures.features import View
 from efface.measures.targets import n_outputs, training_targets
 
@@ -21,7 +24,8 @@ Predict = Callable[[Dataset, np.ndarray, np.random.Generator], np.ndarray]
 MLP_HIDDEN = (512, 512)
 MLP_FULL_DIMENSION = 1024  # beyond this the first layer narrows, so that its cost stays the same
 MLP_STEPS, MLP_MIN_STEPS, MLP_EPOCHS = 300, 75, 30
-TREE_COORDINATES, TREE_BINS, TREE_ROUNDS = 48, 16, 25
+TREE_COORDINATES, TREE_BINS, TREE_ROWS = 48, 16, 2_000
+KERNEL_BLOCK = 384
 UNSEEN_CLASS = -30.0  # the log-probability of a class that the training rows lack
 
 
@@ -40,7 +44,7 @@ def _ridge_coefficients(X: np.ndarray, Y: np.ndarray) -> np.ndarray:
     X = X - X.mean(0)
     gram = (X.T @ X).astype(np.float64)
     gram[np.diag_indices_from(gram)] += X.shape[1]
-    return np.asarray(scipy.linalg.solve(gram, X.T @ Y, assume_a="pos"), np.float32)
+    return np.asarray(np.linalg.solve(gram, X.T @ Y), np.float32)
 
 
 def log_probabilities(logits: np.ndarray) -> np.ndarray:
@@ -50,11 +54,17 @@ def log_probabilities(logits: np.ndarray) -> np.ndarray:
 
 
 def _gaussian_kernel(A: np.ndarray, B: np.ndarray, gamma: float) -> np.ndarray:
-    kernel = A @ B.T
-    kernel *= 2 * gamma
-    kernel -= gamma * np.vecdot(A, A)[:, None]
-    kernel -= gamma * np.vecdot(B, B)
-    return np.asarray(np.exp(kernel, out=kernel))
+    """Block by block, to stay in the cache. If B is A, only the lower triangle is filled."""
+    kernel = np.zeros((len(A), len(B)), np.float32)
+    squares = gamma * np.vecdot(B, B)
+    for start in range(0, len(A), KERNEL_BLOCK):
+        rows = A[start : start + KERNEL_BLOCK]
+        end = start + len(rows) if B is A else len(B)
+        block = (2 * gamma * rows) @ B[:end].T
+        block -= gamma * np.vecdot(rows, rows)[:, None]
+        block -= squares[:end]
+        np.exp(block.clip(-30, 0, out=block), out=kernel[start : start + len(rows), :end])
+    return kernel
 
 
 def rbf(train: Dataset, X_test: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -62,7 +72,7 @@ def rbf(train: Dataset, X_test: np.ndarray, rng: np.random.Generator) -> np.ndar
     gamma = 1 / (float(train.X.var(0).sum()) or 1)
     kernel = _gaussian_kernel(train.X, train.X, gamma)
     kernel[np.diag_indices_from(kernel)] += 1 / train.weights.clip(1e-3, 50)
-    factor = scipy.linalg.cho_factor(kernel.T, lower=True, overwrite_a=True, check_finite=False)
+    factor = scipy.linalg.cho_factor(kernel.T, lower=False, overwrite_a=True, check_finite=False)
     right_sides = np.c_[training_targets(train), np.ones(len(train), np.float32)]
     solution = scipy.linalg.cho_solve(factor, right_sides, check_finite=False)
     intercept = solution[:, :-1].sum(0) / solution[:, -1].sum()
@@ -70,19 +80,25 @@ def rbf(train: Dataset, X_test: np.ndarray, rng: np.random.Generator) -> np.ndar
     return np.asarray(_gaussian_kernel(X_test, train.X, gamma) @ coefficients + intercept)
 
 
-def trees(train: Dataset, X_test: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+def trees(
+    train: Dataset, X_test: np.ndarray, rng: np.random.Generator, rounds: int = 20, rate: float = 0.25
+) -> np.ndarray:
     """Boosted regression trees, on the coordinates whose histograms say most about the attribute."""
     residual = training_targets(train).astype(np.float64)
     chosen = _telling_coordinates(train.X, residual * train.weights[:, None])
     X, X_test = train.X[:, chosen], X_test[:, chosen]
-    output, rate = np.zeros((len(X_test), residual.shape[1])), 0.25
-    for _ in range(TREE_ROUNDS):
+    output = np.zeros((len(X_test), residual.shape[1]))
+    # Each tree sees a sample. Rows of rare classes weigh more, so they are nearly always in it.
+    included = np.minimum(train.weights * TREE_ROWS / len(train), 1) if len(train) > TREE_ROWS else 1.0
+    weights = train.weights / np.maximum(included, 1e-12)
+    for _ in range(rounds):
+        rows = rng.random(len(train)) < included
         tree = DecisionTreeRegressor(
             max_leaf_nodes=12,
             max_features=min(len(chosen), 16),
-            min_samples_leaf=min(20, max(2, len(train) // 40)),
+            min_samples_leaf=min(10, max(2, len(train) // 40)),
             random_state=int(rng.integers(2**31)),
-        ).fit(X, residual, sample_weight=train.weights)
+        ).fit(X[rows], residual[rows], sample_weight=weights[rows])
         residual -= rate * tree.predict(X)
         output += rate * tree.predict(X_test)
     return output
@@ -149,15 +165,17 @@ def _regression_mlp(train: Dataset, X_test: np.ndarray, rng: np.random.Generator
     inner, held = train.split(0.1, rng)
     if len(held) < 2 or len(inner) < 2:
         return np.zeros((len(X_test), n_outputs(train)))
+    held = held.sample(600, rng)
     wanted, best, stale = training_targets(held), -np.inf, 0
-    for probe in _train_in_chunks(inner, steps, 20, rng):
+    for probe in _train_in_chunks(inner, steps, 10, rng):
         found = probe.output(held.X)
-        covariances = (wanted * found).mean(0) / (found.std(0) + 1e-12)
-        if (gain := covariances.sum()) > best + 0.01:
-            best, output, stale = gain, probe.output(X_test), 0
+        correlations = (wanted * found).mean(0) / (found.std(0) + 1e-12)
+        if (gain := correlations.sum()) > best + 0.01:
+            best, layers, stale = gain, probe.snapshot(), 0
         elif (stale := stale + 1) == 2:
             break
-    return output
+    *_, output = activations(layers, X_test, NUMPY.relu)
+    return np.asarray(output)
 
 
 def small_mlp(train: Dataset, X_test: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -222,7 +240,7 @@ FAST_ADVERSARIES: tuple[AnyAdversary, ...] = (
     Vote("nearest_10", 10),
     _NEIGHBOURS,
     Vote("nearest_160", 160, continuous_only=True),
-    Adversary("length", trees, lengths=True),
+    Adversary("length", partial(trees, rounds=6, rate=0.5), lengths=True),
     Adversary("by_task_linear", linear, by_task=True),
     Adversary("by_task_rbf", rbf, by_task=True),
 )

@@ -7,7 +7,7 @@ from efface._data.attributes import Attribute, attributes_of
 from efface._data.dataset import Dataset
 from efface._data.split import Split, Transform
 from efface.measures.adversaries import ADVERSARIES, DENOISED_ADVERSARIES, AnyAdversary
-from efface.measures.attacker import FOLDS, Access, Attacker, Outputs
+from efface.measures.attacker import FOLDS, MAX_SEEN_ROWS, Access, Attacker, Outputs
 from efface.measures.exposure import Exposure, find_exposures
 from efface.measures.leakage import Score, below_chance, resolution, score_outputs, selection_parts, strongest
 from efface.measures.subgroups import Subgroup, find_subgroup
@@ -54,10 +54,11 @@ class Attack:
         folds: int = FOLDS,
         access: Access | None = None,
         n_attributes: int = 1,
+        max_seen: int = MAX_SEEN_ROWS,
     ) -> None:
         if access is not None:
             access = replace(access, original=attribute.select(access.original))
-        self._attacker = Attacker(attribute.select(rows), seed, folds, access)
+        self._attacker = Attacker(attribute.select(rows), seed, folds, access, max_seen)
         self._seed, self._n_attributes, self._required = seed, n_attributes, attribute.required
         self._adversaries: dict[str, AnyAdversary] = {}
         self._outputs: Outputs = {}

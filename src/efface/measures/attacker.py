@@ -17,7 +17,7 @@ from efface.measures.targets import n_outputs
 from efface.measures.votes import find_nearest, pooled
 
 FOLDS = 3
-MAX_TRAINING_ROWS = 7_500
+MAX_SEEN_ROWS = 7_500  # that a model is trained on; votes use them all
 FRESH, SEEN, POOLED = "fresh", "seen", "pooled"
 Key = tuple[str, str]  # an adversary's name and its protocol
 Outputs = dict[Key, np.ndarray]
@@ -50,11 +50,18 @@ class Attacker:
     rows that the eraser was fitted on, and POOLED is both together with any spare rows.
     """
 
-    def __init__(self, rows: Split, seed: int, folds: int = FOLDS, access: Access | None = None) -> None:
+    def __init__(
+        self,
+        rows: Split,
+        seed: int,
+        folds: int = FOLDS,
+        access: Access | None = None,
+        max_seen: int = MAX_SEEN_ROWS,
+    ) -> None:
         self.rows, self._seed, self._access = rows, seed, access
         rng, test = np.random.default_rng(seed), rows.test
         self._fold = test.folds(folds, rng)
-        self._seen = None if rows.train is None else rows.train.sample(MAX_TRAINING_ROWS, rng)
+        self._seen = None if rows.train is None else rows.train.sample(max_seen, rng)
         self._features = Features(test.X if self._seen is None else np.concatenate([test.X, self._seen.X]))
 
     def outputs(self, adversaries: Sequence[AnyAdversary], protocol: str = "", share: float = 1.0) -> Outputs:

@@ -37,7 +37,9 @@ def _tempered(held: Dataset, logits: np.ndarray) -> tuple[float, float]:
     return min((bound(factor), factor) for factor in TEMPERINGS)
 
 
-def _early_stopped_logits(train: Dataset, X_test: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+def _early_stopped_logits(
+    train: Dataset, X_test: np.ndarray, rng: np.random.Generator, light: bool
+) -> np.ndarray:
     """The MLP's tempered logits when held-out rows rated them best; zeros if it never beat guessing."""
     inner, held = train.split(0.2, rng)
     n_logits = Examples(train).outputs
@@ -45,9 +47,11 @@ def _early_stopped_logits(train: Dataset, X_test: np.ndarray, rng: np.random.Gen
     if not len(held) or not len(inner):
         return logits
     lowest, _ = _tempered(held, np.zeros((len(held), n_logits)))
-    probe = Probe(inner.X.shape[1], mlp_hidden(inner.X.shape[1]), Examples(inner), rng)
+    hidden = list(mlp_hidden(inner.X.shape[1]))
+    hidden = [max(size // 4, 32) for size in hidden] if light else hidden
+    probe = Probe(inner.X.shape[1], hidden, Examples(inner), rng)
     for _ in range(MLP_STEPS // CHUNK_STEPS):
-        probe.train(inner.X, Schedule(CHUNK_STEPS, rate=1e-3))
+        probe.train(inner.X, Schedule(CHUNK_STEPS, rate=2e-3 if light else 1e-3))
         loss, factor = _tempered(held, probe.output(held.X))
         if loss < lowest - 1e-3:
             lowest, logits, stale = loss, factor * probe.output(X_test), 0
@@ -56,12 +60,13 @@ def _early_stopped_logits(train: Dataset, X_test: np.ndarray, rng: np.random.Gen
     return logits
 
 
-def compression(data: Dataset, seed: int) -> float:
+def compression(data: Dataset, seed: int, light: bool = False) -> float:
     """C = L_uniform / L_online (Voita and Titov 2020; Iskander et al. 2023, appendix D.3.1).
 
     The first block is sent uniformly, and each later one by a probe trained on those before it.
     Rows carry their balancing weights, so an attribute that is independent of them gives about 1,
     however rare its classes. A continuous attribute is coded by its quartile.
+    The `light` probe has a quarter of the hidden units of the paper's.
     """
     if not data.n_classes:
         data = replace(data, attribute=Labels(data.target).as_classes())
@@ -75,7 +80,7 @@ def compression(data: Dataset, seed: int) -> float:
     def code_length(block: tuple[int, int]) -> float:
         start, end = block
         sent = data[start:end]
-        output = _early_stopped_logits(data[:start], sent.X, np.random.default_rng([seed, start]))
+        output = _early_stopped_logits(data[:start], sent.X, np.random.default_rng([seed, start]), light)
         return float(weights[start:end] @ losses(sent, output))
 
     later = parallel_map(code_length, reversed(list(itertools.pairwise(ends))))

@@ -20,11 +20,13 @@ def informed_output(
 ) -> np.ndarray:
     """`original` are labelled rows before erasure, and `X_test` erased rows."""
     wanted = min(adversary.rows, ROWS_PER_LABELLED_ROW * len(original))
+    if not original.n_classes:  # a regression stops within an epoch or two
+        wanted = max(wanted // 4, len(original))
     synthetic = synthetic_rows(original, min(wanted, MAX_VALUES // original.X.shape[1]), rng)
     erased = with_erased(synthetic, transform(synthetic.X))
     del synthetic
     scale = RobustScaler(erased.X[:5000])
-    steps = max(100, adversary.steps * wanted // adversary.rows)
+    steps = max(100, adversary.steps * wanted // max(adversary.rows, 1))
     return mlp(erased.with_rows(scale(erased.X)), scale(X_test), rng, steps)
 
 

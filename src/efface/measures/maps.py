@@ -9,7 +9,7 @@ from sklearn.manifold import TSNE
 from efface._data.dataset import Dataset
 from efface._utils.threads import parallel_map
 
-OVERALL_ROWS, LABEL_ROWS, MIN_ROWS, MAX_LABELS = 600, 300, 20, 4
+OVERALL_ROWS, LABEL_ROWS, MIN_ROWS, MAX_LABELS = 400, 200, 20, 4
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,8 @@ def _embed(X: np.ndarray, seed: int) -> list[list[float]]:
         X = PCA(min(50, len(X) - 1), random_state=seed).fit_transform(X)
     tsne = TSNE(
         perplexity=min(30, len(X) / 4),
-        max_iter=400,
+        max_iter=350,
+        angle=0.8,
         init="pca" if X.shape[1] > 1 else "random",
         random_state=seed,
     )

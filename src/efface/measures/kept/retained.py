@@ -1,7 +1,6 @@
 """How much of the rows' variance survives erasure."""
 
 import numpy as np
-import scipy.linalg
 
 from efface._data.dataset import Dataset
 from efface._data.split import Split
@@ -9,6 +8,7 @@ from efface._numerics.scaling import Standardiser
 from efface.measures.kept.base import FOLDS, Measurement, Utility
 
 RIDGE = 10.0
+MAX_EXACT_DIMENSION, SKETCH_DIMENSION = 1024, 256
 
 
 class RetainedVariance(Utility):
@@ -21,7 +21,13 @@ class RetainedVariance(Utility):
     title = "Variance retained"
 
     def __init__(self, original: Split, seed: int) -> None:
-        self._seed = seed
+        self._seed, dimension = seed, original.test.X.shape[1]
+        if dimension > MAX_EXACT_DIMENSION:
+            # Both sums of squares are estimated closely from random projections of the rows to be recovered.
+            directions = np.random.default_rng(seed).standard_normal(
+                (dimension, SKETCH_DIMENSION), np.float32
+            )
+            original = original.each(lambda part: part.with_rows(part.X @ directions))
         self._targets = [
             _less_attribute(train, original.test[test_mask])
             for train, test_mask in original.parts(FOLDS, seed)
@@ -63,5 +69,5 @@ def _ridge(X: np.ndarray, Y: np.ndarray, X_test: np.ndarray) -> np.ndarray:
     wide = X.shape[1] > len(X)
     gram = (X @ X.T if wide else X.T @ X).astype(np.float64)
     gram[np.diag_indices_from(gram)] += RIDGE
-    solution = scipy.linalg.solve(gram, Y if wide else X.T @ Y, assume_a="sym").astype(np.float32)
+    solution = np.linalg.solve(gram, Y if wide else X.T @ Y).astype(np.float32)
     return np.asarray((X_test @ X.T if wide else X_test) @ solution)
