@@ -1,16 +1,21 @@
+import hashlib
 import json
+import shlex
 
 import jsonschema
 import numpy as np
 import pytest
-from fairlearn.metrics import MetricFrame, demographic_parity_difference, true_positive_rate
+from fairlearn.metrics import MetricFrame, demographic_parity_difference, selection_rate, true_positive_rate
 from scipy.stats import binomtest, norm
 
 import efface
 from efface._data.dataset import read_rows
 from efface._data.labels import read_labels
+from efface._data.split import Split
+from efface.measures.assessment import assess
 from efface.measures.compression import compression
 from efface.measures.fairness import evaluate_head, label_gaps
+from efface.measures.kept.retained import RetainedVariance
 from efface.measures.leakage import interval
 from efface.measures.movement import movement
 from tests.data import ROOT, coin, neighbours_kept, noise, two_classes, xor
@@ -29,7 +34,6 @@ def codes(report):
     return [caution.code for caution in report.warnings]
 
 
-@pytest.mark.full_audit
 @pytest.mark.parametrize("trick", ["shrunk", "variances", "near-constant"])
 def test_exposes_what_was_hidden_rather_than_removed(trick):
     X, z = noise(900, 24), coin(900)
@@ -43,10 +47,9 @@ def test_exposes_what_was_hidden_rather_than_removed(trick):
     assert quick(X, z).after.leakage > 85
 
 
-@pytest.mark.full_audit
 def test_rarely_finds_leakage_in_independent_labels():
-    reports = [quick(noise(150, 40, seed), coin(150, seed), random_state=seed) for seed in range(20)]
-    assert sum(report.after.found for report in reports) <= 2
+    splits = [Split(read_rows(noise(150, 40, seed), coin(150, seed, 2 + seed % 4))) for seed in range(20)]
+    assert sum(assess(rows, seed).worst.found for seed, rows in enumerate(splits)) <= 2
 
 
 def test_scores_match_what_theory_allows():
@@ -148,6 +151,42 @@ def test_gaps_agree_with_fairlearn():
     )
 
 
+def test_selection_rates_and_impact_ratios_agree_with_fairlearn():
+    z, y = coin(900, 1, sides=3), coin(900, 2)
+    guesses = (coin(900, 3, sides=6) > z) * 1
+    ours = evaluate_head(read_rows(noise(900), z, y), guesses).labels[1]
+    theirs = MetricFrame(metrics=selection_rate, y_true=y, y_pred=guesses, sensitive_features=z)
+    np.testing.assert_allclose(list(ours.selection_rates.values()), 100 * theirs.by_group)
+    assert min(ours.impact_ratios.values()) == pytest.approx(100 * theirs.ratio())
+
+
+@pytest.mark.parametrize("true_gap", [0, 20])
+def test_gap_interval_covers_the_widest_of_many_pairs(true_gap):
+    z, rng, covered = np.arange(1600) % 8, np.random.default_rng(0), 0
+    truth, groups = read_labels(np.zeros(1600, int)), read_labels(z)
+    for _ in range(200):
+        missed = rng.random(1600) < 0.3 + true_gap / 100 * (z == 0)
+        low, high = label_gaps(truth, missed * 1, groups)[0].gap_interval
+        covered += low <= true_gap <= high
+    assert covered >= 190
+
+
+def test_eraser_that_changes_nothing_costs_nothing_at_unit_length():
+    X, z, y = two_classes(200)
+    report = quick(X + 1, z, y=y, eraser=lambda rows: rows, normalize=True)
+    assert report.kept.movement["p95"] == pytest.approx(0, abs=1e-3)
+    assert report.kept.frozen_task == report.before.task
+
+
+def test_retained_variance_is_estimated_closely_at_high_dimensions(monkeypatch):
+    X, z = noise(900, 300) * np.linspace(2, 0.2, 300, dtype=np.float32), coin(900)
+    original = Split(read_rows(X, z))
+    erased = original.mapped(lambda rows: rows[:, :60])
+    exact = RetainedVariance(original, 0).measure(erased).score
+    monkeypatch.setattr("efface.measures.kept.retained.MAX_EXACT_DIMENSION", 256)
+    assert 30 < exact == pytest.approx(RetainedVariance(original, 0).measure(erased).score, abs=1)
+
+
 def test_empty_cell_is_missing_not_zero():
     gaps = label_gaps(read_labels(list("xxy")), np.array([0, 1, 1]), read_labels(list("abb")))
     assert (gaps[0].gap, gaps[1].gap, gaps[1].rates) == (100, None, {"a": None, "b": 100})
@@ -171,6 +210,11 @@ def test_command_writes_the_schema_and_gates(run, here):
     assert (report["rows"]["scored"], report["rows"]["fitted"], report["warnings"]) == (700, 800, [])
     assert {score["protocol"] for score in report["after"]["scores"]} == {"fresh", "seen", "pooled"}
     assert report["before"]["leakage"] > 95 > 62 > report["after"]["leakage"]
+    assert (report["gate"]["threshold"], report["gate"]["verdict"]) == (12, "passed")
+    assert {each["path"]: each["sha256"] for each in report["provenance"]["files"]} == {
+        name: hashlib.sha256((here / name).read_bytes()).hexdigest() for name in ("d.npz", "e")
+    }
+    assert set(shlex.split(report["provenance"]["command"])) >= {*data.split(), "--quick", "--eraser"}
     run("apply e d.npz -o after.npy")
     run(f"audit {data} --erased after.npy --quick -o same.json")
     assert scores(json.loads((here / "same.json").read_text())) == scores(report)

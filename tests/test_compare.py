@@ -52,3 +52,26 @@ def test_recommendation_weighs_what_was_kept_and_then_speed():
     ]
     assert recommend(summaries)[0] == "fast"
     assert recommend(summaries[:2])[0] is None
+
+
+def test_fits_get_groups_and_matches_and_may_change_nothing():
+    given = []
+
+    class Idle(efface.LEACE):
+        def fit(self, X, y=None, **labels):
+            given.append(labels)
+            self.eraser_ = efface.Eraser([], X.shape[1], {"stopped": "It did nothing."})
+            return self
+
+    X, z, _ = two_classes(160)
+    pair = np.arange(160) // 2
+    result = efface.compare(
+        X, sensitive_features=z, groups=pair // 2, matches=pair, methods={"idle": Idle()}, seeds=1, quick=True
+    )
+    assert set(np.unique(given[0]["groups"].values, return_counts=True)[1]) == {4}
+    assert given[0]["matches"].relevant_counts().all()
+    untouched, idle = (each.mean for each in result.methods)
+    assert (idle["leakage"], idle["search"]) == (untouched["leakage"], untouched["search"])
+    assert result.recommended is None
+    assert result.warnings == ["idle left the vectors unchanged in 1 of 1 runs."]
+    assert "One seed" in str(result)

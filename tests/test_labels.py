@@ -1,7 +1,9 @@
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 
+import efface
 from efface._data.dataset import read_rows
 from efface._data.labels import read_labels
 from tests.data import coin, noise
@@ -25,7 +27,7 @@ def test_classes(column, names, codes):
     assert (labels.names, labels.values.tolist()) == (names, codes)
 
 
-def test_floats_are_a_quantity_unless_told():
+def test_floats_are_continuous_unless_told():
     assert read_labels([19.0, 43.0]).is_continuous
     assert read_labels([*np.arange(18.0, 60), np.nan]).is_continuous
     assert read_labels([19, 43], "quantity").values.tolist() == [19.0, 43.0]
@@ -52,3 +54,39 @@ def test_folds_keep_groups_together():
     folds = read_rows(noise(), coin(600), groups=groups).folds(3, np.random.default_rng(0))
     assert pd.Series(folds).groupby(groups).nunique().max() == 1
     assert set(folds) == {0, 1, 2}
+
+
+@pytest.mark.parametrize("library", ["polars", "polars frame", "arrow", "masked"])
+def test_integers_with_gaps_are_classes_in_any_table_library(library):
+    cells = [*range(18, 60), None]
+    column = {
+        "polars": lambda: pytest.importorskip("polars").Series(cells),
+        "polars frame": lambda: pytest.importorskip("polars").DataFrame({"age": cells}),
+        "arrow": lambda: pa.chunked_array([cells]),
+        "masked": lambda: np.ma.masked_equal([*range(18, 60), -1], -1),
+    }[library]()
+    labels = read_labels(column)
+    assert (labels.names, labels.values[-1]) == (read_labels(cells[:-1]).names, -1)
+
+
+def test_pandas_labels_follow_the_index_of_the_vectors():
+    X = pd.DataFrame(noise(20), index=[f"row {number}" for number in range(20)])
+    z = pd.Series(np.arange(20), X.index)
+    shuffled = z.sample(frac=1, random_state=0)
+    data = read_rows(X, {"a": shuffled, "b": z}, shuffled, groups=shuffled)
+    for labels in (*data.attribute.columns.values(), data.task, data.groups):
+        assert labels.values.tolist() == list(range(20))
+    with pytest.warns(efface.EffaceWarning, match="2 of the 20 rows"):
+        partial = read_rows(X, shuffled.drop(["row 0", "row 1"])).attribute
+    assert (partial.values.tolist(), partial.names[0]) == ([-1, -1, *range(18)], "2")
+
+
+def test_indexes_that_cannot_be_matched():
+    X, z = pd.DataFrame(noise(4), index=list("abcd")), pd.Series([0, 1, 1, 0])
+    with pytest.warns(efface.EffaceWarning, match="by position"):
+        assert read_rows(X, z).attribute.values.tolist() == [0, 1, 1, 0]
+    for index, message in (("wxyz", "no value in common"), ("aabc", "repeated")):
+        with pytest.raises(efface.InputError, match=message):
+            read_rows(X, z.set_axis(list(index)))
+    with pytest.raises(efface.InputError, match="different orders"):
+        read_rows(noise(4), z, z[::-1])

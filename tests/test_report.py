@@ -1,4 +1,5 @@
 import base64
+import html
 import re
 import shutil
 from xml.etree import ElementTree
@@ -76,3 +77,10 @@ def test_curve_follows_the_rounds(erasers):
     curve = efface.audit(X, sensitive_features=z, y=y, eraser=erasers["igbp"]).curve
     assert (curve[0].rounds, curve[0].neighbours, curve[-1].rounds) == (0, 100, 10)
     assert curve[0].leakage > 90 > 75 > curve[-1].leakage
+
+
+def test_notebook_shows_the_page_in_a_frame_that_runs_nothing(reports):
+    frame = reports["comparison"]._repr_html_()
+    assert frame.startswith("<iframe sandbox ")
+    assert frame.count("<") == 2
+    assert "Erasers of the attribute" in html.unescape(frame)

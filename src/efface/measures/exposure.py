@@ -17,7 +17,8 @@ from efface.measures.attacker import Outputs
 from efface.measures.leakage import clustered_variance, effective_rows, r_squared
 
 FALSE_ALARM_RATE = 0.01  # of all of an audit's exposures together
-FLAGGED_SHARES = (0.5, 0.25, 0.1, 0.03, 0.01)  # of the rows, which an adversary may claim for one class
+# The shares of the rows that an adversary may claim for one class.
+FLAGGED_SHARES = (0.5, 0.4, 0.3, 0.2, 0.13, 0.08, 0.045, 0.02, 0.007)
 MIN_LABEL_ROWS = 20
 RANGE_NAMES = ("lowest quarter", "second quarter", "third quarter", "highest quarter")
 

@@ -76,7 +76,8 @@ def leakage_section(audit: Audit) -> Section:
     )
     if bars[0].keys() != bars[-1].keys():
         text += (
-            f" {MISSING} marks one that was not run, since the verdict does not rest on the original rows."
+            " The verdict does not rest on the original rows, so they got a lighter attack, and their figure may "
+            f"be low. {MISSING} marks an adversary that was not run."
         )
     return Section(f"Leakage of {audit.worst}" if len(audit.attributes) > 1 else "Leakage", text, grids)
 

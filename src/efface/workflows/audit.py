@@ -1,13 +1,10 @@
 """Auditing and comparing on a file of any size."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from efface._data.dataset import Dataset
-from efface._data.reader import Reader
 from efface._utils.paths import StrPath
 from efface.eraser import load
 from efface.errors import InputError
@@ -22,7 +19,6 @@ from efface.workflows.file_reader import file_reader
 from efface.workflows.labelled_file import LabelledFile, Selection, bounded_rows
 
 MAX_COMPARED_ROWS = 100_000
-REORDERED_VALUES = 2**25  # held at a time, from an erased file whose rows may be in another order
 
 
 def audit_file(
@@ -49,25 +45,13 @@ def audit_file(
     def rows_of(mask: np.ndarray) -> Rows:
         numbers = np.flatnonzero(mask)
         part = labels if mask.all() else labels[numbers]
-        reader = None if after is None else _matched_reader(after, numbers, part)
+        reader = None if after is None else file_reader(after, numbers)
         return Rows(part, file.source.width, file_reader(file, numbers), reader, numbers)
 
     scored = file.is_test if selection.split_column else np.ones(len(labels), bool)
     result = Auditor(rows_of(scored), None if scored.all() else rows_of(~scored), loaded, settings).run()
     record = _record(command, selection, eraser=eraser, erased=erased)
     return replace(result, rows=result.rows | file.unmatched, provenance=result.provenance | record)
-
-
-def _matched_reader(file: LabelledFile, numbers: np.ndarray, labels: Dataset) -> Reader:
-    """Read rows in the order of the file that they were matched to."""
-    step = max(1, REORDERED_VALUES // file.source.width)
-
-    def read(rows: np.ndarray) -> Iterator[np.ndarray]:
-        for start in range(0, len(rows), step):
-            chosen = rows[start : start + step]
-            yield file.load(numbers[chosen], labels[chosen], None, 0).X
-
-    return read
 
 
 def _record(command: str | None, selection: Selection, **more: StrPath | None) -> dict[str, Any]:
