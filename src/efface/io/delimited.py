@@ -20,6 +20,7 @@ from efface.io.source import Table, reading
 from efface.io.text_files import read_lines
 
 SEPARATORS = ",;\t|"
+SAMPLE_LINES = 10_000  # NumPy prints one vector over many lines
 PIECE_CELLS = 2**18
 
 
@@ -106,15 +107,16 @@ def _records(
 def _separator(path: Location, encoding: str | None) -> str:
     """The separator that splits the most rows into the same number of cells."""
     csv.field_size_limit(max(csv.field_size_limit(), limits.MAX_RECORD_BYTES))
-    lines = next(limits.in_pieces(read_lines(path, encoding), SAMPLE_ROWS, len), [])
+    lines = next(limits.in_pieces(read_lines(path, encoding), SAMPLE_LINES, len), [])
 
     def fit(separator: str) -> tuple[bool, float, bool, int]:
-        rows = [row for row in csv.reader(lines, delimiter=separator) if n_filled(row)] or [[""]]
+        records = islice(csv.reader(lines, delimiter=separator), SAMPLE_ROWS)
+        rows = [row for row in records if n_filled(row)] or [[""]]
         n_cells = mode(len(row) for row in reversed(rows))
         even = [row for row in rows if len(row) == n_cells]
         # A single column of decimal commas splits evenly too, but its header does not.
         has_header = len(rows[0]) == n_cells or not all(cell.strip("- ").isdigit() for cell in even[0])
-        cuts_vectors = any(re.match(r"\s*[\[{][^\]}]*$", cell) for cell in even[-1])
+        cuts_vectors = any(re.match(r"\s*[\[{]\s*-?\d[^\]}]*$", cell) for cell in even[-1][:-1])
         return (
             n_cells > 1 and has_header and not cuts_vectors,
             len(even) / len(rows),

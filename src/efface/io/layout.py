@@ -187,6 +187,7 @@ def find_layout(table: pa.Table, wanted: str | None, source: object) -> Layout:
     layout = _completed(choices[0].layout, table, source)
     limits.check_width(layout.width, source)
     others = [each.layout.name for each in lists if each.kind and each is not choices[0]]
+    others = [name for name in others if name != layout.name.removesuffix("values") + "indices"]  # Spark's
     if (others or layout.path) and wanted != layout.name:
         passed_over = f", and not {some(others)}" if others else ""
         warn(f"The vectors are {layout.description}{passed_over}. Name others with --vectors.")
