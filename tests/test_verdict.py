@@ -11,7 +11,7 @@ import efface
 from efface._data.dataset import read_rows
 from efface._data.split import Split
 from efface.eraser.steps import Dither
-from efface.measures.adversaries import FAST_ADVERSARIES, Adversary, Vote, linear
+from efface.measures.adversaries import ADVERSARIES, FAST_ADVERSARIES, Adversary, Vote, linear
 from efface.measures.assessment import assess
 from efface.measures.duplicates import copy_sets
 from efface.measures.leakage import attack
@@ -66,7 +66,7 @@ def test_each_column_is_scored_on_the_rows_that_have_it(fast):
     first_half = np.arange(ROWS) < ROWS // 2
     columns = {
         "other": np.where(first_half, coin(ROWS, 3, 5), None),
-        "income": X[:, 5] * 0 + noise(ROWS, 1, 7)[:, 0],
+        "income": noise(ROWS, 1, 7)[:, 0],
     }
     report = gated(X, pd.DataFrame(columns | {"gender": np.where(first_half, None, z)}))
     assert {each.name: each.rows for each in report.attributes} == {
@@ -125,6 +125,14 @@ def test_leak_in_the_length_alone_is_found(fast):
     X *= (1 + 1e-3 * z[:, None]) / np.linalg.norm(X, axis=1, keepdims=True)
     after = gated(X, z).after
     assert (after.adversary, after.leakage > 95) == ("length", True)
+
+
+def test_leak_in_the_directions_of_least_variance_is_found():
+    X, z = noise(600, 120), coin(600)
+    X[:, 60:] *= 1e-2 * (1 + 0.5 * z[:, None])
+    rows = Split(read_rows(X @ np.linalg.qr(noise(120, 120, 1))[0], z))
+    lengths = [each for each in ADVERSARIES if each.name.endswith("length")]
+    assert assess(rows, 0, lengths).worst.leakage > 80
 
 
 def test_subgroup_is_named_with_its_rows(fast):

@@ -198,7 +198,7 @@ class Adversary:
     @property
     def view(self) -> View:
         if self.lengths:
-            return "lengths"
+            return "whitened_lengths" if self.whitened else "lengths"
         return "whitened" if self.whitened else "standardised"
 
 
@@ -230,6 +230,7 @@ class Denoised:
 
 AnyAdversary = Adversary | Vote | Informed | Denoised
 _LINEAR, _RBF = Adversary("linear", linear), Adversary("rbf_svm", rbf)
+_few_trees = partial(trees, rounds=6, rate=0.5)
 _NEIGHBOURS = Vote("nearest_neighbours", 40)
 
 LIGHT_ADVERSARIES: tuple[AnyAdversary, ...] = (_LINEAR, _RBF, _NEIGHBOURS, Adversary("small_mlp", small_mlp))
@@ -240,7 +241,7 @@ FAST_ADVERSARIES: tuple[AnyAdversary, ...] = (
     Vote("nearest_10", 10),
     _NEIGHBOURS,
     Vote("nearest_160", 160, continuous_only=True),
-    Adversary("length", partial(trees, rounds=6, rate=0.5), lengths=True),
+    Adversary("length", _few_trees, lengths=True),
     Adversary("by_task_linear", linear, by_task=True),
     Adversary("by_task_rbf", rbf, by_task=True),
 )
@@ -249,6 +250,7 @@ SLOW_ADVERSARIES: tuple[AnyAdversary, ...] = (
     Adversary("mlp", mlp),
     Adversary("whitened_linear", linear, whitened=True),
     Adversary("whitened_mlp", mlp, whitened=True),
+    Adversary("whitened_length", _few_trees, whitened=True, lengths=True),
     Informed("informed_mlp"),
 )
 ADVERSARIES = FAST_ADVERSARIES + SLOW_ADVERSARIES

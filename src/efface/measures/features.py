@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 import scipy.linalg
 
-View = Literal["standardised", "whitened", "lengths"]
+View = Literal["standardised", "whitened", "lengths", "whitened_lengths"]
 QUANTILE_ROWS = 2_000
 OUTLIER_DISTANCE = 10.0  # from the median, in widths of a coordinate's central 90%
 WHITENING_FLOOR = 1e-9  # a direction with less variance than this holds only rounding
@@ -68,6 +68,14 @@ class Features:
     @cached_property
     def lengths(self) -> np.ndarray:
         """The rank of each row's distance from the origin, and from the mean once it is standardised."""
-        squares = [np.einsum("ij,ij->i", X, X, dtype=np.float64) for X in (self._X, self.standardised)]
-        ranks = [np.searchsorted(np.sort(each), each) for each in squares]
-        return np.stack(ranks, axis=1).astype(np.float32)
+        return np.c_[_length_ranks(self._X), _length_ranks(self.standardised)]
+
+    @cached_property
+    def whitened_lengths(self) -> np.ndarray:
+        """It shows a difference in spread along directions of little variance, however many they are."""
+        return _length_ranks(self.whitened)[:, None]
+
+
+def _length_ranks(X: np.ndarray) -> np.ndarray:
+    squares = np.einsum("ij,ij->i", X, X, dtype=np.float64)
+    return np.searchsorted(np.sort(squares), squares).astype(np.float32)

@@ -28,6 +28,7 @@ ADVERSARIES = {
         "Every direction is scaled to the same variance first. It finds what was shrunk and not removed.",
     ),
     "whitened_mlp": ("Whitened MLP", "The neural network, on rows that are scaled in the same way."),
+    "whitened_length": ("Whitened length", "Decision trees that see how long each scaled row is."),
     "informed_mlp": (
         "MLP that calls the eraser",
         "It makes many synthetic labelled rows, erases them, and is trained on those.",
