@@ -85,6 +85,7 @@ def fast():
         "rlace": efface.RLACE(random_state=0),
         "kernel": efface.KernelErasure(landmarks=64, hidden=32, steps=250, random_state=0),
         "leace": efface.LEACE(),
+        "codebook": efface.Codebook(n_codes=8, random_state=0),
     }
 
 

@@ -11,26 +11,31 @@ if TYPE_CHECKING:
     from efface.eraser import Eraser, load
     from efface.evaluation.audit import audit
     from efface.evaluation.comparison import compare
+    from efface.methods.codebook import Codebook
     from efface.methods.igbp import IGBP
     from efface.methods.inlp import INLP
     from efface.methods.kernel import KernelErasure
     from efface.methods.leace import LEACE
     from efface.methods.rlace import RLACE
     from efface.methods.shield import Shield
+    from efface.text.scrubbing import Scrubber, scrub
 
 # Imported on first use, so that the command starts fast and serving loads NumPy and safetensors only.
 _SUBPACKAGES = ("integrations", "words")
 _MODULE_OF = {
+    "Codebook": "methods.codebook",
     "Eraser": "eraser",
     "IGBP": "methods.igbp",
     "INLP": "methods.inlp",
     "KernelErasure": "methods.kernel",
     "LEACE": "methods.leace",
     "RLACE": "methods.rlace",
+    "Scrubber": "text.scrubbing",
     "Shield": "methods.shield",
     "audit": "evaluation.audit",
     "compare": "evaluation.comparison",
     "load": "eraser",
+    "scrub": "text.scrubbing",
 }
 
 __all__ = [
@@ -38,16 +43,19 @@ __all__ = [
     "INLP",
     "LEACE",
     "RLACE",
+    "Codebook",
     "EffaceWarning",
     "Eraser",
     "InputError",
     "KernelErasure",
+    "Scrubber",
     "Shield",
     "__version__",
     "audit",
     "compare",
     "integrations",
     "load",
+    "scrub",
     "words",
 ]
 

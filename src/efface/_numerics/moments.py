@@ -51,6 +51,19 @@ class Scatter:
         return self.products / self.weight
 
 
+def class_contrasts(data: Dataset) -> np.ndarray:
+    """Weights on the rows, a column for each class, that sum to zero within each condition.
+
+    Xᵀ times them spans the differences between class means. A continuous attribute has one column.
+    """
+    if not data.n_classes:
+        return data.target[:, None]
+    members = np.eye(data.n_classes)[data.target]
+    present = data.cell_counts > 0
+    expected = present / present.sum(1, keepdims=True).clip(1)
+    return np.asarray((members - expected[data.conditions]) * data.weights[:, None])
+
+
 Cell = tuple[str, str]  # the condition's name and the class's; "" where there is none
 
 

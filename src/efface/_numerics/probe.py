@@ -15,6 +15,8 @@ from efface._numerics.backend import CPU, Backend
 from efface.eraser.ops import Array
 from efface.eraser.steps import Layers, activations
 
+NOISE_ROWS = 4096
+
 
 class TrainableNetwork:
     """A ReLU network and its AdamW state. All parameters lie in one buffer, so an update is a few calls."""
@@ -131,9 +133,18 @@ class Probe(TrainableNetwork):
         super().__init__([width, *hidden, examples.outputs], rng, examples.backend, momentum)
         self.examples, self.rng = examples, rng
 
-    def train(self, X: Array, schedule: Schedule) -> "Probe":
-        for step, rows in enumerate(self.examples.batches(schedule, self.rng)):
-            outputs = self.forward(X[rows])
+    def train(self, X: Array, schedule: Schedule, input_noise: float = 0.0) -> "Probe":
+        batches = self.examples.batches(schedule, self.rng)
+        if input_noise:  # slices of one pool, since drawing noise costs more than a training step
+            pool = self.backend.put(
+                input_noise * self.rng.standard_normal((NOISE_ROWS, X.shape[1]), np.float32)
+            )
+        for step, rows in enumerate(batches):
+            inputs = X[rows]
+            if input_noise:
+                start = int(self.rng.integers(NOISE_ROWS - len(rows)))
+                inputs += pool[start : start + len(rows)]
+            outputs = self.forward(inputs)
             self.backward(outputs, self.examples.loss_grad(outputs[-1], rows))
             self.update(schedule.rate_at(step), schedule.weight_decay)
         return self

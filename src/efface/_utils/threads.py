@@ -1,11 +1,13 @@
 """Running independent jobs side by side, one core each."""
 
+import sys
 import threading
 import warnings
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from functools import lru_cache
 from typing import Any, TypeVar
 
 Job = TypeVar("Job")
@@ -15,6 +17,12 @@ _claiming = threading.Lock()
 
 
 def _pools() -> Any:
+    return _find_pools(len(sys.modules))
+
+
+@lru_cache(maxsize=1)
+def _find_pools(n_modules: int) -> Any:
+    """The search takes milliseconds, so it is repeated only when an import may have loaded a library."""
     from threadpoolctl import ThreadpoolController  # not before it is needed, so that serving stays light
 
     return ThreadpoolController()

@@ -21,10 +21,14 @@ def fit(
     id_column: o.IdColumn = None,
     match_column: o.MatchColumn = None,
     query_column: o.QueryColumn = None,
+    qrels: o.Qrels = None,
     method: Annotated[str, o.option("shield, codebook, igbp, inlp, rlace, kernel or leace.")] = "shield",
     max_leakage: Annotated[
         float | None, o.option("Erase to within this many points of chance, or exit 1.", metavar="POINTS")
     ] = None,
+    public_eraser: Annotated[
+        bool, o.option("The target must hold against one who has the eraser file too.", "--public-eraser")
+    ] = False,
     goal: Annotated[str | None, o.option("'search' for the eraser that gives the best search.")] = None,
     separate: Annotated[
         bool, o.option("Erase each --attribute on its own, not their combination.", "--separate")
@@ -49,9 +53,8 @@ def fit(
 
     o.check_apart(check_destination(output), data, labels)
     budget = {"min_task": min_task, "min_neighbours": min_neighbours, "time_limit": time_limit}
-    chosen = o.parse_settings(
-        settings, max_leakage=max_leakage, goal=goal, single_pass=single_pass, device=device, **budget
-    )
+    aims = {"max_leakage": max_leakage, "public_eraser": public_eraser, "goal": goal}
+    chosen = o.parse_settings(settings, single_pass=single_pass, device=device, **aims, **budget)
     if separate:
         chosen["combine"] = False
     estimator = build(method, chosen, preset, random_state=seed, verbose=True)
@@ -68,6 +71,7 @@ def fit(
         id_column=id_column,
         match_column=match_column,
         query_column=query_column,
+        qrels=qrels,
         reading=reading,
     )
     eraser = fit_file(selection, estimator, ray)

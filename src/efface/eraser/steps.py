@@ -241,7 +241,7 @@ class Dither(Step):
 
 @dataclass(frozen=True, eq=False)
 class EnterSubspace(Affine):
-    """Coordinates in a subspace. The steps up to `LeaveSubspace` work on them, and the rest of the row waits."""
+    """Coordinates in a subspace. A later `LeaveSubspace` puts them back; without one, the rest is dropped."""
 
     kind = "enter_subspace"
     format_version = 2

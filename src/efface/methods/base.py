@@ -14,8 +14,10 @@ from efface._utils.checks import COUNT, SWITCH, Rule, check_settings, optional, 
 from efface._version import __version__
 from efface.eraser import Eraser, sketch
 from efface.eraser.eraser import run_steps
+from efface.eraser.rows import unwrapped
 from efface.eraser.steps import Step
 from efface.errors import InputError, warn
+from efface.measures.kept.search import sample_for_search
 
 FLOATS = [np.float64, np.float32, np.float16]
 COMMON_RULES = {"conditional": SWITCH, "combine": SWITCH, "max_rows": optional(COUNT)}
@@ -118,16 +120,18 @@ class Estimator(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         data, usable = usable_rows(given, self.combine)
         seed = seed_from(self.random_state)
         rng = np.random.default_rng(seed)
-        used = data.sample(getattr(self, "max_rows", None), rng)
+        limit = getattr(self, "max_rows", None)
+        used = sample_for_search(data, limit, rng)
+        spare = np.flatnonzero(~usable)[: None if limit is None else limit - len(used)]
         rows = {"given": len(given), "unlabelled": len(given) - len(data), "used": len(used)}
-        fit = self._fit_all(used, given.X[~usable], rng)
+        fit = self._fit_all(used, given[spare], rng)
         if not fit.steps:
             fit.extra.setdefault("failure", f"{CHANGES_NOTHING} {fit.stopped}")
         elif _collapses(fit.steps, used.X):
             fit.extra.setdefault("failure", f"{ALL_ALIKE} {fit.stopped}")
-        self._finish(fit, class_names(used, self.combine), rows, sketch.of(used.X), seed)
+        self._finish(fit, class_names(used, self.combine), rows, sketch.of(used.X), seed, used.X)
 
-    def _fit_all(self, data: Dataset, X_unlabelled: np.ndarray, rng: np.random.Generator) -> Fit:
+    def _fit_all(self, data: Dataset, unlabelled: Dataset, rng: np.random.Generator) -> Fit:
         """Separate attributes are erased in turn: no later step can bring back what an earlier one removed."""
         if self.combine or not data.attribute.columns:
             return self._fit(data, rng)
@@ -164,7 +168,7 @@ class Estimator(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         try:
             minimum = 2 if reset else 1
             checks = {"dtype": FLOATS, "ensure_all_finite": False, "ensure_min_samples": minimum}
-            return np.asarray(validate_data(self, X, reset=reset, **checks))
+            return np.asarray(validate_data(self, unwrapped(X), reset=reset, **checks))
         except ValueError as error:
             raise InputError(str(error)) from error
 
@@ -182,8 +186,15 @@ class Estimator(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         return read_rows(X if hasattr(X, "iloc") else rows, sensitive_features, y, **options, **more)
 
     def _finish(
-        self, fit: Fit, classes: Sequence[str], rows: dict[str, int], fitted: np.ndarray, seed: int | None
+        self,
+        fit: Fit,
+        classes: Sequence[str],
+        rows: dict[str, int],
+        fitted: np.ndarray,
+        seed: int | None,
+        sample: np.ndarray | None,
     ) -> None:
+        """`fitted` are the rows' hashes, and `sample` the rows that `Eraser.check` will compare others with."""
         settings = self.get_params() | {"random_state": seed}
         settings.pop("verbose", None)
         info = {
@@ -199,6 +210,8 @@ class Estimator(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         self.eraser_ = Eraser(
             fit.steps, self.n_features_in_, info | fit.extra, points=fit.points, fitted=fitted
         )
+        if sample is not None:
+            self.eraser_ = self.eraser_.with_summary(sample)
         self.n_unlabelled_ = rows["unlabelled"]
         if not fit.finished:
             warn(f"The eraser is unfinished. {fit.stopped}")

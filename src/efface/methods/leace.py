@@ -4,7 +4,7 @@ import operator
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
 
@@ -12,10 +12,12 @@ from efface._data.dataset import Dataset, labelled_mask
 from efface._numerics.moments import Moments, Scatter
 from efface._utils.threads import parallel_map
 from efface.eraser import sketch
+from efface.eraser.sample import Sample
 from efface.eraser.steps import LowRankAffine
 from efface.errors import InputError, warn
 from efface.methods.base import ALL_ALIKE, Estimator, Fit, attributes_of, separate_names, usable_rows
 
+Part = TypeVar("Part", Moments, Sample)
 PART_ROWS = 16_384
 MIN_VARIANCE = 1e-4  # of the typical one; whitening magnifies no direction by more than a hundred
 
@@ -67,8 +69,10 @@ class Tally:
         The number of rows seen, labelled or not.
     columns : tuple of (str, Moments or None)
         The moments of each attribute column, when they are erased separately.
-    used : int or None
+    used : int
         The number of rows that had a label in any of `columns`.
+    sample : Sample or None
+        Some of the rows themselves, for the eraser's summary.
     """
 
     moments: Moments | None
@@ -76,21 +80,31 @@ class Tally:
     given: int
     columns: tuple[tuple[str, Moments | None], ...] = ()
     used: int = 0
+    sample: Sample | None = None
 
     @classmethod
     def of(cls, given: Dataset, combine: bool = True) -> "Tally":
-        """A batch may lack classes, or have no labelled row at all."""
+        """Gather one batch, which may lack classes or have no labelled row at all.
+
+        Parameters
+        ----------
+        given : Dataset
+            The batch.
+        combine : bool
+            Whether several attribute columns are taken together, or each on its own.
+        """
         if given.conditional and given.task is not None and given.task.is_continuous:
             raise InputError(
                 "In batches, conditional erasure needs a task of classes. Use fit, or bin the task."
             )
         attributes = attributes_of(given, combine)
         usable = np.any([labelled_mask(data) for data in attributes.values()], axis=0)
-        hashes = sketch.of(given.X if usable.all() else given.X[usable])
+        X = given.X if usable.all() else given.X[usable]
+        hashes, sample = sketch.of(X), Sample(X)
         if len(attributes) == 1:
-            return cls(_moments(given), hashes, len(given))
+            return cls(_moments(given), hashes, len(given), sample=sample)
         columns = tuple((name, _moments(data)) for name, data in attributes.items())
-        return cls(None, hashes, len(given), columns, int(usable.sum()))
+        return cls(None, hashes, len(given), columns, int(usable.sum()), sample)
 
     def __add__(self, other: "Tally") -> "Tally":
         ours, theirs = dict(self.columns), dict(other.columns)
@@ -102,6 +116,7 @@ class Tally:
             self.given + other.given,
             tuple((name, _merged(ours[name], theirs[name])) for name in ours),
             self.used + other.used,
+            _merged(self.sample, other.sample),
         )
 
     @property
@@ -114,7 +129,7 @@ def _moments(given: Dataset) -> Moments | None:
     return Moments.of(given if usable.all() else given[usable]) if usable.any() else None
 
 
-def _merged(first: Moments | None, second: Moments | None) -> Moments | None:
+def _merged(first: Part | None, second: Part | None) -> Part | None:
     return first + second if first and second else first or second
 
 
@@ -206,7 +221,7 @@ class LEACE(Estimator):
             classes = separate_names({name: moments.classes for name, moments in attributes.items()})
         used = tally.used or round(first.scatter.weight)
         rows = {"given": tally.given, "unlabelled": tally.given - used, "used": used}
-        self._finish(fit, classes, rows, tally.hashes, seed=None)
+        self._finish(fit, classes, rows, tally.hashes, None, tally.sample.rows if tally.sample else None)
 
 
 def _check_rank(step: LowRankAffine, scatter: Scatter, combine: bool) -> dict[str, str]:

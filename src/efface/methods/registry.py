@@ -4,6 +4,7 @@ from typing import Any
 
 from efface.errors import InputError
 from efface.methods.base import Estimator
+from efface.methods.codebook import Codebook
 from efface.methods.igbp import IGBP
 from efface.methods.inlp import INLP
 from efface.methods.kernel import KernelErasure
@@ -12,8 +13,10 @@ from efface.methods.rlace import RLACE
 from efface.methods.shield import Shield
 
 METHODS: dict[str, type[Estimator]] = {
-    estimator.method: estimator for estimator in (Shield, IGBP, INLP, RLACE, KernelErasure, LEACE)
+    estimator.method: estimator for estimator in (Shield, IGBP, INLP, RLACE, KernelErasure, LEACE, Codebook)
 }
+# A codebook answers another question than the rest, so `compare` takes it only by name.
+COMPARED_METHODS = tuple(name for name in METHODS if name != Codebook.method)
 
 
 def build(name: str, settings: dict[str, Any], preset: str | None = None, **if_taken: Any) -> Estimator:

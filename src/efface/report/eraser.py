@@ -6,41 +6,76 @@ from typing import Any
 from efface.eraser import Eraser
 from efface.report.document import Grid, number
 
+COLUMNS = {
+    "leakage": "Leakage",
+    "excess": "Worst excess",
+    "with_eraser": "With the eraser",
+    "retained": "Variance",
+    "neighbours": "Neighbours",
+    "task": "Task",
+    "search": "Search",
+}
+
+
+def _candidate(point: dict[str, Any]) -> str:
+    """Files of the first release have no `kind`."""
+    if point.get("kind") == "linear":
+        return "LEACE"
+    if point["axes"] is None:
+        return "untouched"
+    ratio = point.get("signal_to_noise")
+    parts = [f"{point['axes']} axes" if ratio is None else f"noise, SNR {ratio:.2g}"]
+    if point["level"]:
+        parts.append(f"level {point['level']}")
+    return ", ".join(parts)
+
 
 def trade_off_grid(info: dict[str, Any], in_terminal: bool = True) -> Grid:
-    columns = {"Leakage": "leakage", "Neighbours": "neighbours"}
-    if info["history"][0]["task"] is not None:
-        columns["Task"] = "task"
+    points = info["history"]
+    keys = [key for key in COLUMNS if any(point.get(key) is not None for point in points)]
     rows = [
         (
             f"{point['point']}{' ★' * (point['point'] == info['point'])}",
-            *(number(point[key]) for key in columns.values()),
-            "untouched" if point["axes"] is None else f"{point['axes']} / {point['level']}",
+            *(number(point.get(key)) for key in keys),
+            _candidate(point),
         )
-        for point in info["history"]
+        for point in points
     ]
-    caption = "Points on the trade-off (%), on the fit's held-out rows"
-    return Grid(caption, ("Point", *columns, "Axes / level"), rows, in_terminal)
+    caption = "Points on the trade-off (%), on the fit's held-out rows."
+    if "excess" in keys:
+        caption += (
+            " Worst excess is the points over chance of the most exposed attribute, class or task label."
+        )
+    return Grid(caption, ("Point", *(COLUMNS[key] for key in keys), "Eraser"), rows, in_terminal)
 
 
 def eraser_grids(eraser: Eraser) -> list[Grid]:
     info, kinds = eraser.info, Counter(step.kind.replace("_", " ") for step in eraser.steps)
+    state = "unfinished" if not eraser.finished else "failed" if "failure" in info else "finished"
     rows = [
         ("method", eraser.method),
-        ("width", str(eraser.width)),
+        ("dimension", str(eraser.width)),
         ("steps", ", ".join(f"{count} × {kind}" for kind, count in kinds.items()) or "none"),
         ("rounds", str(eraser.rounds)),
-        ("state", "finished" if eraser.finished else "unfinished"),
+        ("state", state),
     ]
     if "classes" in info:
-        rows.append(("attribute", ", ".join(info["classes"]) or "a quantity"))
+        rows.append(("attribute", ", ".join(info["classes"]) or "continuous"))
     if "rows" in info:
         rows.append(
             ("rows", "{used:,} used of {given:,}; {unlabelled:,} had no label".format(**info["rows"]))
         )
-    if "stopped" in info:
-        rows.append(("outcome", info["stopped"]))
+    if "encoder" in info:
+        rows.append(
+            ("encoder", _pairs(info["encoder"]) if isinstance(info["encoder"], dict) else info["encoder"])
+        )
+    if outcome := info.get("failure") or info.get("stopped"):
+        rows.append(("outcome", outcome))
     if eraser.settings:
-        rows.append(("settings", ", ".join(f"{name}={value}" for name, value in eraser.settings.items())))
+        rows.append(("settings", _pairs(eraser.settings)))
     summary = Grid("", ("Eraser", ""), rows, prose=True)
     return [summary] if info.get("point") is None else [summary, trade_off_grid(info)]
+
+
+def _pairs(entries: dict[str, Any]) -> str:
+    return ", ".join(f"{name}={value}" for name, value in entries.items())

@@ -4,9 +4,11 @@ import operator
 from dataclasses import replace
 from functools import partial, reduce
 
+from efface._data.dataset import Dataset
 from efface._utils.checks import seed_from
 from efface.eraser import Eraser
 from efface.methods.base import Estimator, usable_rows
+from efface.methods.codebook import Codebook
 from efface.methods.leace import LEACE, Tally
 from efface.workflows.labelled_file import LabelledFile, Selection, Shard
 from efface.workflows.runner import runner_for
@@ -27,15 +29,22 @@ def fit_file(selection: Selection, estimator: Estimator, ray: str | None = None)
     labels = file.labels(rows)
     _, usable = usable_rows(labels, estimator.combine)  # refuse hopeless labels before reading any vectors
     estimator.set_params(conditional=selection.conditional, attribute_type=selection.attribute_type)
+    if isinstance(estimator, Codebook) and estimator.audit_rows is None and file.is_test.any():
+        estimator.set_params(audit_rows=int(file.is_test.sum()))
     with runner_for(ray, selection.data) as run:
         if isinstance(estimator, LEACE):
             shards = file.shards(rows, labels.with_binned_conditions())
-            return estimator.fit_tally(
-                reduce(operator.add, run(partial(_tally, estimator.combine), shards))
-            ).eraser_
-        limit = estimator.checked_settings().get("max_rows")
-        data = file.load(rows, labels, limit, seed_from(estimator.random_state), run)
-    more = {name: value for name in ("groups", "matches") if (value := getattr(data, name)) is not None}
-    eraser = estimator.fit(data.X, data.task, sensitive_features=data.attribute, **more).eraser_
+            estimator.fit_tally(reduce(operator.add, run(partial(_tally, estimator.combine), shards)))
+        else:
+            limit, seed = estimator.checked_settings().get("max_rows"), seed_from(estimator.random_state)
+            _fit_rows(estimator, file.load(rows, labels, limit, seed, run))
+    eraser = estimator.eraser_
     counts = {"given": len(labels), "unlabelled": int((~usable).sum())}
-    return eraser.with_info(rows=eraser.info["rows"] | counts | file.unmatched)
+    eraser = eraser.with_info(rows=eraser.info["rows"] | counts | file.unmatched)
+    return eraser.with_info(encoder=file.source.encoder) if file.source.encoder else eraser
+
+
+def _fit_rows(estimator: Estimator, data: Dataset) -> None:
+    """An estimator with a `fit` of its own need not take groups and matches, unless they are given."""
+    more = {name: value for name in ("groups", "matches") if (value := getattr(data, name)) is not None}
+    estimator.fit(data.X, data.task, sensitive_features=data.attribute, **more)

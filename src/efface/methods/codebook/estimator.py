@@ -99,7 +99,7 @@ class Codebook(Estimator):
         self.verbose = verbose
         self.random_state = random_state
 
-    def _fit_all(self, data: Dataset, X_unlabelled: np.ndarray, rng: np.random.Generator) -> Fit:
+    def _fit_all(self, data: Dataset, unlabelled: Dataset, rng: np.random.Generator) -> Fit:
         data = data.with_rows(data.X.astype(np.float32, copy=False)).with_binned_conditions()
         columns = list(attributes_of(data, self.combine).values())
         attributes = [replace(each, attribute=each.attribute.as_classes()) for each in columns]

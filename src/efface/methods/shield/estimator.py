@@ -1,9 +1,8 @@
-"""Shield: the least leakage that a search over stages finds within a budget. See docs/shield.md."""
+"""Shield: builds erasers from stages, measures them on held-out rows, and keeps the best."""
 
 import math
 import time
-from collections.abc import Sequence
-from dataclasses import asdict
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -13,42 +12,58 @@ from efface._numerics.backend import backend_for
 from efface._utils import checks
 from efface._utils.progress import progress_bar
 from efface.errors import InputError, warn
-from efface.measures.kept import TITLES, floor_for
-from efface.measures.leakage import resolution
+from efface.measures.duplicates import with_copies_grouped
+from efface.measures.kept.search import with_matches_grouped
 from efface.methods.base import Estimator, Fit
-from efface.methods.shield.evaluator import Budget, CandidateEvaluator, Point, choose
-from efface.methods.shield.search import WIDTH_SHARES, Search
-from efface.methods.shield.stages import ShieldConfig
+from efface.methods.shield.candidates import ShieldConfig
+from efface.methods.shield.choice import choose_for_target, choose_within_budget
+from efface.methods.shield.outcome import Outcome
+from efface.methods.shield.retrieval import fit_for_search
+from efface.methods.shield.search import OutOfTime, Search
 
-STAGES = ("task", "narrow", "transport", "rounds")
-HELD_SHARE, MAX_HELD_ROWS = 0.25, 4_000
+STAGES = ("task", "narrow", "transport", "rounds", "noise")
 MIN_ROWS = 8
-SEARCH_SHARE = 0.6  # of a time limit; the rest is for refitting
-AUTO_NEIGHBOURS = {False: 0.55, True: 0.25}  # without a task, neighbours are all that says what to keep
-NEAR_CHANCE = 5.0
+SEARCH_SHARE = 0.75  # of a time limit; the rest is for refitting
+AUTO_NEIGHBOURS_ALONE, AUTO_NEIGHBOURS = 0.55, 0.25  # the first when nothing else says what to keep
 
 
 class Shield(Estimator):
-    """Builds erasers from stages, judges them on held-out rows, and keeps the best that the budget allows.
+    """Builds erasers from stages, measures them on held-out rows, and keeps the best that the budget allows.
+
+    `eraser_.history` lists the trade-off that was measured, and `eraser_.at(i)` is any point on it.
+    If the fit could not do what was asked, `eraser_.info["failure"]` says so, as does a warning.
 
     Parameters
     ----------
-    min_task : with `y`, the share of the task's original accuracy to keep. None sets no limit.
-    min_neighbours : the share of each row's ten nearest neighbours to keep. None sets no limit.
-        "auto" is 0.55, or 0.25 when there is a task to keep.
-    time_limit : seconds after which no new work starts. The fit then depends on the machine's speed.
-    single_pass : one network in place of the rounds, so that applying takes a few matrix products.
-    rounds : the most rounds of IGBP at each width.
-    stages : which of "task", "narrow", "transport" and "rounds" to use.
-    max_rows : larger inputs are sampled.
-    conditional : erase only what the task label does not explain.
-    device : a torch device such as "cuda" for training the networks. None trains in NumPy.
-
-    `eraser_.history` lists the trade-off that was measured, and `eraser_.at(i)` is any point on it.
+    max_leakage : float or None
+        A target, in points over chance. Of the erasers that meet it, the one that retains most variance
+        is kept. None asks for the least leakage that the budget allows without noise.
+    public_eraser : bool
+        Whether the target must also hold against an adversary who has the eraser and labelled original
+        vectors, and so can see through its noise. That costs much more variance.
+    goal : str
+        "erase", or "search" for the eraser that gives the best search, whatever leakage it leaves.
+    min_task : float or None
+        The share to keep of the task's accuracy, given `y`, and of mean average precision, given `matches`.
+        None sets no limit.
+    min_neighbours : float, "auto" or None
+        The share of each row's ten nearest neighbours to keep. None sets no limit. "auto" is 0.55,
+        or 0.25 with a task or matches, or no limit with a target.
+    time_limit : float or None
+        Seconds that the fit may take. The result then depends on the machine's speed.
+    single_pass : bool
+        Use one network in place of the rounds, so that applying takes a few matrix products.
+    rounds : int
+        The most rounds of IGBP.
+    stages : sequence of str
+        Which of "task", "narrow", "transport", "rounds" and "noise" to use.
     """
 
     method = "shield"
     rules: ClassVar = {
+        "max_leakage": checks.optional(checks.NOT_NEGATIVE),
+        "public_eraser": checks.SWITCH,
+        "goal": checks.one_of("erase", "search"),
         "min_task": checks.optional(checks.SHARE),
         "min_neighbours": checks.either(checks.SHARE, checks.one_of("auto", None)),
         "time_limit": checks.optional(checks.POSITIVE),
@@ -63,6 +78,9 @@ class Shield(Estimator):
     def __init__(
         self,
         *,
+        max_leakage: float | None = None,
+        public_eraser: bool = False,
+        goal: str = "erase",
         min_task: float | None = 0.96,
         min_neighbours: float | str | None = "auto",
         time_limit: float | None = None,
@@ -77,6 +95,9 @@ class Shield(Estimator):
         verbose: bool | None = None,
         random_state: Any = None,
     ) -> None:
+        self.max_leakage = max_leakage
+        self.public_eraser = public_eraser
+        self.goal = goal
         self.min_task = min_task
         self.min_neighbours = min_neighbours
         self.time_limit = time_limit
@@ -91,78 +112,73 @@ class Shield(Estimator):
         self.verbose = verbose
         self.random_state = random_state
 
-    def _fit(self, data: Dataset, rng: np.random.Generator) -> Fit:
+    def _fit_all(self, data: Dataset, unlabelled: Dataset, rng: np.random.Generator) -> Fit:
         if len(data) < MIN_ROWS:
             raise InputError(f"Shield needs at least {MIN_ROWS} labelled rows, and there are {len(data)}.")
+        if self.goal == "search":
+            if self.max_leakage is not None:
+                raise InputError(
+                    "goal='search' does not hide the attribute, so it takes no max_leakage. To erase to a "
+                    "target and keep search, leave the goal out and give matches."
+                )
+            return fit_for_search(data, rng, self.combine)
+        data = with_matches_grouped(with_copies_grouped(data.with_binned_conditions()))
         started, limit = time.monotonic(), self.time_limit or math.inf
-        config = ShieldConfig(tuple(self.stages), self.single_pass, self.rounds, backend_for(self.device))
-        train, held = data.split(min(HELD_SHARE, MAX_HELD_ROWS / len(data)), rng)
-        evaluator = CandidateEvaluator(train, held, rng)
-        budget = self._budget(evaluator)
-        finished, refitted = True, None
-        with progress_bar("Shield", len(WIDTH_SHARES) + 1, self.verbose) as advance:
-            search = Search(evaluator, budget, config, started + SEARCH_SHARE * limit, advance)
-            try:
-                search.run(train, rng)
-                axes = choose(list(search.found), budget).axes
-                if (
-                    axes is not None
-                    and time.monotonic() + 1.3 * search.seconds_growing[axes] < started + limit
-                ):
-                    advance(0, note="refitting on all the rows")
-                    search.refit(data, axes, rng)
-                    refitted = axes
-                advance(len(WIDTH_SHARES) + 1)
-            except KeyboardInterrupt:
-                if len(search.found) < 2:
-                    raise
-                finished = False
+        search = Search(data, unlabelled, self._config(), started + SEARCH_SHARE * limit, rng)
+        with progress_bar("Shield", 5, self.verbose) as search.advance:
+            finished, out_of_time = self._run(search)
+            points = dict(sorted(search.points.items(), key=lambda item: -item[1].excess))
+            builder = search.first_builder
+            n_axes = {each: builder.n_axes(each.share) if each.kind == "staged" else None for each in points}
+            routes = {each: builder.steps(each) for each in points}
+            refit = finished and time.monotonic() + 1.3 * search.seconds_building < started + limit
+            if refit:
+                search.advance(0, note="refitting on all the rows")
+                try:
+                    builder = search.final_builder()
+                    routes = {each: builder.steps(each) for each in points}
+                except KeyboardInterrupt:
+                    finished = refit = False
+            search.advance(5)
 
-        points = sorted(search.found, key=lambda point: -point.leakage)
-        best = choose(points, budget)
-        history = [_entry(index, point, refitted) for index, point in enumerate(points)]
-        floors = dict.fromkeys(TITLES) | budget.floors
-        extra = {"chance": held.chance, "budget": floors, "point": points.index(best)}
-        stopped = _explain(best, points, held, search.out_of_time) if finished else "It was interrupted."
+        if self.max_leakage is None:
+            chosen = choose_within_budget(points, search.budget)
+        else:
+            chosen = choose_for_target(points, search.budget, self.max_leakage)
+        outcome = Outcome(points, chosen, search.budget, self.max_leakage, search.n_held, out_of_time)
+        record = outcome.record()
+        if finished and "failure" not in record and outcome.needs_attention:
+            warn(outcome.explain())
+        stopped = outcome.explain() if finished else "It was interrupted."
         return Fit(
-            search.found[best], stopped, history, finished, [search.found[point] for point in points], extra
+            routes[chosen], stopped, outcome.history(n_axes, refit), finished, list(routes.values()), record
         )
 
-    def _budget(self, evaluator: CandidateEvaluator) -> Budget:
-        untouched, neighbours = evaluator.untouched, self.min_neighbours
+    def _config(self) -> ShieldConfig:
+        backend = backend_for(self.device)
+        stages = tuple(self.stages)
+        return ShieldConfig(stages, self.single_pass, self.rounds, self.combine, self.public_eraser, backend)
+
+    def _run(self, search: Search) -> tuple[bool, bool]:
+        """Returns whether the search ran without interruption, and whether the time limit ended it."""
+        search.start(self._shares)
+        try:
+            if self.max_leakage is None:
+                search.within_budget()
+            else:
+                search.to_target(self.max_leakage)
+        except OutOfTime:
+            return True, True
+        except KeyboardInterrupt:
+            return False, False
+        return True, False
+
+    def _shares(self, untouched: Mapping[str, float]) -> dict[str, float]:
+        """The share to keep of each utility that applies."""
+        neighbours = self.min_neighbours
         if isinstance(neighbours, str):
-            neighbours = AUTO_NEIGHBOURS["task" in untouched]
-        shares = {"task": self.min_task, "neighbours": neighbours}
-        return Budget(
-            {
-                name: floor_for(share, untouched[name])
-                for name, share in shares.items()
-                if share is not None and name in untouched
-            }
-        )
-
-
-def _entry(index: int, point: Point, refitted_axes: int | None) -> dict[str, Any]:
-    entry = asdict(point)
-    kept = dict.fromkeys(TITLES) | entry.pop("kept")
-    refitted = refitted_axes is not None and point.axes == refitted_axes
-    return {"point": index, **entry, **kept, "refitted": refitted}
-
-
-def _explain(best: Point, points: list[Point], held: Dataset, out_of_time: bool) -> str:
-    """Say what is left, and warn if that is much."""
-    found = (
-        f"On held-out rows its adversaries scored {best.leakage:.1f}%, where chance is {held.chance:.1f}%."
-    )
-    if out_of_time:
-        found += " The time limit ended the search."
-    if resolution(held, 1) > 4 * NEAR_CHANCE:
-        found += f" {len(held)} held-out rows are too few to judge by."
-    elif best.leakage > held.chance + NEAR_CHANCE:
-        found = f"The attribute could not be removed within this budget. {found}"
-        if points[-1].leakage < best.leakage - 1:
-            found += f" Point {len(points) - 1} reaches {points[-1].leakage:.1f}% at a higher price."
-    else:
-        return found
-    warn(found)
-    return found
+            alone = not {"task", "search"} & untouched.keys()
+            neighbours = AUTO_NEIGHBOURS_ALONE if alone else AUTO_NEIGHBOURS
+            neighbours = neighbours if self.max_leakage is None else None
+        shares = {"task": self.min_task, "search": self.min_task, "neighbours": neighbours}
+        return {name: share for name, share in shares.items() if share is not None and name in untouched}

@@ -64,6 +64,11 @@ class TaskBasis:
         weight = np.c_[scores, self.read[:, :axes], scores].astype(np.float32)
         return Affine(weight, (-self.mean @ weight).astype(np.float32))
 
+    def mixed_scores(self, dimension: int, restored: float) -> np.ndarray:
+        """The matrix that reads the task scores, taken that share of the way back to their first value."""
+        moved, first = (np.eye(dimension, self.n_scores, -start) for start in (0, dimension - self.n_scores))
+        return np.asarray((1 - restored) * moved + restored * first)
+
     def exit(self, axes: int, restored: float) -> Affine:
         """Back to the input's space, with the task scores taken that share of the way back to their first value."""
         scores = self.task_write / self._stretch(axes)

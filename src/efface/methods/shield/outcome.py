@@ -1,0 +1,126 @@
+"""What a Shield fit records and tells its user."""
+
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from efface.measures.kept import TITLES
+from efface.methods.base import CHANGES_NOTHING
+from efface.methods.shield.candidates import LINEAR, UNTOUCHED, Candidate
+from efface.methods.shield.choice import Budget, is_readable, upper_excess
+from efface.methods.shield.evaluator import Scores
+
+NEAR_CHANCE = 5.0
+MAX_ERROR = 7.0  # with a larger standard error, the held-out rows say little
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """`points` run from the most leakage to the least."""
+
+    points: dict[Candidate, Scores]
+    chosen: Candidate
+    budget: Budget
+    max_leakage: float | None
+    n_held: int
+    out_of_time: bool
+
+    @property
+    def scores(self) -> Scores:
+        return self.points[self.chosen]
+
+    @property
+    def target_met(self) -> bool:
+        if self.max_leakage is None or self.chosen == UNTOUCHED:
+            return False
+        if self.scores.error > MAX_ERROR or not self.scores.thorough:
+            return False
+        return upper_excess(self.scores, self.max_leakage) <= self.max_leakage
+
+    @property
+    def needs_attention(self) -> bool:
+        """Whether the user should be warned, although the fit did what was asked."""
+        scores = self.scores
+        much_left = self.max_leakage is None and scores.excess > NEAR_CHANCE
+        unreadable = not is_readable(self.points[UNTOUCHED])
+        return much_left or unreadable or scores.error > MAX_ERROR or self._noise_is_removable
+
+    @property
+    def _noise_is_removable(self) -> bool:
+        return (self.scores.with_eraser or 0) > self.scores.leakage + 2 * self.scores.error
+
+    def history(self, n_axes: dict[Candidate, int | None], refitted: bool) -> list[dict[str, Any]]:
+        entries = []
+        for index, (candidate, scores) in enumerate(self.points.items()):
+            figures: dict[str, Any] = asdict(scores) | {"excess": upper_excess(scores, self.max_leakage)}
+            kept = dict.fromkeys(TITLES) | figures.pop("kept")
+            figures["mean_leakage"] = figures.pop("mean_excess") + scores.chance
+            build = {
+                "axes": n_axes[candidate],
+                **asdict(candidate),
+                "refitted": refitted and candidate != UNTOUCHED,
+            }
+            entries.append({"point": index, **build, **figures, **kept})
+        return entries
+
+    def record(self) -> dict[str, Any]:
+        record: dict[str, Any] = {
+            "chance": self.scores.chance,
+            "budget": dict.fromkeys(TITLES) | self.budget.floors,
+            "budget_met": self.budget.covers(self.scores.kept),
+            "point": list(self.points).index(self.chosen),
+        }
+        if self.max_leakage is not None:
+            record["target"] = {"max_leakage": self.max_leakage, "met": self.target_met}
+        if self.chosen == UNTOUCHED or (self.max_leakage is not None and not self.target_met):
+            record["failure"] = self.explain()
+        return record
+
+    def explain(self) -> str:
+        scores = self.scores
+        subject = f" on {scores.attribute}" if scores.attribute != "the attribute" else ""
+        sentences = [
+            self._verdict(),
+            f"On {self.n_held:,} held-out rows its adversaries scored {scores.leakage:.1f}%{subject}, "
+            f"where chance is {scores.chance:.1f}%, and {scores.kept['retained']:.0f}% of the variance was retained.",
+        ]
+        if self._noise_is_removable:
+            sentences.append(
+                f"An adversary with this eraser and labelled original vectors scored {scores.with_eraser:.1f}%, "
+                "so keep the eraser from adversaries, or set public_eraser (--public-eraser)."
+            )
+        if scores.error > MAX_ERROR:
+            sentences.append("Those rows are too few to judge by.")
+        elif not is_readable(self.points[UNTOUCHED]):
+            sentences.append("They found little before erasure either: check that the labels match the rows.")
+        if self.out_of_time:
+            sentences.append("The time limit ended the search.")
+        return " ".join(filter(None, [*sentences, self._alternative()]))
+
+    def _verdict(self) -> str:
+        if self.chosen == UNTOUCHED:
+            return f"{CHANGES_NOTHING} No candidate within the budget lowered the leakage."
+        if self.max_leakage is None:
+            partly = "Only LEACE was worth its cost. " if self.chosen == LINEAR else ""
+            missed = f"The attribute could not be removed within this budget. {partly}".strip()
+            return missed if self.scores.excess > NEAR_CHANCE and self.scores.error <= MAX_ERROR else ""
+        excess = upper_excess(self.scores, self.max_leakage)
+        outcome = "was not met, and this is the nearest eraser"
+        if excess <= self.max_leakage:
+            outcome = "was met" if self.target_met else "could not be confirmed"
+        return (
+            f"The target of {self.max_leakage:g} points over chance {outcome}: "
+            f"the worst class or task label is estimated at {excess:.1f}."
+        )
+
+    def _alternative(self) -> str:
+        """Name the point with the least leakage, if the chosen one leaves clearly more."""
+        last = list(self.points.values())[-1]
+        if self.target_met or last.excess > self.scores.excess - max(1, 2 * last.error):
+            return ""
+        remedy = "Set max_leakage (--max-leakage) to erase to a target."
+        if self.max_leakage is not None or self.chosen == UNTOUCHED:
+            remedy = "To allow more, lower min_neighbours or min_task, or erase conditionally."
+        return (
+            f"Point {len(self.points) - 1} reaches {last.leakage:.1f}% "
+            f"and retains {last.kept['retained']:.0f}% of the variance. {remedy}"
+        )
