@@ -67,5 +67,9 @@ class TorchOps(Ops):
     def top(self, x: Array) -> Array:
         return x.new_zeros(x.shape).scatter(1, x.argmax(1, keepdim=True), 1.0)
 
+    def lookup(self, table: Array, scores: Array) -> Array:
+        """Adding zero keeps the result in the autograd graph, with its true gradient of zero."""
+        return table[scores.argmax(1)] + 0 * scores[:, :1]
+
 
 NUMPY, TORCH = Ops(), TorchOps()
