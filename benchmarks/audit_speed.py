@@ -1,40 +1,79 @@
-"""The default audit of 5,000 × 768 rows, against the outside judge on the same set, both as commands.
+"""The default audit against the outside judge: the time of each as a command, and the leakage that each reports.
 
-python -m benchmarks.audit_speed JUDGE.py
+python -m benchmarks.audit_speed JUDGE.py [--sets glove age] [--erasers FOLDER]
+
+Each set is erased by Shield, unless FOLDER holds SET.safetensors. The audit is given the fitted rows, and writes HTML.
 """
 
+import argparse
+import json
+import re
 import runpy
+import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 import efface
-from benchmarks.tools import markdown, run, run_efface, seconds
+from benchmarks.tools import markdown
 
-ROWS = 5_000
+SETS = ("glove", "bios", "dialect", "language", "age")
 
 
-def main(judge: str) -> None:
-    data = runpy.run_path(judge)["load"]("bios")
-    X, z, y = data.X, data.z, data.y
-    estimator = efface.IGBP(conditional=True, min_task=None, stop_margin=None, random_state=0)
-    eraser = estimator.fit(X[ROWS:], y[ROWS:], sensitive_features=z[ROWS:]).eraser_
-    with tempfile.TemporaryDirectory() as name:
-        rows, stored, report = (Path(name) / file for file in ("rows.npz", "eraser", "audit.html"))
-        np.savez(rows, X=X[:ROWS], z=z[:ROWS], y=y[:ROWS])
-        eraser.save(stored)
-        audit = ("audit", rows, "--attribute", "z", "--task", "y", "--conditional", "-o", report)
-        times = {
-            "the judge, on the whole set": seconds(lambda: run(judge, "bios")),
-            "audit of untouched rows": seconds(lambda: run_efface(*audit)),
-            "audit before and after an eraser": seconds(lambda: run_efface(*audit, "--eraser", stored)),
-        }
-    yardstick = next(iter(times.values()))
-    lines = [(name, f"{time:.0f}", f"{time / yardstick:.1f}") for name, time in times.items()]
-    print(markdown(("Command", "Seconds", "Times the judge's"), lines))
+def timed(*arguments: object) -> tuple[float, str]:
+    started = time.perf_counter()
+    done = subprocess.run(
+        [sys.executable, *map(str, arguments)], check=True, stdout=subprocess.PIPE, text=True
+    )
+    return time.perf_counter() - started, done.stdout
+
+
+def compare_on(name: str, data: Any, judge: str, eraser: Path, folder: Path) -> tuple[str, ...]:
+    has_task = data.y is not None
+    if not eraser.exists():
+        estimator = efface.Shield(conditional=has_task, random_state=0)
+        task = data.y[data.fit] if has_task else None
+        estimator.fit(data.X[data.fit], task, sensitive_features=data.z[data.fit]).eraser_.save(eraser)
+    rows = folder / f"{name}.npz"
+    np.savez(rows, X=data.X, z=data.z, split=data.split, **({"y": data.y} if has_task else {}))
+    flags = ["--attribute", "z", "--split-column", "split", *["--task", "y", "--conditional"] * has_task]
+    theirs, judged = timed(judge, name, eraser)
+    ours, printed = timed(
+        "-m", "efface", "audit", rows, *flags, "--eraser", eraser, "-o", folder / "audit.html"
+    )
+    headline = re.search(r"scored\s+(-?[\d.]+)%", printed)
+    assert headline is not None
+    return (
+        name,
+        headline[1],
+        str(json.loads(judged)["leak"]),
+        f"{ours:.0f}",
+        f"{theirs:.0f}",
+        f"{ours / theirs:.2f}",
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("judge")
+    parser.add_argument("--sets", nargs="+", choices=SETS, default=SETS)
+    parser.add_argument("--erasers", type=Path)
+    options = parser.parse_args()
+    load = runpy.run_path(options.judge)["load"]
+    with tempfile.TemporaryDirectory() as temporary:
+        folder = Path(temporary)
+        lines = [
+            compare_on(
+                name, load(name), options.judge, (options.erasers or folder) / f"{name}.safetensors", folder
+            )
+            for name in options.sets
+        ]
+    print(markdown(("Set", "Audit's leakage", "Judge's", "Audit's seconds", "Judge's", "Ratio"), lines))
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main()

@@ -187,6 +187,14 @@ def test_retained_variance_is_estimated_closely_at_high_dimensions(monkeypatch):
     assert 30 < exact == pytest.approx(RetainedVariance(original, 0).measure(erased).score, abs=1)
 
 
+@pytest.mark.parametrize("gap_in", ["fitted", "audited"])
+def test_a_gap_on_one_side_does_not_change_the_attributes_type(gap_in):
+    X, z = noise(120), coin(120) * 1.0
+    z[0 if gap_in == "fitted" else -1] = np.nan
+    eraser = efface.LEACE().fit(X[:60], sensitive_features=z[:60]).eraser_
+    assert quick(X[60:], z[60:], eraser=eraser).attributes[0].classes == eraser.info["classes"]
+
+
 def test_empty_cell_is_missing_not_zero():
     gaps = label_gaps(read_labels(list("xxy")), np.array([0, 1, 1]), read_labels(list("abb")))
     assert (gaps[0].gap, gaps[1].gap, gaps[1].rates) == (100, None, {"a": None, "b": 100})
@@ -206,7 +214,13 @@ def test_command_writes_the_schema_and_gates(run, here):
     run(f"fit {data} --method leace -o e")
     run(f"audit {data} --eraser e --quick --max-leakage 12 -o r.json")
     report = json.loads((here / "r.json").read_text())
-    jsonschema.validate(report, json.loads((ROOT / "docs/audit.schema.json").read_text()))
+    # The schema allows keys that later versions add. Without that, it shows that today's are all described.
+    strictly = {
+        "object_hook": lambda node: (
+            node | {"additionalProperties": False} if "required" in node and "type" in node else node
+        )
+    }
+    jsonschema.validate(report, json.loads((ROOT / "docs/audit.schema.json").read_text(), **strictly))
     assert (report["rows"]["scored"], report["rows"]["fitted"], report["warnings"]) == (700, 800, [])
     assert {score["protocol"] for score in report["after"]["scores"]} == {"fresh", "seen", "pooled"}
     assert report["before"]["leakage"] > 95 > 62 > report["after"]["leakage"]

@@ -22,6 +22,7 @@ class Attribute:
     name: str
     read: Callable[[Labels], Labels]
     required: bool = True
+    as_given: bool = True  # false for integers that are read as continuous, and the reverse
 
     def select(self, rows: Split) -> Split:
         """The rows that have this label, with the classes of all parts numbered as in the test rows."""
@@ -77,18 +78,22 @@ def attributes_of(labels: Labels, name: str = "the attribute") -> list[Attribute
     all_classes = not any(column.is_continuous for column in labels.columns.values())
     sizes = _class_sizes(labels)
     if all_classes and len(sizes) > 1 and sizes.min() >= MIN_COMBINATION_ROWS:
-        combination = Attribute(" × ".join(labels.columns), lambda whole: replace(whole, columns={}), False)
+        combination = Attribute(
+            " × ".join(labels.columns), lambda whole: replace(whole, columns={}), False, False
+        )
         found.append(combination)
     return found
 
 
 def _readings(name: str, column: Labels, read: Callable[[Labels], Labels]) -> list[Attribute]:
     if is_ordered(column):
-        as_numbers = Attribute(f"{name} (continuous)", lambda whole: read(whole).as_numbers())
+        as_numbers = Attribute(f"{name} (continuous)", lambda whole: read(whole).as_numbers(), as_given=False)
         if np.median(_class_sizes(column)) < MIN_ORDERED_CLASS_ROWS:
             return [as_numbers]
-        return [as_numbers, Attribute(name, read, required=False)]
+        return [Attribute(name, read, required=False), as_numbers]
     if column.is_continuous and len(np.unique(column.values[column.known])) <= MAX_CODE_VALUES:
-        as_classes = Attribute(f"{name} (as classes)", lambda whole: read(whole).each_value_a_class(), False)
+        as_classes = Attribute(
+            f"{name} (as classes)", lambda whole: read(whole).each_value_a_class(), False, False
+        )
         return [Attribute(name, read), as_classes]
     return [Attribute(name, read)]

@@ -4,13 +4,15 @@ import os
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from efface._data.alignment import aligned_rows
 from efface._data.dataset import Dataset, read_rows
 from efface._data.reader import array_reader
 from efface._data.split import Transform, with_erased
 from efface._utils.checks import seed_from
 from efface._utils.paths import locate
-from efface.eraser import load
+from efface.eraser import Eraser, load
 from efface.errors import InputError
 from efface.evaluation.auditor import Auditor, Settings
 from efface.evaluation.result import Audit
@@ -105,6 +107,9 @@ def audit(
     """
     options = {"conditional": conditional, "attribute_type": attribute_type}
     given = read_rows(X, sensitive_features, y, groups=groups, matches=matches, queries=queries, **options)
+    transform = _as_transform(eraser)
+    if attribute_type is None and isinstance(transform, Eraser):
+        given = _typed_as_in_fit(given, sensitive_features, transform)
     audited, fitted = _rows(given, aligned_rows(X, erased, "erased")), None
     if fit_X is not None:
         if (erased is None) != (fit_erased is None):
@@ -122,7 +127,7 @@ def audit(
         public_eraser=public_eraser,
         verbose=verbose,
     )
-    result = Auditor(audited, fitted, _as_transform(eraser), settings).run()
+    result = Auditor(audited, fitted, transform, settings).run()
     if isinstance(eraser, str | os.PathLike):
         files = [file_record("eraser", locate(eraser))]
         return replace(result, provenance=result.provenance | {"files": files})
@@ -133,6 +138,17 @@ def attribute_name(sensitive_features: Any, given: Dataset) -> str:
     return " × ".join(given.attribute.columns) or str(
         getattr(sensitive_features, "name", None) or "the attribute"
     )
+
+
+def _typed_as_in_fit(given: Dataset, column: Any, eraser: Eraser) -> Dataset:
+    """Integer codes that are stored as floats read as classes only if some are missing, which may differ by split."""
+    fitted_classes, labels = eraser.info.get("classes"), given.attribute
+    if fitted_classes is None or labels.columns:
+        return given
+    if not fitted_classes and np.asarray(column).dtype.kind == "f":
+        return replace(given, attribute=labels.as_numbers())
+    classes = labels.each_value_a_class()
+    return replace(given, attribute=classes) if set(classes.names) <= set(fitted_classes) else given
 
 
 def _rows(given: Dataset, erased: Any) -> Rows:

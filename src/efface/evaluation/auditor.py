@@ -89,7 +89,7 @@ class Auditor:
             results, worst = [], None
             for attribute, result, attack in self._attack(attributes):
                 results.append(result)
-                if worst is None or _severity(result) > _severity(worst[1]):
+                if worst is None or _severity(attribute, result) > _severity(*worst[:2]):
                     worst = attribute, result, attack
                 advance(4)
             assert worst is not None
@@ -256,9 +256,10 @@ class Auditor:
         }
 
 
-def _severity(result: AttributeResult) -> tuple[bool, float]:
-    """A second reading of the labels leads the report only if it found something."""
-    return result.required or result.after.found, result.after.excess
+def _severity(attribute: Attribute, result: AttributeResult) -> tuple[bool, float]:
+    """A second reading of the labels leads the report only if it found something, before erasure or after."""
+    is_telling = result.after.found or (attribute.required and result.before.found)
+    return attribute.as_given or is_telling, result.after.excess
 
 
 def _side(

@@ -80,6 +80,15 @@ def decide(
 
 def _reservations(attributes: Sequence[AttributeResult], threshold: float) -> Iterator[str]:
     """What a pass does not cover."""
+    overall = max(each.after.resolution for each in attributes if each.required)
+    parts = [
+        found.resolution for each in attributes for found in each.after.exposures if found.kind != "range"
+    ]
+    limits = [f"{overall:.0f} points overall"] if overall > threshold + 0.5 else []
+    if max(parts, default=0) > threshold + 0.5:
+        limits.append(f"{min(max(parts), 50):.0f} points in the smallest class or task label")
+    if limits:
+        yield f"With these rows, up to about {', and '.join(limits)} could go unnoticed."
     for attribute in attributes:
         if (subgroup := attribute.after.subgroup) is not None:
             yield (
