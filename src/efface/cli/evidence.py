@@ -135,11 +135,11 @@ def compare(
     reading: o.Reading = o.READING,
 ) -> None:
     """Fit and audit several methods over several seeds. Run it again to resume."""
-    from efface.methods.registry import METHODS
+    from efface.methods.registry import COMPARED_METHODS
     from efface.workflows.audit import compare_file
 
     _check_report(output, data, labels, qrels)
-    methods = [name.strip() for names in method or METHODS for name in names.split(",")]
+    methods = [name.strip() for names in method or COMPARED_METHODS for name in names.split(",")]
     options = {"methods": methods, "seeds": seeds, "quick": quick, "verbose": True}
     resume = output if isinstance(output, Path) else None
     command = _command_line(context) if output else None

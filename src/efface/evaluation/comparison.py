@@ -22,7 +22,7 @@ from efface.measures import provenance
 from efface.measures.kept import TITLES, floor_for
 from efface.measures.result import Result
 from efface.methods.base import Estimator
-from efface.methods.registry import METHODS, build
+from efface.methods.registry import COMPARED_METHODS, build
 
 UNTOUCHED = "untouched"
 TIE = 1.0
@@ -73,7 +73,7 @@ def compare(
     *,
     sensitive_features: Any,
     y: Any = None,
-    methods: Sequence[str] | Mapping[str, Estimator] = tuple(METHODS),
+    methods: Sequence[str] | Mapping[str, Estimator] = tuple(COMPARED_METHODS),
     seeds: int | Sequence[int] = 3,
     conditional: bool = False,
     attribute_type: str | None = None,

@@ -76,7 +76,7 @@ def _verdict(audit: Audit) -> Verdict | None:
     if (gate := audit.gate) is None:
         return None
     subject = "the bound on every adversary" if gate.certified else "leakage"
-    title = f"Gate {gate.verdict}: {subject} may be at most {gate.threshold:g} points from chance."
+    title = f"Gate {gate.verdict}. The limit for {subject} is {gate.threshold:g} points from chance."
     return Verdict(gate.verdict, title, gate.reason)
 
 
@@ -162,7 +162,10 @@ def _fit(audit: Audit) -> Section | None:
     if audit.eraser is None or (fit := audit.fit) is None:
         return None
     settings = ", ".join(f"{name}={value}" for name, value in audit.eraser.get("settings", {}).items())
-    rows = [("method", str(audit.eraser["method"])), ("budget met", YES_OR_NO[fit.budget_met])]
+    rows = [
+        ("method", str(audit.eraser["method"])),
+        ("budget met, for what it keeps", YES_OR_NO[fit.budget_met]),
+    ]
     if fit.target is not None:
         rows.append((f"target of {fit.target:g} points met, by its own measure", YES_OR_NO[fit.target_met]))
     rows += [(name, text) for name, text in (("outcome", fit.stopped), ("settings", settings)) if text]

@@ -57,17 +57,17 @@ def gaps_section(audit: Audit) -> Section | None:
         (label.label, *(gap(head, index) for head in heads.values())) for index, label in enumerate(labels)
     ]
 
-    def by_group(caption: str, key: str) -> Grid:
+    def by_group(caption: str, key: str, counted: bool = False) -> Grid:
         rows = [
             (
                 f"{label.label}: {group}",
-                f"{count:,}",
+                *[f"{count:,}"] * counted,
                 *(number(getattr(head.labels[index], key)[group]) for head in heads.values()),
             )
             for index, label in enumerate(labels)
             for group, count in label.rows.items()
         ]
-        return Grid(caption, ("Label: group", "Rows", *heads), rows, in_terminal=False)
+        return Grid(caption, ("Label: group", *["Rows"] * counted, *heads), rows, in_terminal=False)
 
     return Section(
         "The task for each group",
@@ -75,7 +75,7 @@ def gaps_section(audit: Audit) -> Section | None:
         f"picking the widest. Rows are those of the group that have the label. {MISSING} marks a cell with none.",
         [
             Grid("TPR gap in points, with its 95% interval", ("Label", *heads), gaps, in_terminal=False),
-            by_group("True-positive rate (%)", "rates"),
+            by_group("True-positive rate (%)", "rates", counted=True),
             by_group("Selection rate (%)", "selection_rates"),
             by_group("Impact ratio (%)", "impact_ratios"),
         ],

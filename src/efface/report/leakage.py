@@ -9,6 +9,7 @@ from efface.report.document import MISSING, Bar, Grid, Plot, Section, number
 from efface.report.names import PROTOCOLS, title_of
 
 TERMINAL_EXPOSURES = 12
+MIN_RISE = 0.5  # points, when the labelled rows are tripled
 EXPOSURE_TITLES = {
     "class": "Class {}, against the rest",
     "classes": "The average class, against the rest",
@@ -141,9 +142,10 @@ def learning_section(audit: Audit) -> Section | None:
     if len(points) < 2:
         return None
     earlier, last = points[-2:]
+    is_rising = last.interval[0] > audit.chance and last.score - earlier.score > MIN_RISE
     trend = (
         "It is still rising, so an adversary with more labelled rows would probably read more."
-        if last.interval[0] > earlier.score and last.interval[0] > audit.chance
+        if is_rising
         else "It shows no clear rise at the end, though more labelled rows may still read more."
     )
     rows = [(f"{p.rows:,}", Bar(p.score, p.interval, audit.chance)) for p in points]

@@ -71,6 +71,7 @@ def learning_curve(
     axes.set_xscale("log")
     axes.set_xticks(rows, [f"{count:,}" for count in rows])
     axes.minorticks_off()
+    axes.margins(x=0.2)
     _chance_line(axes, chance)
     return figure
 
