@@ -10,7 +10,7 @@ from typing import Any
 import typer
 
 from efface._version import __version__
-from efface.cli import erasers, evidence, fit, text, words
+from efface.cli import erasers, evidence, fit, scrub, text, words
 from efface.cli.options import with_reading_flags
 from efface.cli.output import INTERRUPTED, say
 from efface.errors import EffaceWarning, InputError, MissingExtra
@@ -35,6 +35,7 @@ for command in (
     erasers.export,
     text.encode,
     text.finetune,
+    scrub.scrub,
 ):
     app.command()(with_reading_flags(command))
 app.add_typer(words.app, name="words")
