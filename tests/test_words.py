@@ -141,7 +141,8 @@ def test_then_lowers_bias_by_neighbours_and_queen_keeps_her_gender(vocabulary):
     before, after = (words.bias_by_neighbours(v, original, JOBS[:200]).correlation for v in (alone, both))
     assert before > 0.8 and after < before / 2
     assert lean(both, "king") - lean(both, "queen") > 4
-    assert result.eraser.rounds == 10
+    assert (result.eraser.method, result.eraser.rounds) == ("hard+igbp", 10)
+    assert result.eraser.check(original.vectors).ok and not result.eraser.check(original.unit(slice(None))).ok
     np.testing.assert_array_equal(both["job0"], original["job0"])
     with pytest.raises(efface.InputError, match="word-aware"):
         words.debias(original, "leace", lexicon=LEXICON, then="igbp")

@@ -91,22 +91,29 @@ def _finding(audit: WordAudit) -> list[str]:
         before = "" if audit.before is None else f" (before: {audit.before[test][key]:.{digits}f}{unit})"
         return f"{audit.after[test][key]:.{digits}f}{unit}{before}"
 
-    # What is left comes first: without WEATs, it is the headline.
-    clusters = f"Clustering tells the most biased words' groups with an accuracy of {{}}; chance is {_chance(audit)}%."
-    sentences = {
-        "clustering": (clusters, "accuracy", 1, "%"),
-        "sembias": ("SemBias picked the stereotype in {} of its questions.", "stereotype", 1, "%"),
-        "group_distances": (
-            "A stereotype's cosines with the groups' words range over {}.",
+    # The bias that is left comes first: without WEATs, it is the headline.
+    sentences = [
+        (
+            "clustering",
+            "accuracy",
+            1,
+            "%",
+            "Clustering separates the most biased words at {}; chance is {chance}%.",
+        ),
+        ("sembias", "stereotype", 1, "%", "SemBias picked the stereotype in {} of its questions."),
+        (
+            "group_distances",
             "cosine_range",
             3,
             "",
+            "A stereotype's cosines with a set's words range over {}.",
         ),
-        "simlex999": ("Similarity agrees with people's scores on SimLex-999 at {}.", "pearson", 3, ""),
-    }
+        ("group_distances", "within_set", 2, "", "Two words of one set have a mean cosine of {}."),
+        ("simlex999", "pearson", 3, "", "Similarity agrees with people's scores on SimLex-999 at {}."),
+    ]
     details = [
-        text.format(figure(test, key, digits, unit))
-        for test, (text, key, digits, unit) in sentences.items()
+        text.format(figure(test, key, digits, unit), chance=_chance(audit))
+        for test, key, digits, unit, text in sentences
         if test in audit.after
     ]
     size = f"There are {audit.words:,} words of dimension {audit.width}. The groups are {some(list(audit.pair), 8)}."

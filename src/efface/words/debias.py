@@ -126,12 +126,10 @@ def debias(
         # The fitted words have already lost the direction that "queen" keeps, so this step hardly touches it.
         following = _fit(second, matrix, vectors, lexicon)
         matrix = following(matrix)
-        eraser = Eraser(
-            [*eraser.steps, *following.steps], vectors.width, eraser.info | {"then": following.info}
-        )
+        eraser = eraser.then(following)
     kept = single_rows(vectors, keep)
     matrix[kept] = vectors.vectors[kept]
-    return Debiased(vectors.with_vectors(matrix), eraser)
+    return Debiased(vectors.with_vectors(matrix), eraser.with_summary(vectors.vectors))
 
 
 def _estimator(
