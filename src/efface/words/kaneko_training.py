@@ -16,7 +16,7 @@ from efface.eraser.steps import Network
 from efface.errors import InputError
 from efface.words.kaneko import KanekoSettings
 from efface.words.lexicon import Lexicon, set_rows
-from efface.words.vae_model import contrasts, torch
+from efface.words.vae_model import contrasts, seeded, torch
 from efface.words.vectors import WordVectors
 
 nn, functional = torch.nn, torch.nn.functional
@@ -166,8 +166,7 @@ def train_encoder(
     verbose: bool | None,
 ) -> tuple[Network, list[dict[str, float]]]:
     """The encoder as an eraser's step, and the validation loss after each epoch."""
-    with torch.random.fork_rng(), torch.enable_grad():
-        torch.manual_seed(seed)
+    with seeded(seed):
         trainer = Trainer(vectors, lexicon, settings, seed, device)
         trainer.pretrain_autoencoder(verbose)
         trainer.pretrain_classifiers()

@@ -1,6 +1,8 @@
 """The debiasing VAE's networks. Equation numbers are those of Mishra's paper. Needs torch."""
 
 import itertools
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from efface.eraser.steps import Network
@@ -12,11 +14,19 @@ if TYPE_CHECKING:
 else:
     torch = require("torch", "train")
 
-__all__ = ["Losses", "Model", "contrasts", "torch"]
+__all__ = ["Losses", "Model", "contrasts", "seeded", "torch"]
 
 nn = torch.nn
 INITIAL_LOG_VARIANCE = -8.0  # little noise at first, so that reconstruction can start
 Losses = dict[str, torch.Tensor]
+
+
+@contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """Train reproducibly, even under no_grad, and leave the caller's random state as it was."""
+    with torch.random.fork_rng(), torch.enable_grad():
+        torch.manual_seed(seed)
+        yield
 
 
 def contrasts(by_group: torch.Tensor) -> torch.Tensor:

@@ -14,7 +14,7 @@ from efface.eraser.steps import Network
 from efface.errors import InputError
 from efface.words.lexicon import Lexicon, set_rows
 from efface.words.vae import VAESettings
-from efface.words.vae_model import Losses, Model, contrasts, torch
+from efface.words.vae_model import Losses, Model, contrasts, seeded, torch
 from efface.words.vectors import WordVectors
 
 BINS = 10
@@ -162,8 +162,7 @@ def train_encoder(
     verbose: bool | None,
 ) -> tuple[Network, list[dict[str, float]]]:
     """The encoder as an eraser's step, and the losses at the end of each epoch."""
-    with torch.random.fork_rng(), torch.enable_grad():
-        torch.manual_seed(seed)
+    with seeded(seed):
         trainer = Trainer(vectors, lexicon, settings, seed, device)
         trainer.pretrain_autoencoder()
         trainer.pretrain_classifiers()
