@@ -7,6 +7,8 @@ The judge is the script that comes with the benchmark sets. It supplies the rows
 """
 
 import argparse
+import contextlib
+import json
 import runpy
 import tempfile
 from pathlib import Path
@@ -18,13 +20,12 @@ import pyarrow.parquet as pq
 
 import efface
 from benchmarks.tools import in_new_process, markdown, megabytes
+from efface import cli
 from efface._data.dataset import read_rows
 from efface._data.reader import array_reader
 from efface.eraser.steps import Quantize
 from efface.measures.certificate import certify
 from efface.methods.codebook import Codebook
-from efface.workflows.audit import audit_file
-from efface.workflows.labelled_file import Selection
 
 RUNS = (("glove", 7), ("glove", 5), ("dialect", 8), ("dialect", 7))  # the set, and max_leakage
 PART_ROWS = 20_000
@@ -72,8 +73,11 @@ def write_synthetic(folder: Path, n_rows: int, n_codes: int, dimension: int, til
 
 def audit_synthetic(folder: Path) -> tuple[float | None, float, float]:
     """The bound, the strongest adversary's score, and the peak memory of the whole process."""
-    after = audit_file(Selection(folder / "rows", ["z"]), efface.load(folder / "eraser"), quick=True).after
-    return after.bound, after.leakage, megabytes()
+    rows, eraser, report = (str(folder / name) for name in ("rows", "eraser", "audit.json"))
+    with contextlib.suppress(SystemExit), contextlib.redirect_stdout(None):
+        cli.main(["audit", rows, "--attribute", "z", "--eraser", eraser, "--quick", "-o", report])
+    after = json.loads(Path(report).read_text())["after"]
+    return after["bound"], after["leakage"], megabytes()
 
 
 def main() -> None:
