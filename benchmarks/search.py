@@ -47,6 +47,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("judge")
     parser.add_argument("--erasers", nargs="+", choices=names, default=names)
+    parser.add_argument("--rows", type=int, help="fit on only so many rows, taken topic by topic")
     options = parser.parse_args()
     judge = runpy.run_path(options.judge)
     warnings.simplefilter("ignore", efface.EffaceWarning)
@@ -55,8 +56,11 @@ def main() -> None:
         X, table = judge["load"](dataset)
         test = (table.split == "test").to_numpy()
         benchmark = SearchBenchmark(read_rows(X[test], **labels(table[test], attribute, True)))
+        train = table[~test]
+        if options.rows:
+            train = train.sort_values("topic", kind="stable").head(options.rows)
         for name in options.erasers:
-            eraser = fit(name, X[~test], table[~test], attribute)
+            eraser = fit(name, X[train.index], train, attribute)
             theirs, ours = judge["score"](dataset, eraser), benchmark.score(array_reader(eraser(X[test])))
             rows.append([dataset, name, theirs["map"], f"{ours.map:.1f}", theirs["own"], theirs["even"]])
     print(markdown(["Set", "Eraser", "MAP", "MAP by the audit", "Own class", "Even"], rows))

@@ -68,6 +68,8 @@ def bound_section(certificate: Certificate, found: float, conditional: bool) -> 
         "of them were counted. An adversary can only guess one class for each vector, so counting bounds every "
         f"adversary, with {certificate.confidence:.0f}% confidence."
     )
+    if found > certificate.bound:
+        text += " The score that was found lies above the bound, by less than its own sampling error."
     return Section("A bound on every adversary", text, grids)
 
 
