@@ -79,7 +79,7 @@ def apply_and_kill_a_node(eraser: Path) -> int:
     cluster = Cluster(initialize_head=True, head_node_args=node | {"include_dashboard": False})
     try:
         victim = cluster.add_node(**node)
-        ray.init(cluster.address, _node_ip_address=LOOPBACK, logging_level="ERROR")
+        ray.init(cluster.address, _node_ip_address=LOOPBACK, logging_level="ERROR", log_to_driver=False)
         arguments = ["apply", str(eraser), "s3://vectors/raw", "-o", "s3://vectors/erased"]
         job = subprocess.Popen([sys.executable, "-m", "efface", *arguments, "--ray", cluster.address])
         try:

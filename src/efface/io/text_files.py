@@ -77,9 +77,9 @@ def read_lines(path: Location, encoding: str | None = None) -> Iterator[str]:
         for number, line in enumerate(iter(lambda: stream.readline(limits.MAX_RECORD_BYTES), ""), 1):
             if len(line) == limits.MAX_RECORD_BYTES:
                 raise InputError(f"{path}: line {number} is past the limit of {len(line):,} characters.")
-            if "\0" in line:
+            if number == 1 and "\0" in line:
                 raise InputError(
-                    f"{path}: line {number} has NUL bytes, so this is not a text table. "
+                    f"{path} has NUL bytes, so it is not a text table. "
                     "See docs/formats.md for what efface reads."
                 )
             yield line

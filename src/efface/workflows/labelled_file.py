@@ -301,7 +301,3 @@ def bounded_rows(labels: Dataset, limit: int | None, seed: int) -> np.ndarray:
         return np.arange(len(labels))
     usable = np.flatnonzero(labelled_mask(labels))
     return usable[labels[usable].sample_rows(limit, np.random.default_rng(seed))]
-
-
-def row_counts(labels: Dataset) -> dict[str, int]:
-    return {"given": len(labels), "unlabelled": int((~labelled_mask(labels)).sum())}
