@@ -16,7 +16,7 @@ from efface.measures.certificate import Certificate
 from efface.measures.exposure import Exposure
 
 # Rows that cannot show this many points of leakage are too few to tell.
-MAX_RESOLUTION, MAX_CLASS_RESOLUTION = 10.0, 20.0
+MAX_RESOLUTION, MAX_CLASS_RESOLUTION = 10.0, 25.0
 LIGHT_SEEN_ROWS = 4_000
 
 

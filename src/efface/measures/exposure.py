@@ -17,6 +17,8 @@ from efface.measures.attacker import Outputs
 from efface.measures.leakage import clustered_variance, effective_rows, r_squared
 
 FALSE_ALARM_RATE = 0.01  # of all of an audit's exposures together
+# In cross-validation each row is both trained on and tested. That widens a thresholded score's error this much.
+CROSS_VALIDATION_FACTOR = math.sqrt(1 + 2 / math.pi)
 # The shares of the rows that an adversary may claim for one class.
 FLAGGED_SHARES = (0.5, 0.4, 0.3, 0.2, 0.13, 0.08, 0.045, 0.02, 0.007)
 MIN_LABEL_ROWS = 20
@@ -46,7 +48,7 @@ class Exposure:
 
 def critical_value(tests: int) -> float:
     """Standard errors above chance that count as significant, with a Bonferroni correction."""
-    return float(ndtri(1 - FALSE_ALARM_RATE / tests))
+    return CROSS_VALIDATION_FACTOR * float(ndtri(1 - FALSE_ALARM_RATE / tests))
 
 
 def divergence(rate: float, expected: float) -> float:
@@ -188,7 +190,13 @@ def _explained(
     parts: np.ndarray,
     critical: float,
 ) -> Exposure:
-    score, error = r_squared(target, targets.calibrated(candidates, target, parts), data.group_ids)
+    """R², with a test that the predictions are correlated with the target."""
+    predictions = targets.calibrated(candidates, target, parts)
+    score, _ = r_squared(target, predictions, data.group_ids)
+    products = target * predictions
+    significant = score > 0 and products.sum() > critical * math.sqrt(
+        clustered_variance(data.group_ids, products)
+    )
     variance = clustered_variance(data.group_ids, np.full(len(data), 1 / len(data)))
-    resolution = min(100.0, 100 * (2 * critical) ** 2 * variance)
-    return Exposure(kind, name, len(data), score, 0.0, score > critical * error, resolution)
+    resolution = min(100.0, 100 * critical**2 * variance)
+    return Exposure(kind, name, len(data), score, 0.0, bool(significant), resolution)
