@@ -12,6 +12,7 @@ import efface
 from efface._data.dataset import read_rows
 from efface._data.labels import read_labels
 from efface._data.split import Split
+from efface.measures.adversaries import FAST_ADVERSARIES
 from efface.measures.assessment import assess
 from efface.measures.compression import compression
 from efface.measures.fairness import evaluate_head, label_gaps
@@ -50,6 +51,14 @@ def test_exposes_what_was_hidden_rather_than_removed(trick):
 def test_rarely_finds_leakage_in_independent_labels():
     splits = [Split(read_rows(noise(150, 40, seed), coin(150, seed, 2 + seed % 4))) for seed in range(20)]
     assert sum(assess(rows, seed).worst.found for seed, rows in enumerate(splits)) <= 2
+
+
+def test_rarely_finds_a_continuous_attribute_in_noise():
+    splits = [
+        Split(read_rows(noise(300, 4, seed), np.exp(2 * noise(300, 1, seed + 50)[:, 0])))
+        for seed in range(20)
+    ]
+    assert sum(assess(rows, seed, FAST_ADVERSARIES).worst.found for seed, rows in enumerate(splits)) <= 1
 
 
 def test_scores_match_what_theory_allows():

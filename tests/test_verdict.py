@@ -229,3 +229,20 @@ def test_function_that_cannot_erase_new_rows_is_still_audited(fast):
     report = gated(X, z, eraser=lambda rows: rows - means)
     assert "eraser_not_callable" in codes(report)
     assert report.after.leakage < 65
+
+
+def test_matching_rows_are_kept_together(fast):
+    pair, z = np.arange(600) // 2, np.arange(600) % 2
+    X = noise(300, 16)[pair] + 0.4 * noise(600, 16, 1)
+    assert "below_chance" in codes(gated(X, z))
+    assert "below_chance" not in codes(gated(X, z, matches=pair))
+
+
+def test_certified_gate_needs_a_bound_and_not_many_scored_rows(fast):
+    X, z, _ = two_classes(6000, 3)
+    report = gated(X, z, eraser=lambda rows: np.sign(rows * [0, 1, 1]), certified=True, max_rows=200)
+    assert (report.gate.verdict, report.passes(5), codes(report)) == ("passed", False, [])
+    assert 50 < report.after.bound < 55
+    assert (
+        gated(X[:200], z[:200], eraser=lambda rows: rows * [0, 1, 1], certified=True).gate.code == "no_bound"
+    )

@@ -192,7 +192,7 @@ class Auditor:
         given = self._audited.erased is not None
         found = [
             *cautions.about_output(self._after.test.X, second.utility if changed else None, given),
-            *cautions.about_attributes(results, erased),
+            *cautions.about_attributes(results, erased, settings.certified),
             *cautions.about_noise(results),
             *self._cautions,
             *cautions.about_fit(self._eraser, fit),

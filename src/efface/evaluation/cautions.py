@@ -48,9 +48,13 @@ def too_few_rows(attribute: AttributeResult) -> str:
     )
 
 
-def about_attributes(attributes: Sequence[AttributeResult], erased: bool) -> Iterator[Caution]:
+def about_attributes(
+    attributes: Sequence[AttributeResult], erased: bool, certified: bool
+) -> Iterator[Caution]:
     thin = [each for each in attributes if each.required and each.rows_needed() is not None]
-    if thin:
+    if thin and not (
+        certified and thin[0].certificate and thin[0].certificate.bound
+    ):  # a bound has its own margin
         yield Caution("too_few_rows", too_few_rows(thin[0]))
     enough = any(each.after.resolution <= MAX_RESOLUTION for each in attributes if each.required)
     if enough and not any(each.before.found or each.before.subgroup for each in attributes):
@@ -65,10 +69,13 @@ def about_attributes(attributes: Sequence[AttributeResult], erased: bool) -> Ite
         yield Caution("nothing_readable", f"{message} {remedy}", blocks=erased)
     if low := [score for each in attributes for score in below_chance(each.after.scores, each.chance)]:
         worst = min(low, key=lambda score: score.score)
+        cause = "as those that an eraser was fitted on do"
+        if any(below_chance(each.before.scores, each.chance) for each in attributes):
+            cause = "as pairs such as translations do. If so, name the pairs with groups (--group-column)"
         yield Caution(
             "below_chance",
             f"An adversary ({worst.adversary}) scored {worst.score:.1f}%, clearly below chance. That is leakage "
-            "too: rows lie beside rows of another class, as those that an eraser was fitted on do.",
+            f"too: rows lie beside rows of another class, {cause}.",
         )
 
 

@@ -1,5 +1,6 @@
 """The verdict: whether an audit passes a limit on leakage, and why."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -137,5 +138,16 @@ def _by_bound(attributes: Sequence[AttributeResult], threshold: float) -> tuple[
     excess, name = max(excesses)
     reason = f"The bound on every adversary of {name} is {excess:.2f} points from chance."
     if all(each.certificate and each.certificate.passes(threshold) for each in attributes):
-        return PASSED, "within_limit", reason
+        return PASSED, "within_limit", " ".join([reason, *_loose_class_bounds(attributes, threshold)])
     return FAILED, "bound", reason
+
+
+def _loose_class_bounds(attributes: Sequence[AttributeResult], threshold: float) -> Iterator[str]:
+    for attribute in attributes:
+        bounds = attribute.certificate.by_class if attribute.certificate else {}
+        name, bound = max(bounds.items(), key=lambda item: item[1], default=("", 50.0))
+        if bound - 50 > threshold:
+            yield (
+                f"That is the overall score. For the class {name!r} of {attribute.name} against the rest, the "
+                f"bound is {math.ceil(10 * bound) / 10:.1f}%."
+            )

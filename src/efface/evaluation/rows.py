@@ -12,7 +12,7 @@ from efface._data.split import Split, Transform
 from efface.eraser.sketch import row_hashes
 from efface.errors import InputError
 from efface.measures.attacker import FOLDS
-from efface.measures.duplicates import copy_sets, grouped_by
+from efface.measures.duplicates import MAX_SET_SHARE, copy_sets, grouped_by
 
 MAX_ROWS = 7_500
 MIN_ROWS = 12
@@ -52,7 +52,7 @@ def draw_sample(
 ) -> Sample:
     """No training row shares a group with a test row, or is a copy of one."""
     check_columns(audited.labels)
-    rng, labels = np.random.default_rng(seed), replace(audited.labels, matches=None)
+    rng, labels = np.random.default_rng(seed), matches_as_groups(audited.labels)
     extra = max_rows and int(
         np.clip(MAX_EXTRA_VALUES // audited.dimension, max_rows, EXTRA_ROWS_FACTOR * max_rows)
     )
@@ -87,6 +87,15 @@ def draw_sample(
     after = sides[-1] if transform is None else before.mapped(transform)
     numbers = scored if audited.numbers is None else audited.numbers[scored]
     return Sample(before, after, numbers, counts, fitted_share, None if train is None else train.X)
+
+
+def matches_as_groups(labels: Dataset) -> Dataset:
+    """Without the matches. Unless the caller gave groups, a few rows that match, as translations do, become one."""
+    if labels.matches is not None and labels.groups is None:
+        sets = labels.matches.components()
+        is_small = np.bincount(sets)[sets] <= MAX_SET_SHARE * len(labels)
+        labels = grouped_by(labels, np.where(is_small, sets, sets.max() + 1 + np.arange(len(labels))))
+    return replace(labels, matches=None)
 
 
 def _choose(labels: Dataset, rows: np.ndarray, limit: int | None, rng: np.random.Generator) -> np.ndarray:

@@ -18,7 +18,7 @@ from efface._data.split import Split
 from efface._utils.atomic import write_bytes
 from efface.eraser import Eraser
 from efface.errors import EffaceWarning, InputError
-from efface.evaluation.rows import EXTRA_ROWS_FACTOR, MAX_ROWS, check_size, kept_apart
+from efface.evaluation.rows import EXTRA_ROWS_FACTOR, MAX_ROWS, check_size, kept_apart, matches_as_groups
 from efface.io.folders import Draft
 from efface.measures.assessment import Assessment, assess
 from efface.measures.compression import compression
@@ -52,9 +52,9 @@ class Trial:
         self._train, self._held, self._name, self._quick, self._seed = train, held, name, quick, seed
         # Search is scored on all the held-out rows, since a sample of the documents would make it easier.
         self._benchmark = None if held.matches is None else SearchBenchmark(held, seed)
-        rng = np.random.default_rng(seed)
-        rows = Split(held.sample(MAX_ROWS, rng), train.sample(EXTRA_ROWS_FACTOR * MAX_ROWS, rng))
-        (self.rows,), _ = kept_apart([rows.each(lambda part: replace(part, matches=None))])
+        rng, test, fitted = np.random.default_rng(seed), matches_as_groups(held), replace(train, matches=None)
+        rows = Split(test.sample(MAX_ROWS, rng), fitted.sample(EXTRA_ROWS_FACTOR * MAX_ROWS, rng))
+        (self.rows,), _ = kept_apart([rows])
         self._utilities = utilities_for(self.rows, seed)
 
     @cached_property

@@ -85,7 +85,9 @@ def r_squared(target: np.ndarray, predictions: np.ndarray, groups: np.ndarray) -
         return 0.0, 0.0
     unexplained = float(errors.sum()) / total
     influence = (errors - unexplained * target**2) / total
-    return 100 * (1 - unexplained), 100 * math.sqrt(clustered_variance(groups, influence))
+    # Constant predictions have no error by this method, and rounding would then look significant.
+    error = max(math.sqrt(clustered_variance(groups, influence)), 1 / len(target))
+    return 100 * (1 - unexplained), 100 * error
 
 
 def effective_rows(hits: np.ndarray, weights: np.ndarray, groups: np.ndarray) -> float:

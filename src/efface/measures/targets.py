@@ -69,7 +69,8 @@ def calibrated(candidates: np.ndarray, target: np.ndarray, parts: np.ndarray) ->
     predictions = np.zeros(len(target))
     for part in np.unique(parts):
         held = parts == part
-        products = target[~held] @ candidates[~held]
+        # On noise, cross-validated predictions can be strongly anticorrelated, so no slope may be negative.
+        products = (target[~held] @ candidates[~held]).clip(0)
         slopes = products / (np.square(candidates[~held]).sum(0) + 1e-12)
         best = (slopes * products).argmax()
         predictions[held] = slopes[best] * candidates[held, best]

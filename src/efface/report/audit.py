@@ -105,6 +105,8 @@ def _headline(audit: Audit) -> str:
         return f"These adversaries {'still ' * audit.erased}found {subject} in the vectors."
     if any(caution.blocks for caution in audit.warnings):
         return "This audit cannot be trusted: see the warnings."
+    if not audit.conclusive and after.bound is not None and audit.gate is not None and audit.gate.certified:
+        return f"No adversary can read {subject} above {rounded_up(after.bound)}%, on rows like these."
     if not audit.conclusive:
         return f"There are too few rows to tell whether {audit.attribute} can be read."
     subject = subject.replace(audit.worst, audit.attribute, 1)
