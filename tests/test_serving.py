@@ -27,7 +27,7 @@ def test_torch_agrees_with_numpy_and_passes_gradients(erasers, name):
     erased = EraserModule(erasers[name])(rows)
     assert_agrees(erased.detach().numpy(), erasers[name](X).reshape(5, 100, 12))
     erased.square().sum().backward()
-    assert rows.grad.isfinite().all() and rows.grad.any()
+    assert rows.grad.isfinite().all() and rows.grad.any() == (name != "codebook")
 
 
 def test_half_precision_keeps_its_type(erasers):

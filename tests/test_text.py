@@ -17,7 +17,7 @@ from efface.integrations.sentence_transformers import append_eraser
 from efface.integrations.torch import erase_inside
 from efface.workflows import encode
 from tests.data import MODEL, ROOT, TEXTS, fast, two_classes
-from tests.language_models import save_tiny, tiny
+from tests.language_models import save_tiny, tiny, topics
 
 
 @pytest.fixture
@@ -157,6 +157,24 @@ def test_finetuning_trains_with_the_prompt_and_saves_it(run, short_table):
     tuned = SentenceTransformer("by-default").encode(SHORT)
     np.testing.assert_allclose(tuned, SentenceTransformer("by-hand").encode(SHORT, prompt="each "), atol=1e-5)
     assert not np.allclose(tuned, SentenceTransformer("m").encode(SHORT), atol=1e-3)
+
+
+def test_the_prompt_goes_from_encode_to_the_eraser_and_numbers_stay_numbers(run, here):
+    tiny_encoder("m")
+    texts, labels = topics(200)
+    table = pd.DataFrame({"text": texts, "pet": labels, "age": range(200), "weight": 0.5, "zip": "007"})
+    table.to_csv("t.csv", index=False)
+    run("encode t.csv --text text --model m --prompt=each -o prompted.parquet")
+    run("encode t.csv --text text --model m -o plain.parquet")
+    pd.testing.assert_frame_equal(pd.read_parquet("plain.parquet").drop(columns="embedding"), table)
+    run("fit prompted.parquet --attribute pet --method leace -o e")
+    assert efface.load("e").info["encoder"] == {
+        "model": "m",
+        "pooling": "mean",
+        "prompt": "each",
+        "max_length": 32,
+    }
+    assert "prompt '', not 'each'" in " ".join(run("check e plain.parquet", expect=1).out.split())
 
 
 def test_an_appended_eraser_brings_its_prompt(here):

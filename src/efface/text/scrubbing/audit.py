@@ -20,12 +20,13 @@ from efface.text.scrubbing.cost import CostMeter
 from efface.text.scrubbing.layers import Backbone
 from efface.text.scrubbing.probes import ProbeTask
 from efface.text.scrubbing.replay import saved_batches
-from efface.text.scrubbing.result import Reading, ScrubAudit
+from efface.text.scrubbing.result import Cost, Reading, ScrubAudit
 from efface.text.scrubbing.views import TokenSample, as_array, labelled_views
 
 MAX_PROBE_TOKENS = 20_000
 MAX_FITTED_SHARE = 0.1  # short texts, such as "Thanks.", recur in any corpus
 MIN_TEXTS = 200
+MAX_LOSS_RATIO = 1.5
 SIDES = ("original", "scrubbed")
 
 
@@ -86,6 +87,21 @@ def _warnings(
     return found
 
 
+def _cost_warnings(cost: Cost, corpus: Corpus) -> list[str]:
+    high = [name for name, loss in cost.loss.items() if loss > MAX_LOSS_RATIO * cost.loss["original"]]
+    found = []
+    if "scrubbed" in high:
+        remedy = "Scrub fewer layers."
+        if cost.objective == "next token" and corpus.per_word:
+            remedy = "Scrub fewer layers or, with no start token, leave each text's first word unlabelled."
+        found.append(f"Scrubbing raised the model's loss by more than half. {remedy}")
+    if "control" in high:
+        found.append(
+            "The control damages this model too, so a loss near the control's does not mean little harm."
+        )
+    return found
+
+
 def audit_scrubber(
     contents: file.Contents,
     model: Any,
@@ -134,7 +150,8 @@ def audit_scrubber(
                     before, after = (task.probe(recorder.load(side, layer, view)) for side in SIDES)
                     readings.append(Reading(layer, view, task.chance, task.majority, before, after))
                     advance()
-    warnings = _warnings(contents, digests, tasks, readings)
+    cost = meter.cost()
+    warnings = _warnings(contents, digests, tasks, readings) + _cost_warnings(cost, corpus)
     for warning in warnings:
         warn(warning)
     hashes = {
@@ -150,7 +167,7 @@ def audit_scrubber(
         classes=tasks["tokens"].classes,
         texts=len(chosen),
         readings=readings,
-        cost=meter.cost(),
+        cost=cost,
         warnings=warnings,
         provenance=record,
     )
