@@ -21,6 +21,7 @@ class RoundConfig:
     schedule: Schedule
     restart_every: int
     ascent_rate: float | None = None  # λ of the cross-entropy step; None projects
+    input_noise: float = 0.0  # its standard deviation while the probe trains
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,7 @@ def train_rounds(
         probe = Probe(data.X.shape[1], config.hidden, examples, rng)
         for _ in range(config.restart_every):
             probe.forget_momentum()
-            layers = _prepared(probe.train(rows, config.schedule).snapshot(), normalizer)
+            layers = _prepared(probe.train(rows, config.schedule, config.input_noise).snapshot(), normalizer)
             normalized_step = _step(layers, 1.0, config)
             rows = backend.run([normalized_step], rows)
             yield Round(

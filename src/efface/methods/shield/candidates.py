@@ -2,12 +2,14 @@
 
 import itertools
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+from scipy.stats import rankdata
 
 from efface._data.dataset import Dataset, labelled_mask
+from efface._data.labels import Labels
 from efface._numerics.backend import Backend
 from efface._numerics.moments import Moments
 from efface._numerics.normalizer import Normalizer
@@ -21,7 +23,7 @@ from efface.methods.shield.noise import Bottleneck, bottleneck_axes
 from efface.methods.shield.single_pass import PENALTIES, train_residual_networks
 from efface.methods.shield.subspace import Subspace
 from efface.methods.shield.task_basis import TaskBasis
-from efface.methods.shield.transport import transport_step
+from efface.methods.shield.transport import regularising_noise, transport_step
 
 ROUND_CONFIG = RoundConfig(
     hidden=(128,), schedule=Schedule(60, rate=4e-3, weight_decay=0.3, anneal=True), restart_every=5
@@ -135,8 +137,7 @@ class _Growth:
         self._n_attributes = len(attributes_of(data, config.combine))
         if "transport" in config.stages:
             for number in range(self._n_attributes):
-                self._start.append(self._transport(self._attribute(self._data, number)))
-                self._data = self._data.with_rows(run_steps(self._start[-1:], self._data.X))
+                self._transport(number)
         self._levels: dict[int, list[Step]] = {0: []}
         self._pending = self._grow(self._attribute(self._data, 0))
 
@@ -165,26 +166,54 @@ class _Growth:
         moving = data.X[:, : data.X.shape[1] - self._n_scores]
         return Normalizer.of(moving).with_passthrough(self._n_scores)
 
-    def _transport(self, data: Dataset) -> Step:
-        """LEACE stands in for a continuous attribute, and where a map for each class would be too large."""
-        normalizer = self._normalizer(data)
-        if 0 < data.n_classes * data.X.shape[1] ** 2 <= MAX_TRANSPORT_WEIGHTS:
-            return transport_step(data, normalizer, self._config.backend, self._rng)
-        return leace_step(Moments.of(data.with_rows(data.X * normalizer.varying))).converted(np.float32)
+    def _transport(self, number: int) -> None:
+        """A continuous attribute loses its linear part first, and its quartiles then count as classes.
+
+        LEACE stands in where a map for each class would be too large.
+        """
+        data = self._attribute(self._data, number)
+        if not data.n_classes and self._varies(data):
+            self._append(self._leace(data, _ranked(data)))
+            data = self._attribute(self._data, number)
+            data = replace(data, attribute=Labels(data.target).as_classes().compacted())
+        if data.n_classes < 2 or not self._varies(data):
+            return
+        if data.n_classes * data.X.shape[1] ** 2 <= MAX_TRANSPORT_WEIGHTS:
+            self._append(transport_step(data, self._normalizer(data), self._config.backend, self._rng))
+        else:
+            self._append(self._leace(data))
+
+    def _append(self, step: Step) -> None:
+        self._start.append(step)
+        self._data = self._data.with_rows(run_steps([step], self._data.X))
+
+    def _leace(self, *attributes: Dataset) -> Step:
+        X = attributes[0].X * self._normalizer(attributes[0]).varying
+        return leace_step(*(Moments.of(each.with_rows(X)) for each in attributes)).converted(np.float32)
+
+    def _varies(self, data: Dataset) -> bool:
+        return bool(np.ptp(data.X[:, : data.X.shape[1] - self._n_scores], axis=0).any())
 
     def _grow(self, data: Dataset) -> Iterator[list[Step]]:
         """The steps of levels 1, 2 and so on."""
-        if not np.ptp(data.X[:, : data.X.shape[1] - self._n_scores], axis=0).any():
+        if not self._varies(data):
             return
         normalizer, backend = self._normalizer(data), self._config.backend
+        config = ROUND_CONFIG
+        if not data.n_classes:  # a regression overfits sooner, and outliers would steer it
+            data, config = _ranked(data), replace(config, input_noise=0.7 * regularising_noise(normalizer))
         if self._config.single_pass:
             for network in train_residual_networks(data, normalizer, backend, self._rng):
                 yield [network]
             return
         steps: list[Step] = []
-        for latest in train_rounds(data, normalizer, ROUND_CONFIG, backend, self._rng):
+        for latest in train_rounds(data, normalizer, config, backend, self._rng):
             steps = [*steps, latest.step]
             yield steps
+
+
+def _ranked(data: Dataset) -> Dataset:
+    return replace(data, attribute=Labels(rankdata(data.attribute.values)))
 
 
 def _labelled_attributes(data: Dataset, combine: bool) -> list[Dataset]:

@@ -7,7 +7,10 @@ from efface.methods.shield.candidates import UNTOUCHED, Candidate
 from efface.methods.shield.evaluator import Scores
 
 Points = Mapping[Candidate, Scores]
-LOSS_PENALTY = 0.15  # the points of leakage that each point of neighbours or of variance lost must buy
+LOSS_PENALTY = (
+    0.003  # the share of the original leakage that each point of neighbours or variance lost must buy
+)
+MIN_LEAKAGE = 5.0
 GROWTH, MAX_MARGIN_SHARE = 0.25, 0.2  # of the excess, and of the target
 TIE_ERRORS = 1.5  # a difference of fewer standard errors is not worth paying for
 
@@ -31,10 +34,10 @@ def upper_excess(scores: Scores, max_leakage: float | None) -> float:
     return scores.excess + min(GROWTH * real, MAX_MARGIN_SHARE * (max_leakage or 0))
 
 
-def cost(scores: Scores) -> float:
+def cost(scores: Scores, before: Scores) -> float:
     """Leakage, by the strongest adversary and by the average one, plus a penalty for what was lost."""
     lost = 200 - scores.kept["neighbours"] - scores.kept["retained"]
-    return (scores.excess + scores.mean_excess) / 2 + LOSS_PENALTY * lost
+    return (scores.excess + scores.mean_excess) / 2 + LOSS_PENALTY * max(before.excess, MIN_LEAKAGE) * lost
 
 
 def is_readable(scores: Scores) -> bool:
@@ -58,8 +61,9 @@ def choose_within_budget(points: Points, budget: Budget) -> Candidate:
     }
     if not useful:
         return UNTOUCHED
-    best = min(useful.values(), key=cost)
-    tied = [each for each, scores in useful.items() if cost(scores) <= cost(best) + best.error / 2]
+    costs = {each: cost(scores, before) for each, scores in useful.items()}
+    best = min(costs, key=costs.__getitem__)
+    tied = [each for each in useful if costs[each] <= costs[best] + useful[best].error / 4]
     return max(tied, key=lambda each: useful[each].kept["neighbours"])
 
 

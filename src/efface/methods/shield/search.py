@@ -28,7 +28,8 @@ LISTED_NOISE = (1.0, 0.2)  # without a target, these signal-to-noise ratios show
 FIRST_RATIO, RATIO_RANGE = 0.5, (0.01, 100.0)  # signal-to-noise ratios at which a target is sought
 BRACKET_FACTOR, BISECTIONS = 3.0, 2
 CONFIRMATIONS, RETRY_FACTOR = 4, 1.5  # if the thorough trial fails, the noise is raised and it is run again
-MAX_ROUNDS_AXES = 64  # with a target, rounds are tried in so few dimensions, or when close to it
+# With a target, rounds are tried only in so few dimensions, or within so many points of it.
+MAX_ROUNDS_AXES, NEAR_TARGET = 64, 7.0
 
 
 class OutOfTime(Exception):
@@ -111,7 +112,7 @@ class Search:
             if share < 1 and not self._affords(Candidate(share=share)):
                 break
             scores = self._measure(self._with_task(Candidate(share=share)))
-            if cost(scores) > best + scores.error:
+            if self._cost(scores) > best + scores.error:
                 break
             best = min(best, self._try_levels(share))
             self.advance(1)
@@ -123,14 +124,16 @@ class Search:
     def to_target(self, max_leakage: float) -> None:
         """Noise is added only if no eraser without it meets the target. Only a thorough trial can confirm that."""
         scores = self._judge(self._with_task(Candidate()), max_leakage)
-        if self.first_builder.n_axes(1) <= MAX_ROUNDS_AXES or scores.excess < 2 * max_leakage + 2:
+        if self.first_builder.n_axes(1) <= MAX_ROUNDS_AXES or scores.excess < max_leakage + NEAR_TARGET:
             self._try_levels(1.0, max_leakage)
         self._judge(LINEAR, max_leakage)
         self.advance(1)
         if self._confirm(max_leakage) or "noise" not in self._config.stages:
             return
         points = self.points
-        base = min((each for each in points if each.kind == "staged"), key=lambda each: cost(points[each]))
+        base = min(
+            (each for each in points if each.kind == "staged"), key=lambda each: self._cost(points[each])
+        )
         candidate = self._with_task(
             Candidate(level=base.level, signal_to_noise=FIRST_RATIO), self._n_target_folds
         )
@@ -191,10 +194,13 @@ class Search:
         for wanted in sorted({first, most} - {0}):
             level = self._last_affordable(share, wanted)
             scores = measure(level)
-            if level < wanted or cost(scores) > cost(last) - scores.error / 2:
-                return min(cost(scores), cost(last))
+            if level < wanted or self._cost(scores) > self._cost(last) - scores.error / 4:
+                return min(self._cost(scores), self._cost(last))
             last = scores
-        return cost(last)
+        return self._cost(last)
+
+    def _cost(self, scores: Scores) -> float:
+        return cost(scores, average(self._trials[UNTOUCHED]))
 
     def _last_affordable(self, share: float, level: int) -> int:
         if not self._affords(Candidate(share=share)):

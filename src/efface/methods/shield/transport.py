@@ -11,7 +11,7 @@ from efface._numerics.probe import Examples, Probe, Schedule
 from efface.eraser.ops import NUMPY
 from efface.eraser.steps import Layers, Mixture, activations
 
-ROUTER_HIDDEN, ROUTER_NOISE = 128, 1.0  # noise on its input keeps the router from memorising rows
+ROUTER_HIDDEN = 128
 MIN_SHRINKAGE = 0.2
 REFINEMENTS = 3
 ROWS_PER_AXIS = 4  # of a class, for its covariance along that many axes to be worth matching exactly
@@ -37,12 +37,16 @@ def effective_class_sizes(data: Dataset) -> np.ndarray:
     return np.asarray(sums**2 / np.maximum(squares, 1e-12))
 
 
+def regularising_noise(normalizer: Normalizer) -> float:
+    """Noise on a network's input keeps it from memorising rows. In few dimensions it would only blur them."""
+    return min(1.0, normalizer.rank / 256)
+
+
 def train_router(data: Dataset, normalizer: Normalizer, backend: Backend, rng: np.random.Generator) -> Layers:
     """A classifier of the attribute that takes the original rows and gives a logit for each class."""
     probe = Probe(data.X.shape[1], [ROUTER_HIDDEN], Examples(data, backend), rng)
     schedule = Schedule(int(np.clip(len(data) // 32, 200, 2000)), rate=2e-3, weight_decay=0.1, anneal=True)
-    noise = ROUTER_NOISE * min(1, normalizer.rank / 256)  # few dimensions are not memorised, only blurred
-    probe.train(backend.put(normalizer.transform(data.X)), schedule, input_noise=noise)
+    probe.train(backend.put(normalizer.transform(data.X)), schedule, regularising_noise(normalizer))
     first, *rest = probe.snapshot()
     *front, weight, bias = normalizer.fold_into((normalizer.project_to_support(first), *rest))
     if len(bias) == 1:  # one logit stands for two classes
