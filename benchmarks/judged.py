@@ -1,6 +1,6 @@
-"""Fit with default settings, and let an outside judge score the test rows.
+"""Fit an eraser, and let an outside judge score the test rows.
 
-    python -m benchmarks.judged JUDGE.py shield --seeds 3 --audit
+    python -m benchmarks.judged JUDGE.py shield target --seeds 3 --audit
 
 The judge is a script with `load(name)` and `score(name, transform, benchmark)`. It comes with the benchmark
 sets, and shares no code with efface. `--audit` sets efface's own headline beside the judge's, for one seed.
@@ -18,39 +18,52 @@ import numpy as np
 
 import efface
 from efface.methods.registry import METHODS
-from efface.methods.shield.estimator import STAGES
 
 SETS = {"glove": False, "bios": True, "dialect": True, "language": True, "age": False}  # whether conditional
-FIGURES = ("leak", "chance", "seen_linear", "seen_rbf", "neighbours", "task", "gap", "simlex", "fit_seconds")
+TARGET, CONTINUOUS_TARGET = 5, 1
+FIGURES = ("leak", "leak_models", "chance", "retained", "neighbours", "task", "gap", "simlex", "fit_seconds")
 ERASERS: dict[str, Callable[..., Any]] = {
     **METHODS,
     "single-pass": partial(efface.Shield, single_pass=True),
-    **{
-        f"without-{stage}": partial(efface.Shield, stages=[other for other in STAGES if other != stage])
-        for stage in STAGES
-    },
+    "target": partial(efface.Shield, max_leakage=TARGET),
+    "public-target": partial(efface.Shield, max_leakage=TARGET, public_eraser=True),
 }
+
+
+def labels(data: Any, rows: np.ndarray, prefix: str = "") -> dict[str, Any]:
+    named = {
+        "X": data.X[rows],
+        "y": None if data.y is None else data.y[rows],
+        "sensitive_features": data.z[rows],
+    }
+    return {prefix + name: value for name, value in named.items()}
 
 
 def fit(method: str, name: str, data: Any, seed: int) -> efface.Eraser:
     if method == "untouched":
         return efface.Eraser([], data.X.shape[1])
-    task = None if data.y is None else data.y[data.fit]
     estimator = ERASERS[method](conditional=SETS[name], random_state=seed)
-    return estimator.fit(data.X[data.fit], task, sensitive_features=data.z[data.fit]).eraser_
+    if method.endswith("target") and data.continuous:
+        estimator.set_params(max_leakage=CONTINUOUS_TARGET)
+    return estimator.fit(**labels(data, data.fit)).eraser_
 
 
 def own_audit(name: str, data: Any, eraser: efface.Eraser) -> str:
-    """On the test rows alone, so that it is the judge's fresh adversaries that it has to match."""
-    test = ~data.fit
-    found = efface.audit(
-        eraser(data.X[test]),
-        sensitive_features=data.z[test],
-        y=None if data.y is None else data.y[test],
-        conditional=SETS[name],
-        quick=True,
-    ).after
-    return f"{found.leakage:.1f} ({found.adversary})"
+    rows = labels(data, ~data.fit) | labels(data, data.fit, "fit_")
+    report = efface.audit(**rows, eraser=eraser, conditional=SETS[name], quick=True)
+    after = report.after
+    with_eraser = "" if after.with_eraser is None else f", with the eraser {after.with_eraser.score:.1f}"
+    return f"{after.leakage:.1f} ({after.adversary}), worst excess {report.excess:.1f}{with_eraser}"
+
+
+def listed(eraser: efface.Eraser) -> str:
+    """What Shield measured of its own choice."""
+    if (point := eraser.info.get("point")) is None:
+        return ""
+    met = {True: ", target met", False: ", target NOT met", None: ""}[
+        eraser.info.get("target", {}).get("met")
+    ]
+    return f"  (listed at {eraser.history[point]['leakage']:.1f}{met})"
 
 
 def line(scores: dict[str, float]) -> str:
@@ -79,12 +92,9 @@ def main() -> None:
                 runs.append(
                     {"fit_seconds": time.perf_counter() - started} | judge["score"](name, eraser, data)
                 )
-                print(f"{name}, {method}, seed {seed}: {line(runs[-1])}", flush=True)
+                print(f"{name}, {method}, seed {seed}: {line(runs[-1])}{listed(eraser)}", flush=True)
                 if options.audit and seed == 0:
-                    fresh = max(score for key, score in runs[0].items() if key.startswith("fresh"))
-                    print(
-                        f"  on unseen rows: judge {fresh}, audit {own_audit(name, data, eraser)}", flush=True
-                    )
+                    print(f"  audit: {own_audit(name, data, eraser)}", flush=True)
             if len(runs) > 1:
                 mean = {key: np.mean([run[key] for run in runs]) for key in runs[0]}
                 print(f"{name}, {method}, mean: {line(mean)}", flush=True)

@@ -21,7 +21,7 @@ from efface.methods.leace import leace_step
 from efface.methods.rounds import RoundConfig, train_rounds
 from efface.methods.shield.noise import Bottleneck, bottleneck_axes
 from efface.methods.shield.single_pass import PENALTIES, train_residual_networks
-from efface.methods.shield.subspace import Subspace
+from efface.methods.shield.subspace import MAX_FULL_DIMENSION, Sketch, Subspace
 from efface.methods.shield.task_basis import TaskBasis
 from efface.methods.shield.transport import regularising_noise, transport_step
 
@@ -90,6 +90,12 @@ class CandidateBuilder:
     @cached_property
     def basis(self) -> TaskBasis:
         return TaskBasis.of(self._data, self._rng(1), "task" in self._config.stages)
+
+    def sketch(self) -> Sketch | None:
+        """None if whole rows are small enough."""
+        if self._subspace is None or len(self._subspace.enter.weight) <= MAX_FULL_DIMENSION:
+            return None
+        return Sketch(self._subspace, self._rng(4))
 
     def n_axes(self, share: float) -> int:
         return max(round(self.basis.n_axes * share), min(MIN_AXES, self.basis.n_axes))

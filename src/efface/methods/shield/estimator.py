@@ -16,7 +16,6 @@ from efface.measures.duplicates import with_copies_grouped
 from efface.measures.kept.search import with_matches_grouped
 from efface.methods.base import Estimator, Fit
 from efface.methods.shield.candidates import ShieldConfig
-from efface.methods.shield.choice import choose_for_target, choose_within_budget
 from efface.methods.shield.outcome import Outcome
 from efface.methods.shield.retrieval import fit_for_search
 from efface.methods.shield.search import OutOfTime, Search
@@ -141,10 +140,7 @@ class Shield(Estimator):
                     finished = refit = False
             search.advance(5)
 
-        if self.max_leakage is None:
-            chosen = choose_within_budget(points, search.budget)
-        else:
-            chosen = choose_for_target(points, search.budget, self.max_leakage)
+        chosen = search.choose(self.max_leakage)
         outcome = Outcome(points, chosen, search.budget, self.max_leakage, search.n_held, out_of_time)
         record = outcome.record()
         if finished and "failure" not in record and outcome.needs_attention:
@@ -162,16 +158,19 @@ class Shield(Estimator):
     def _run(self, search: Search) -> tuple[bool, bool]:
         """Returns whether the search ran without interruption, and whether the time limit ended it."""
         search.start(self._shares)
+        out_of_time = False
         try:
-            if self.max_leakage is None:
-                search.within_budget()
-            else:
-                search.to_target(self.max_leakage)
-        except OutOfTime:
-            return True, True
+            try:
+                if self.max_leakage is None:
+                    search.within_budget()
+                else:
+                    search.to_target(self.max_leakage)
+            except OutOfTime:
+                out_of_time = True
+            search.check_whole_rows(self.max_leakage)
         except KeyboardInterrupt:
-            return False, False
-        return True, False
+            return False, out_of_time
+        return True, out_of_time
 
     def _shares(self, untouched: Mapping[str, float]) -> dict[str, float]:
         """The share to keep of each utility that applies."""

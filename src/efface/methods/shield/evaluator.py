@@ -12,12 +12,15 @@ from efface._data.dataset import Dataset
 from efface._data.split import Split
 from efface._numerics.linear_models import MAX_HEAD_ROWS
 from efface.eraser.eraser import run_steps
-from efface.eraser.steps import Dither, Step
+from efface.eraser.steps import Dither, LeaveSubspace, Step
 from efface.measures import adversaries
 from efface.measures.adversaries import Adversary, AnyAdversary, Informed, Vote
 from efface.measures.assessment import Attack, Reading
 from efface.measures.attacker import Access
 from efface.measures.kept import utilities_for
+from efface.measures.kept.neighbours import Neighbours
+from efface.methods.shield.candidates import ShieldConfig
+from efface.methods.shield.subspace import Sketch
 
 FOLDS = 2
 MODEL_ROWS = 3_000  # the models train on this many fitted rows; the votes use them all
@@ -25,26 +28,27 @@ RESOLUTION_ERRORS = 4.0  # about as many standard errors as an exposure needs to
 INTERVAL_ERRORS = 6.0  # about as many standard errors as a simultaneous interval is wide
 READABLE = 97.0  # a leakage that stronger adversaries could not raise by much
 LINEAR: tuple[AnyAdversary, ...] = (Adversary("linear", adversaries.linear),)
-USUAL: tuple[AnyAdversary, ...] = (
+WHITENED: tuple[AnyAdversary, ...] = (Adversary("whitened_linear", adversaries.linear, whitened=True),)
+NETWORK: tuple[AnyAdversary, ...] = (Adversary("small_mlp", adversaries.small_mlp),)
+NON_LINEAR: tuple[AnyAdversary, ...] = (
     Adversary("rbf_svm", adversaries.rbf),
     Adversary("by_task_rbf", adversaries.rbf, by_task=True),
     Vote("nearest_1", 1),
     Vote("nearest_10", 10),
     Vote("nearest_40", 40),
     Vote("nearest_160", 160, continuous_only=True),
-    Adversary("whitened_linear", adversaries.linear, whitened=True),
 )
 THOROUGH: tuple[AnyAdversary, ...] = (
     *LINEAR,
-    *USUAL,
+    *WHITENED,
+    *NON_LINEAR,
+    *NETWORK,
     Adversary("length", adversaries.trees, lengths=True),
     Adversary("boosted_trees", adversaries.trees),
     Adversary("by_task_linear", adversaries.linear, by_task=True),
-    Adversary("small_mlp", adversaries.small_mlp),
     Adversary("whitened_mlp", adversaries.small_mlp, whitened=True),
     Informed("informed_mlp", rows=12_000, steps=200),
 )
-NETWORK: tuple[AnyAdversary, ...] = (Adversary("small_mlp", adversaries.small_mlp),)
 MAX_NETWORK_DIMENSION = 64  # in few dimensions a network is cheap, and finds what a wide kernel misses
 
 
@@ -55,6 +59,7 @@ class Trial:
     readings: dict[str, Reading]
     kept: dict[str, float]
     thorough: bool
+    whole: bool  # false if the adversaries saw only a sketch of the output
 
 
 @dataclass(frozen=True)
@@ -75,51 +80,95 @@ class Scores:
     mean_excess: float
     with_eraser: float | None
     thorough: bool
+    whole: bool
     kept: dict[str, float]
 
 
 class CandidateEvaluator:
-    """Scores erasers that were fitted on `train`, on the rows of `held`."""
+    """Scores erasers that were fitted on `train`, on the rows of `held`.
 
-    def __init__(self, train: Dataset, held: Dataset, combine: bool, public_eraser: bool, seed: int) -> None:
+    In many dimensions, a trial sees the rows through a `sketch`. An eraser that passes part of each row
+    through could hide the attribute from the sketch, so it is tried on whole rows before it is trusted.
+    """
+
+    def __init__(
+        self, train: Dataset, held: Dataset, config: ShieldConfig, sketch: Sketch | None, seed: int
+    ) -> None:
         rng = np.random.default_rng(seed)
         train = train.sample(MAX_HEAD_ROWS, rng)
-        self._rows = Split(held, train).each(
-            lambda part: part.with_rows(part.X.astype(np.float32, copy=False))
-        )
-        self._seed, self._public_eraser = seed, public_eraser
-        columns = " × ".join(held.attribute.columns)
-        self._attributes = [each for each in attributes_of(held.attribute) if combine or each.name != columns]
+        for_models = np.isin(np.arange(len(train)), train.sample_rows(MODEL_ROWS, rng))
+        self._n_model_rows = int(for_models.sum())
+        self._sketch, self._whole_rows = sketch, Split(_in_float32(held), _in_float32(train[for_models]))
+        rows = Split(held, train).each(_in_float32)
+        rows = rows if sketch is None else rows.each(sketch)
+        assert rows.train is not None
+        self._rows = Split(rows.test, rows.train[np.argsort(~for_models, kind="stable")])
+        self._seed, self._public_eraser = seed, config.public_eraser
+        combination = " × ".join(held.attribute.columns)
+        self._attributes = [
+            each for each in attributes_of(held.attribute) if config.combine or each.name != combination
+        ]
         self.utilities = utilities_for(self._rows, seed)
-        self._for_models = np.isin(np.arange(len(train)), train.sample_rows(MODEL_ROWS, rng))
 
-    def _erased(self, steps: Sequence[Step]) -> Split:
-        return self._rows.each(lambda part: part.with_rows(run_steps(steps, part.X))) if steps else self._rows
+    def _sketched(self, steps: Sequence[Step]) -> Sequence[Step]:
+        return steps if self._sketch is None else self._sketch.steps(steps)
 
     def kept(self, steps: Sequence[Step], name: str) -> float:
         """One utility alone, which costs far less than a whole trial."""
-        return self.utilities[name].measure(self._erased(steps)).score
+        return self.utilities[name].measure(_erased(self._rows, self._sketched(steps))).score
 
-    def trial(self, steps: Sequence[Step], thorough: bool) -> Trial:
-        erased = self._erased(steps)
+    def trial(self, steps: Sequence[Step], thorough: bool = False) -> Trial:
+        """A `thorough` trial has more adversaries, and does not rely on the sketch."""
+        erased = _erased(self._rows, self._sketched(steps))
         kept = {name: utility.measure(erased).score for name, utility in self.utilities.items()}
+        readings = self._attack(self._sketched(steps), erased, thorough)
+        whole = self._sketch is None or not any(isinstance(step, LeaveSubspace) for step in steps)
+        trial = Trial(readings, kept, thorough, whole)
+        return self.on_whole_rows(trial, steps) if thorough and not whole else trial
+
+    def on_whole_rows(self, trial: Trial, steps: Sequence[Step]) -> Trial:
+        """A trial of the sketch, with each reading replaced if whole rows give away more."""
+        erased, readings = _erased(self._whole_rows, steps), dict(trial.readings)
+        for attribute in self._attributes:
+            attack = Attack(attribute, erased, self._seed, FOLDS, None, len(self._attributes))
+            reading = attack.run(
+                (*LINEAR, *NON_LINEAR, *NETWORK)
+            )  # whitening costs the cube of the dimension
+            if reading.excess > readings[attribute.name].excess:
+                readings[attribute.name] = reading
+        neighbours = Neighbours(self._whole_rows, self._seed).measure(erased).score
+        return replace(trial, readings=readings, kept=trial.kept | {"neighbours": neighbours}, whole=True)
+
+    def _attack(self, steps: Sequence[Step], erased: Split, thorough: bool) -> dict[str, Reading]:
         assert erased.train is not None
-        rows = Split(erased.test, erased.train[self._for_models], erased.train[~self._for_models] or None)
-        del erased
+        rows = Split(
+            erased.test, erased.train[: self._n_model_rows], erased.train[self._n_model_rows :] or None
+        )
         quiet = [step for step in steps if not isinstance(step, Dither)]
         # The attack on the noise is slow, so it waits for a thorough trial unless the target counts it.
         attack_noise = len(quiet) < len(steps) and (thorough or self._public_eraser)
         noiseless = partial(run_steps, quiet) if attack_noise else None
         access = Access(self._rows, partial(run_steps, steps), noiseless, self._public_eraser)
-        usual = USUAL + NETWORK * (rows.test.X.shape[1] <= MAX_NETWORK_DIMENSION)
         readings = {}
         for attribute in self._attributes:
             attack = Attack(attribute, rows, self._seed, FOLDS, access, len(self._attributes))
             reading = None if steps else attack.run(LINEAR)
             if reading is None or reading.leakage < READABLE:
-                reading = attack.run(THOROUGH if thorough else usual)
+                reading = attack.run(THOROUGH if thorough else _usual(rows.test.X.shape[1]))
             readings[attribute.name] = reading
-        return Trial(readings, kept, thorough)
+        return readings
+
+
+def _erased(rows: Split, steps: Sequence[Step]) -> Split:
+    return rows.each(lambda part: part.with_rows(run_steps(steps, part.X))) if steps else rows
+
+
+def _in_float32(data: Dataset) -> Dataset:
+    return data.with_rows(data.X.astype(np.float32, copy=False))
+
+
+def _usual(dimension: int) -> tuple[AnyAdversary, ...]:
+    return (*WHITENED, *NON_LINEAR, *(NETWORK if dimension <= MAX_NETWORK_DIMENSION else ()))
 
 
 def average(trials: Sequence[Trial]) -> Scores:
@@ -161,6 +210,7 @@ def _attribute_scores(name: str, trials: Sequence[Trial], kept: dict[str, float]
         mean_excess=float(np.mean(by_adversary)) - chance,
         with_eraser=with_eraser,
         thorough=all(trial.thorough for trial in trials),
+        whole=all(trial.whole for trial in trials),
         kept=kept,
     )
 

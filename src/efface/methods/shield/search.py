@@ -13,7 +13,7 @@ from efface.eraser.steps import Step
 from efface.errors import InputError
 from efface.measures.kept import floor_for
 from efface.methods.shield.candidates import LINEAR, UNTOUCHED, Candidate, CandidateBuilder, ShieldConfig
-from efface.methods.shield.choice import Budget, choose_for_target, cost, upper_excess
+from efface.methods.shield.choice import Budget, choose_for_target, choose_within_budget, cost, upper_excess
 from efface.methods.shield.evaluator import CandidateEvaluator, Scores, Trial, average
 from efface.methods.shield.pseudo_labels import with_pseudo_labels
 
@@ -85,7 +85,7 @@ class Search:
 
     @property
     def n_held(self) -> int:
-        return int(sum(mask.sum() for mask in self._held_masks[: len(self._folds)]))
+        return int(sum(mask.sum() for mask in self._held_masks[: len(self._untouched)]))
 
     @property
     def first_builder(self) -> CandidateBuilder:
@@ -93,6 +93,7 @@ class Search:
 
     def final_builder(self) -> CandidateBuilder:
         """For all the rows: much of what leaks is error in estimating from too few."""
+        self._folds.clear()  # their memory is needed now
         return CandidateBuilder(self._augmented(self._data), self._config, self._seed)
 
     def start(self, shares: Callable[[Mapping[str, float]], dict[str, float]]) -> None:
@@ -147,13 +148,24 @@ class Search:
             if ratio < RATIO_RANGE[0]:
                 break
             self._judge(replace(candidate, signal_to_noise=ratio), max_leakage)
-        while not self.points[chosen := choose_for_target(self.points, self.budget, max_leakage)].thorough:
+        while not self.points[chosen := self.choose(max_leakage)].thorough:
             self._judge(chosen, max_leakage, thorough=True)
+
+    def choose(self, max_leakage: float | None) -> Candidate:
+        if max_leakage is None:
+            return choose_within_budget(self.points, self.budget)
+        return choose_for_target(self.points, self.budget, max_leakage)
+
+    def check_whole_rows(self, max_leakage: float | None) -> None:
+        """Make sure that the choice does not rest on a sketch. What this finds may change the choice."""
+        while not self.points[chosen := self.choose(max_leakage)].whole:
+            evaluator, steps = self._fold(0).evaluator, self.first_builder.steps(chosen)
+            self._trials[chosen] = [evaluator.on_whole_rows(self._trials[chosen][0], steps)]
 
     def _confirm(self, max_leakage: float) -> bool:
         """Try thoroughly whichever candidate seems to meet the target best, until one does or none seems to."""
         while True:
-            chosen = choose_for_target(self.points, self.budget, max_leakage)
+            chosen = self.choose(max_leakage)
             scores = self.points[chosen]
             if chosen == UNTOUCHED or upper_excess(scores, max_leakage) > max_leakage:
                 return False
@@ -286,10 +298,9 @@ class Search:
         if number == len(self._folds):
             held, config = self._held_masks[number], self._config
             train = self._augmented(self._data[~held])
-            evaluator = CandidateEvaluator(
-                train, self._data[held], config.combine, config.public_eraser, self._seed
-            )
-            self._folds.append(_Fold(CandidateBuilder(train, config, self._seed), evaluator))
+            builder = CandidateBuilder(train, config, self._seed)
+            evaluator = CandidateEvaluator(train, self._data[held], config, builder.sketch(), self._seed)
+            self._folds.append(_Fold(builder, evaluator))
         return self._folds[number]
 
     def _augmented(self, train: Dataset) -> Dataset:

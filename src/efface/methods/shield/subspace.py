@@ -9,13 +9,14 @@ from efface._data.dataset import Dataset
 from efface._numerics.linalg import new_directions
 from efface._numerics.linear_models import task_directions
 from efface._numerics.moments import class_contrasts
-from efface.eraser.steps import Affine, EnterSubspace, LeaveSubspace
+from efface.eraser.steps import Affine, EnterSubspace, LeaveSubspace, Step
 
 MAX_FULL_DIMENSION = 768
 MIN_ROWS_PER_DIMENSION = 2  # with fewer, new rows lie mostly outside the span of the training rows
 MAX_AXES, SPREAD_SHARE = 448, 0.25
 MAX_ROWS, POWER_ITERATIONS = 12_000, 2
 MAX_CONTRASTS = 8
+SKETCH_AXES = 192
 
 
 @dataclass(frozen=True)
@@ -38,18 +39,43 @@ class Subspace:
             return None
         mean = data.X.mean(0, dtype=np.float64).astype(np.float32)
         varying = np.ptp(data.X, axis=0) > 0
+        task = task_directions(data, varying, 0.5, rng)
         parts = [_mean_differences(attribute, mean) for attribute in attributes]
-        basis = _orthonormal(np.concatenate([*parts, task_directions(data, varying, 0.5, rng)], axis=1))
+        basis = _orthonormal(np.concatenate([*parts, task], axis=1))
         n_spread = int(SPREAD_SHARE * size / len(attributes))
         n_principal = max(1, size - basis.shape[1] - n_spread * len(attributes))
         sample = data.sample(MAX_ROWS, rng).X
-        basis = _extended(basis, sample - mean, np.ones((len(sample), 1)), n_principal, rng)
+        basis = _extended(basis, sample, mean, np.ones((len(sample), 1)), n_principal, rng)
         for attribute in attributes:
             rows = attribute.sample(MAX_ROWS, rng)
-            basis = _extended(basis, rows.X - mean, class_contrasts(rows), n_spread, rng)
+            basis = _extended(basis, rows.X, mean, class_contrasts(rows), n_spread, rng)
         basis *= varying[:, None]
         write = np.ascontiguousarray(basis.T)
         return cls(EnterSubspace(basis, -mean @ basis), LeaveSubspace(write), Affine(write, mean))
+
+
+class Sketch:
+    """A cheap stand-in for whole rows: the subspace, and a random projection of the rest, rotated together."""
+
+    def __init__(self, subspace: Subspace, rng: np.random.Generator) -> None:
+        basis = subspace.enter.weight
+        rest = rng.standard_normal((len(basis), SKETCH_AXES), np.float32) / SKETCH_AXES**0.5
+        size = basis.shape[1] + SKETCH_AXES
+        rotation = np.linalg.qr(rng.standard_normal((size, size), np.float32))[0]
+        self._weight = np.c_[basis, rest - basis @ (basis.T @ rest)] @ rotation
+        write = rotation[: basis.shape[1]]
+        self._counterparts: dict[Step, Step] = {
+            subspace.enter: EnterSubspace(write.T, subspace.enter.bias),
+            subspace.leave: LeaveSubspace(write),
+            subspace.drop_rest: Affine(write, subspace.drop_rest.bias @ self._weight),
+        }
+
+    def __call__(self, data: Dataset) -> Dataset:
+        return data.with_rows(data.X @ self._weight)
+
+    def steps(self, steps: Sequence[Step]) -> list[Step]:
+        """An eraser of whole rows, as the one that does the same to sketched rows."""
+        return [self._counterparts.get(step, step) for step in steps]
 
 
 def _mean_differences(attribute: Dataset, mean: np.ndarray) -> np.ndarray:
@@ -63,9 +89,14 @@ def _orthonormal(columns: np.ndarray) -> np.ndarray:
 
 
 def _extended(
-    basis: np.ndarray, X: np.ndarray, row_weights: np.ndarray, count: int, rng: np.random.Generator
+    basis: np.ndarray,
+    X: np.ndarray,
+    mean: np.ndarray,
+    row_weights: np.ndarray,
+    count: int,
+    rng: np.random.Generator,
 ) -> np.ndarray:
-    """Add the leading eigenvectors of Xᵀ diag(w) X outside the basis, by randomised power iteration.
+    """Add the leading eigenvectors of Xᵀ diag(w) X, for centred X, outside the basis, by power iteration.
 
     Each column of `row_weights` is one w, and gets an equal share of the `count`.
     """
@@ -74,6 +105,7 @@ def _extended(
     directions = rng.standard_normal((X.shape[1], count), np.float32)
     for _ in range(POWER_ITERATIONS + 1):
         directions -= basis @ (basis.T @ directions)
-        directions = np.linalg.qr(X.T @ (weights * (X @ directions)))[0]
+        scores = weights * (X @ directions - mean @ directions)
+        directions = np.linalg.qr(X.T @ scores - np.outer(mean, scores.sum(0)))[0]
     # Rounding fills directions in which the rows do not vary. They are dropped here or by the task basis.
     return np.c_[basis, new_directions(basis, directions)] if count else basis
