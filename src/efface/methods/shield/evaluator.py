@@ -26,6 +26,7 @@ FOLDS = 2
 MODEL_ROWS = 3_000  # the models train on this many fitted rows; the votes use them all
 RESOLUTION_ERRORS = 4.0  # about as many standard errors as an exposure needs to be significant
 INTERVAL_ERRORS = 6.0  # about as many standard errors as a simultaneous interval is wide
+WHOLE_ROWS = 1_500  # and on this many whole rows, when the sketch is checked
 READABLE = 97.0  # a leakage that stronger adversaries could not raise by much
 LINEAR: tuple[AnyAdversary, ...] = (Adversary("linear", adversaries.linear),)
 WHITENED: tuple[AnyAdversary, ...] = (Adversary("whitened_linear", adversaries.linear, whitened=True),)
@@ -98,7 +99,8 @@ class CandidateEvaluator:
         train = train.sample(MAX_HEAD_ROWS, rng)
         for_models = np.isin(np.arange(len(train)), train.sample_rows(MODEL_ROWS, rng))
         self._n_model_rows = int(for_models.sum())
-        self._sketch, self._whole_rows = sketch, Split(_in_float32(held), _in_float32(train[for_models]))
+        self._sketch = sketch
+        self._whole_rows = Split(_in_float32(held), _in_float32(train.sample(WHOLE_ROWS, rng)))
         rows = Split(held, train).each(_in_float32)
         rows = rows if sketch is None else rows.each(sketch)
         assert rows.train is not None
@@ -222,7 +224,7 @@ def _exposed(readings: Sequence[Reading]) -> float:
         for exposure in reading.exposures:
             error = exposure.resolution / RESOLUTION_ERRORS
             found.setdefault((exposure.kind, exposure.name), []).append((exposure.excess, error))
-    luck = math.sqrt(2 * math.log(max(len(found), 3)))
+    luck = 0.5 + math.sqrt(2 * math.log(max(len(found), 3)))
     excesses = [
         np.mean([excess for excess, _ in pairs]) - luck * pairs[0][1] / math.sqrt(len(pairs))
         for pairs in found.values()
