@@ -259,8 +259,13 @@ class Search:
         """Measure against a target, on more folds while the outcome is in doubt."""
         for number in range(self._n_target_folds):
             scores = self._measure(candidate, number, thorough)
-            in_doubt = abs(scores.excess - max_leakage) <= CLEAR_ERRORS * scores.error
-            if not in_doubt and not thorough:
+            reach = CLEAR_ERRORS * scores.error
+            # One class's figure is noisier than the average, so it takes more to rule a candidate out.
+            too_high = (
+                scores.leakage - scores.chance > max_leakage + reach
+                or scores.excess > 2 * max_leakage + reach
+            )
+            if not thorough and (too_high or scores.excess < max_leakage - reach):
                 break
         return scores
 
