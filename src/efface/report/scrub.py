@@ -141,7 +141,7 @@ def _cost_section(cost: Cost) -> Section:
 
 def describe(audit: ScrubAudit) -> Document:
     figures = {
-        f"Best {name}": f"{_strongest(audit, 'before', probe)[0]:.1f} → {_strongest(audit, 'after', probe)[0]:.1f}%"
+        f"Best {name} (%)": f"{_strongest(audit, 'before', probe)[0]:.1f} → {_strongest(audit, 'after', probe)[0]:.1f}"
         for probe, name in (("linear", "linear probe"), ("nonlinear", "MLP"))
     }
     if loss := audit.cost.loss:
