@@ -5,7 +5,7 @@ import torch
 import efface
 from efface._numerics.linear_models import TaskHead
 from efface._numerics.probe import Probe
-from tests.data import coin, fast, kernel_accuracy, linear_accuracy, noise, two_classes, xor
+from tests.data import coin, fast, kernel_accuracy, noise, two_classes, xor
 
 
 def test_erases_xor_which_no_linear_map_removes():
@@ -34,12 +34,29 @@ def test_stops_only_when_a_stronger_probe_agrees():
     assert "all 10 rounds" in untrained.info["stopped"]
 
 
-def test_task_budget_keeps_the_last_eraser_that_met_it():
+def test_task_budget_rolls_back_to_the_last_round_that_met_it(monkeypatch):
+    X, z, y = two_classes(2000)
+    settings = {"rounds": 30, "stop_margin": None, "random_state": 0}
+    whole = efface.IGBP(min_task=0.01, **settings).fit(X, y, sensitive_features=z).eraser_
+    limit = whole.first(14)(X)
+
+    def score(head, held):
+        """The task is lost from round 14 on, which is known by the rows that reach the head."""
+        late = [whole.first(rounds)(X) for rounds in range(14, 31)]
+        return 10.0 if any(np.abs(rows - held.X[0]).max(1).min() < 1e-5 for rows in late) else 90.0
+
+    assert not np.allclose(limit, whole.first(13)(X))
+    monkeypatch.setattr(TaskHead, "score", score)
+    eraser = efface.IGBP(**settings).fit(X, y, sensitive_features=z).eraser_
+    assert "After round 13" in eraser.info["stopped"]
+    np.testing.assert_array_equal(eraser(X), whole.first(13)(X))
+
+
+def test_an_eraser_that_the_task_rules_out_is_a_failure():
     X, z, _ = two_classes(2000)
     with pytest.warns(efface.EffaceWarning, match="changes nothing"):
         tied = efface.IGBP(random_state=0).fit(X, z, sensitive_features=z)
-    assert "min_task" in tied.eraser_.info["stopped"]
-    assert linear_accuracy(tied.transform(X), z) > 0.95
+    assert "min_task" in tied.eraser_.info["failure"]
 
 
 @pytest.mark.parametrize(("rows_lost", "rounds"), [(4, 20), (6, 0)])

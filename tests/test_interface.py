@@ -17,11 +17,9 @@ from sklearn.base import clone
 import efface
 from efface._utils.threads import parallel_map
 from efface.cli import app
-from efface.dataset import Dataset
-from efface.methods.base import Estimator, Fit
-from efface.methods.inlp import projection_step
 from efface.methods.registry import METHODS
 from tests.data import ROOT, linear_accuracy, two_classes
+from tools import api_reference
 
 RELEASED = json.loads((ROOT / "tests/saved/interface-0.1.json").read_text())
 
@@ -65,6 +63,20 @@ def test_estimators_that_a_release_stored_with_joblib_still_work():
     )
 
 
+def test_every_public_argument_is_documented():
+    undocumented = [
+        f"{name}({parameter.name})"
+        for name, member in api_reference.public_objects()
+        for parameter in api_reference.parameters(member)
+        if not re.search(rf"^(\w+, )*\**{parameter.name}(, \w+)*( :|$)", inspect.getdoc(member), re.MULTILINE)
+    ]
+    assert undocumented == []
+
+
+def test_the_api_reference_is_up_to_date():
+    assert api_reference.PAGE.read_text(encoding="utf-8") == api_reference.render(), "Run `make docs`."
+
+
 def test_version_imports_nothing_heavy():
     script = "import sys, efface.cli; print(*sys.modules)"
     imported = set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
@@ -73,8 +85,7 @@ def test_version_imports_nothing_heavy():
 
 def test_the_manuals_new_method_runs_from_the_command_line(run, monkeypatch):
     code = re.search(r"```python\n(.*?)```", (ROOT / "docs/architecture.md").read_text(), re.DOTALL)[1]
-    names = {"np": np, "InputError": efface.InputError}
-    names |= {each.__name__: each for each in (Dataset, Estimator, Fit, projection_step)}
+    names = {"__name__": "manual"}
     exec(inspect.cleandoc("\n" + code), names)
     monkeypatch.setitem(METHODS, "mean", names["MeanDifference"])
     X, z, _ = two_classes()

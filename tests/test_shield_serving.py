@@ -1,0 +1,74 @@
+"""Each form of Shield gives the same rows on every back end, and from its file."""
+
+import numpy as np
+import onnxruntime
+import pytest
+import torch
+
+import efface
+from efface._data.dataset import read_rows
+from efface._numerics.backend import CPU
+from efface.eraser.steps import KINDS
+from efface.integrations.onnx import to_onnx
+from efface.integrations.torch import EraserModule
+from efface.methods.shield.candidates import Candidate, CandidateBuilder, ShieldConfig
+from efface.methods.shield.estimator import STAGES
+from tests.data import ROOT, assert_agrees, two_classes
+
+FORMS = {  # rows, dimension, whether single pass, and the candidate
+    "narrowed": (600, 30, False, Candidate(share=1 / 3, level=3, restored=0.5)),
+    "single pass": (600, 12, True, Candidate(level=1)),
+    "noisy": (600, 12, False, Candidate(signal_to_noise=1.0)),
+    "subspace": (150, 800, False, Candidate(level=2)),
+    "noisy subspace": (150, 800, False, Candidate(signal_to_noise=1.0)),
+}
+
+
+def build(n_rows, dimension, single_pass):
+    X, z, y = two_classes(n_rows, dimension)
+    return CandidateBuilder(read_rows(X, z, y), ShieldConfig(STAGES, single_pass, 3, True, False, CPU), 0)
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_back_ends_and_the_file_agree(form, here):
+    n_rows, dimension, single_pass, candidate = FORMS[form]
+    eraser = efface.Eraser(build(n_rows, dimension, single_pass).steps(candidate), dimension)
+    X = two_classes(300, dimension, seed=1)[0]
+    expected = eraser(X)
+    assert np.abs(expected - X).mean() > 0.01
+    session = onnxruntime.InferenceSession(to_onnx(eraser).SerializeToString())
+    assert_agrees(session.run(None, {"vectors": X})[0], expected)
+    assert_agrees(EraserModule(eraser)(torch.tensor(X)).numpy(), expected)
+    assert_agrees(np.array([eraser(row) for row in X[:20]]), expected[:20])
+    eraser.save("e")
+    np.testing.assert_array_equal(efface.load("e")(X), expected)
+
+
+def test_the_sketch_of_erased_rows_is_the_erased_sketch():
+    builder, (X, z, _) = build(150, 800, False), two_classes(50, 800, seed=1)
+    sketch, data = builder.sketch(), read_rows(X, z)
+    for candidate in (Candidate(), Candidate(share=1 / 3)):
+        steps = builder.steps(candidate)
+        sketched = sketch(data).X
+        erased_sketch = efface.Eraser(sketch.steps(steps), sketched.shape[1])(sketched)
+        np.testing.assert_allclose(
+            erased_sketch, sketch(data.with_rows(efface.Eraser(steps, 800)(X))).X, atol=1e-3
+        )
+
+
+def test_format_2_still_opens_whole():
+    eraser, expected = (
+        efface.load(ROOT / "tests/saved/format-2.safetensors"),
+        np.load(ROOT / "tests/saved/format-2.npz"),
+    )
+    kinds = {step.kind for point in range(eraser.n_points) for step in eraser.at(point).steps}
+    assert kinds >= {kind for kind, step in KINDS.items() if step.format_version == 2}
+    for point in range(eraser.n_points):
+        np.testing.assert_allclose(eraser.at(point)(expected["rows"]), expected["erased"][point], atol=1e-8)
+    assert eraser.check(expected["rows"]).ok
+
+
+def test_an_eraser_too_large_for_onnx_is_refused(erasers, monkeypatch):
+    monkeypatch.setattr("efface.integrations.onnx.MAX_BYTES", 100)
+    with pytest.raises(efface.InputError, match="efface pick --rounds"):
+        to_onnx(erasers["igbp"])
