@@ -193,3 +193,18 @@ def test_search_eraser_does_no_harm_on_small_data(n_pairs, use_matches):
     train, test = (data.with_rows(data.X * scales) for data in (train, test))
     found, _ = searched(train if use_matches else read_rows(train.X, train.attribute), test)
     assert found.map > score(test).map - 1
+
+
+def test_search_eraser_aligns_classes_and_keeps_constant_coordinates():
+    def stretched(seed):
+        data = two_sources(500, seed=seed)
+        data.X[1::2, 1:9] *= 3  # one source dwells on some topics, which no shared map can undo
+        data.X[::2, 9:17] *= 3
+        data.X[:, -1] = 0.5
+        return data
+
+    train, test = stretched(0), stretched(10)
+    found, fit = searched(train, test)
+    assert fit.extra["search"]["chosen"].startswith("aligned")
+    assert found.map > searched(read_rows(train.X, train.attribute), test)[0].map + 5
+    assert np.ptp(run_steps(fit.steps, test.X)[:, -1]) == 0

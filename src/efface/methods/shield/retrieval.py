@@ -1,5 +1,6 @@
 """Shield for search: the eraser that ranks best. Hiding the attribute is not its aim."""
 
+from collections import ChainMap
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -7,6 +8,7 @@ import numpy as np
 
 from efface._data.dataset import Dataset, labelled_mask
 from efface._data.reader import array_reader
+from efface._numerics.normalizer import Normalizer
 from efface.eraser.eraser import run_steps
 from efface.eraser.steps import Step
 from efface.measures.adversaries import LIGHT_ADVERSARIES
@@ -16,6 +18,7 @@ from efface.methods.base import Fit, attributes_of
 from efface.methods.shield.retrieval_maps import (
     align_classes,
     as_step,
+    keep_constant,
     learn_from_matches,
     shrink_class_means,
     whiten_match_differences,
@@ -69,6 +72,7 @@ def fit_for_search(data: Dataset, rng: np.random.Generator, combine: bool = True
     """
     data = with_matches_grouped(sample_for_search(data, MAX_ROWS, rng))
     data = data.with_rows(data.X.astype(np.float32, copy=False))
+    varying = Normalizer.of(data.X).varying
     fold = data.folds(FOLDS, rng)
     splits = [(data[fold != number], data[fold == number]) for number in np.unique(fold)]
     splits = [(train, held) for train, held in splits if _can_fit(train, combine)]
@@ -84,10 +88,9 @@ def fit_for_search(data: Dataset, rng: np.random.Generator, combine: bool = True
         record = {"chosen": validation.choose(), "map": scores}
     chosen = record["chosen"]
     record["leakage"] = _leakage(fitted[0][chosen], splits[0][1], combine, rng) if splits else []
-    final = _candidates(data, combine, validate, rng)
-    steps = (
-        final[chosen] if chosen in final else fitted[0][chosen]
-    )  # all the rows may have too many classes to align
+    # Aligning classes is not always on offer, so the chosen candidate may exist only for the folds.
+    refitted = ChainMap(_candidates(data, combine, validate, rng), *fitted)
+    steps = [keep_constant(step, varying) for step in refitted[chosen]]
     return Fit(steps, _outcome(record, has_matches(data)), extra={"search": record})
 
 

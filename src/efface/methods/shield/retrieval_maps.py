@@ -1,7 +1,7 @@
 """The maps of which a search eraser is made."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -12,7 +12,7 @@ from efface._data.matches import Matches
 from efface._numerics.linalg import matrix_power
 from efface._numerics.neighbours import unit_rows
 from efface._numerics.router import fit_router, route
-from efface.eraser.steps import LowRankAffine, Mixture
+from efface.eraser.steps import LowRankAffine, Mixture, Step
 
 MAX_RANK = 128
 MAX_WORKING_DIMENSION = 512
@@ -61,6 +61,14 @@ def as_step(centre: np.ndarray, rescalings: Iterable[Rescaling]) -> LowRankAffin
     return LowRankAffine(
         np.c_[read, np.zeros(len(centre))], np.r_[-centre @ read, 1.0], np.r_[write, centre[None]]
     )
+
+
+def keep_constant(step: Step, varying: np.ndarray) -> Step:
+    """Stop a step from writing into constant coordinates, where even its rounding errors would stand out."""
+    if isinstance(step, Mixture):
+        return replace(step, maps=tuple(part * varying for part in step.maps))
+    assert isinstance(step, LowRankAffine)
+    return replace(step, write=np.r_[step.write[:-1] * varying, step.write[-1:]])  # the last row centres
 
 
 def shrink_class_means(attributes: Iterable[Dataset]) -> tuple[np.ndarray, Rescaling]:
