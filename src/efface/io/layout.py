@@ -147,6 +147,7 @@ def _named(candidates: list[_Candidate], wanted: str) -> list[_Candidate]:
             exact.append(candidate)
         elif candidate.kind and (name.startswith(f"{key}.") or name.endswith(f".{key}")):
             partial.append(candidate)
+    exact = [candidate for candidate in exact if candidate.kind] or exact
     return exact or [candidate for candidate in partial if candidate.kind == "floats"] or partial
 
 

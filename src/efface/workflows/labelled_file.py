@@ -174,7 +174,7 @@ class LabelledFile:
                 f"{join.n_unused:,} rows of {other.path} matched no vector."
             )
         elif not np.array_equal(join.rows, np.arange(join.n_other)):
-            warn(f"{note} They were in another order.")
+            warn(f"{note} They were in another order. To match by position, give --id-column none.")
 
     def paired_with(self, erased: StrPath) -> tuple["LabelledFile", "LabelledFile"]:
         """Return this file and its erased copy, cut to the rows that both hold and numbered alike.
