@@ -5,7 +5,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 # A worker for each core, each with one thread: the tests' matrices are too small to share out.
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
-.PHONY: demo test quick lint interop reproduce
+.PHONY: demo test quick lint docs interop reproduce
 
 demo: $(VENV)/.base
 	$(BIN)/efface demo
@@ -21,6 +21,9 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: $(VENV)/.dev
+	$(BIN)/python -m tools.api_reference
 
 # Checks against Spark (which needs Java), Hugging Face datasets, and two Ray nodes with an S3 server.
 interop: $(VENV)/.dev

@@ -1,5 +1,6 @@
 """Small synthetic sets whose structure is known, and an independent judge of them."""
 
+import re
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +21,11 @@ SHARED = ROOT.parent / "shared" / "data"
 MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 JOBS = [f"job{number}" for number in range(900)]
 TEXTS = ["She is a nurse who has worked nights for many years.", "He operates.", "", "Dr Lee mends hearts."]
+
+
+def code_blocks(page):
+    """The language and the code of each fenced block."""
+    return re.findall(r"^```(\w*)\n(.*?)^```", (ROOT / page).read_text(), re.DOTALL | re.MULTILINE)
 
 
 def noise(rows=600, width=12, seed=0):

@@ -54,7 +54,7 @@ def test_table_shows_leakage_that_the_eraser_left(monkeypatch, capsys):
     headline.main(["--sets", "toy", "--erasers", "default"])
     header, _, row = (line.strip("| ").split(" | ") for line in capsys.readouterr().out.splitlines())
     cells = dict(zip(header, row, strict=True))
-    assert (cells["Chance"], cells["Gate"]) == ("50%", "fails at 5")
+    assert (cells["Chance"], cells["Gate"]) == ("50%", "failed at 5")
     assert float(cells["After (strongest adversary)"].partition("%")[0]) > 90
     task_before, task_after = map(float, cells["Task"].replace("%", "").split(" → "))
     assert task_before > 95 and 50 < task_after < task_before

@@ -1,4 +1,4 @@
-"""The README's code and the examples, run as a new user would run them."""
+"""The README's commands and the examples, run as a new user would run them, and the manual's links."""
 
 import os
 import re
@@ -12,11 +12,11 @@ import pandas as pd
 import pytest
 
 import efface
-from tests.data import ROOT, assert_agrees, gendered_vocabulary, noise, two_classes
+from tests.data import ROOT, assert_agrees, code_blocks, noise
 
 BIN = Path(sys.executable).parent
-BLOCKS = re.findall(r"^```(\w*)\n(.*?)^```", (ROOT / "README.md").read_text(), re.DOTALL | re.MULTILINE)
-(_, MAKE), (_, PIP), *USAGE = BLOCKS
+MAKE, PIP = (code for _, code in code_blocks("README.md")[:2])
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
 
 
 def shell(script, folder, tools=BIN, **variables):
@@ -34,29 +34,26 @@ def copy_project(folder):
     return shutil.copytree(ROOT, folder / "project", ignore=made)
 
 
-def test_make_commands(tmp_path):
-    """With this environment for their own, and one file of tests, or they would run for ever."""
-    project = copy_project(tmp_path)
-    (project / ".venv").mkdir()
-    (project / ".venv/bin").symlink_to(BIN)
-    for stamp in (".base", ".dev"):
-        (project / ".venv" / stamp).touch()
-    out = shell(
-        MAKE, project, PYTEST_ADDOPTS="tests/test_labels.py", MYPY_CACHE_DIR=str(ROOT / ".mypy_cache")
+def test_make_commands_install_and_then_run(tmp_path):
+    """A dry run: the next test runs the demo, and `make test` is what runs this file."""
+    demo, test = (
+        shell(f"MAKEFLAGS=n {line}", copy_project(tmp_path / line[:9])) for line in MAKE.splitlines()
     )
-    before, after = map(float, re.search(r"RBF kernel +([\d.]+) +([\d.]+)", out).groups())
-    assert before > 99 and after < 70
-    assert "passed" in out
-    assert efface.load(project / "efface-demo/gender.safetensors").width == 300
+    assert demo.index("-m venv") < demo.index("pip install") < demo.index("efface demo")
+    assert test.index('".[dev]"') < test.index("ruff check") < test.index("pytest")
 
 
+@pytest.mark.slow
 def test_light_install_from_a_wheel_and_from_git(tmp_path, erasers):
     project = copy_project(tmp_path)
     pinned = {
         "PIP_CONSTRAINT": str(ROOT / "constraints.txt"),
         "PIP_NO_COMPILE": "0",
     }  # "0" turns compiling off
-    assert "Wrote efface-demo/audit.html" in shell(PIP, project, **pinned)
+    done = " ".join(shell(f"exec 2>&1\n{PIP}", project, **pinned).split())
+    default, target = map(float, re.findall(r"gender is read at ([\d.]+)%", done))
+    assert 50 < target < 60 and target < default < 95
+    assert f"{default}%" in (project / "efface-demo/audit.html").read_text()
     tools = project / ".venv/bin"
     erasers["kernel"].save(tmp_path / "e")
     np.save(tmp_path / "x.npy", noise())
@@ -82,22 +79,7 @@ def test_light_install_from_a_wheel_and_from_git(tmp_path, erasers):
     assert_agrees(np.load(tmp_path / "out.npy"), erasers["kernel"](noise()))
 
 
-@pytest.mark.parametrize(("language", "code"), USAGE, ids=range(len(USAGE)))
-def test_usage(here, language, code):
-    X, z, y = two_classes(300)
-    split = np.where(np.arange(300) < 200, "train", "test")
-    pd.DataFrame({"embedding": list(X), "gender": z, "job": y, "split": split}).to_parquet("people.parquet")
-    gendered_vocabulary().save("glove.txt", "glove")
-    if language == "python":
-        names = {"X": X[:200], "gender": z[:200], "job": y[:200], "X_new": X[200:], "gender_new": z[200:]}
-        exec(code, names)
-        assert names["report"].after.leakage < names["report"].before.leakage
-    else:
-        shell(code, here)
-    written = re.findall(r'(?:-o |save\(")([\w.]+)', code)
-    assert written and all((here / name).stat().st_size for name in written)
-
-
+@pytest.mark.slow
 def test_examples_go_from_text_to_a_served_eraser(here):
     jobs = {"nurse": "cares for patients on the ward", "surgeon": "performs heart operations"}
     rows = [
@@ -116,3 +98,21 @@ def test_examples_go_from_text_to_a_served_eraser(here):
         here,
     )
     assert_agrees(np.load("out.npy"), efface.load("gender.safetensors")(X))
+
+
+def anchors(page):
+    titles = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    return {re.sub(r"[^\w\- ]", "", title.lower()).replace(" ", "-") for title in titles}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for name, anchor in re.findall(r"\]\((?!https?:)([^)#\s]*)#?([^)\s]*)\)", page.read_text()):
+        target = page.parent / name if name else page
+        assert target.exists(), name
+        assert not anchor or anchor in anchors(target), f"{name}#{anchor}"
+
+
+def test_readme_lists_every_page():
+    readme = (ROOT / "README.md").read_text()
+    assert [page.name for page in PAGES if page.name != "README.md" and page.name not in readme] == []

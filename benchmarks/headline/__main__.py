@@ -26,6 +26,7 @@ COLUMNS = (
     "Chance",
     "Leakage before",
     "After (strongest adversary)",
+    "With the eraser file",
     "Gate",
     "Task",
     "Neighbours kept",
@@ -61,11 +62,12 @@ def figures(report: Audit, max_leakage: float) -> list[str]:
     task = "–"
     if before.task is not None and after.task is not None:
         task = f"{before.task.accuracy:.1f}% → {after.task.accuracy:.1f}%"
-    verdict = "passes" if report.passes(max_leakage) else "fails"
+    verdict = report.verdict(max_leakage).verdict
     return [
         f"{round(report.chance, 1):g}%",
         f"{before.leakage:.1f}%",
         f"{after.leakage:.1f}% ({after.adversary})",
+        "–" if after.with_eraser is None else f"{after.with_eraser.score:.1f}%",
         f"{verdict} at {max_leakage:g}",
         task,
         f"{kept.neighbours:.1f}%",

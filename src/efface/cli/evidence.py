@@ -27,8 +27,10 @@ def demo(
 
     done = run_demo(output, seed, verbose=True)
     report(done.audit)
-    wrote(done.eraser_path)
-    wrote(done.report_path)
+    for line in done.summary():
+        say(line)
+    for path in done.paths:
+        wrote(path)
 
 
 def _check_report(output: StrPath | None, *inputs: StrPath | None) -> None:

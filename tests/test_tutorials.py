@@ -1,4 +1,4 @@
-"""The code in docs/search.md and docs/certificate.md, and the FAISS example, run as they are written."""
+"""The code in docs/hide.md, search.md and certificate.md, and the FAISS example, run as they are written."""
 
 import json
 import re
@@ -10,13 +10,13 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from tests.data import ROOT, two_classes
+import efface
+from tests.data import ROOT, assert_agrees, code_blocks, two_classes
 from tests.test_search import two_sources
 
 
 def blocks(page):
-    text = (ROOT / "docs" / page).read_text()
-    return dict(re.findall(r"^```(\w+)\n(.*?)^```", text, re.DOTALL | re.MULTILINE))
+    return dict(code_blocks(f"docs/{page}"))
 
 
 def run_commands(run, script):
@@ -25,6 +25,27 @@ def run_commands(run, script):
     run(fit)
     run(audit.replace(".html", ".json").replace(" --quick", "") + " --quick --max-rows 200")
     return json.loads(Path("audit.json").read_text())
+
+
+def test_hide_tutorial_with_commands(run):
+    X, gender, job = two_classes(1500)
+    split = np.where(np.arange(1500) < 1000, "train", "test")
+    table = pd.DataFrame({"embedding": list(X), "gender": gender, "job": job, "split": split})
+    table.to_parquet("people.parquet")
+    scripts = [code.replace("\\\n", "") for language, code in code_blocks("docs/hide.md") if language == "sh"]
+    _, audit, _, _ = (run(line.removeprefix("efface ")) for line in "".join(scripts).splitlines())
+    assert "Passed --max-leakage 10" in audit.err
+    erased = pd.read_parquet("erased.parquet")
+    assert erased.drop(columns="embedding").equals(table.drop(columns="embedding"))
+    assert_agrees(np.stack(erased.embedding), efface.load("gender.safetensors")(X))
+
+
+def test_hide_tutorial_in_python(here):
+    X, gender, job = two_classes(1500)
+    names = {"X": X[:1000], "gender": gender[:1000], "job": job[:1000]}
+    names |= {"X_test": X[1000:], "gender_test": gender[1000:]}
+    exec(blocks("hide.md")["python"], names)
+    assert names["report"].before.leakage > 90 and names["report"].after.leakage <= 60
 
 
 def test_search_tutorial(run):
