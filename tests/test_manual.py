@@ -50,7 +50,7 @@ def test_light_install_from_a_wheel_and_from_git(tmp_path, erasers):
         "PIP_CONSTRAINT": str(ROOT / "constraints.txt"),
         "PIP_NO_COMPILE": "0",
     }  # "0" turns compiling off
-    done = " ".join(shell(f"exec 2>&1\n{PIP}", project, **pinned).split())
+    done = " ".join(shell(PIP, project, **pinned).split())
     default, target = map(float, re.findall(r"gender is read at ([\d.]+)%", done))
     assert 50 < target < 60 and target < default < 95
     assert f"{default}%" in (project / "efface-demo/audit.html").read_text()

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+CHOLESKY_BLOCK = 256
+
 from efface.eraser.steps import LowRankAffine
 
 
@@ -24,3 +26,15 @@ def new_directions(basis: np.ndarray, candidates: np.ndarray) -> np.ndarray:
 def projection_step(basis: np.ndarray, ranks: Sequence[int] = ()) -> LowRankAffine:
     """x − x B Bᵀ, for orthonormal columns B."""
     return LowRankAffine(basis, np.zeros(basis.shape[1]), basis.T, tuple(ranks))
+
+
+def cholesky_in_place(matrix: np.ndarray) -> np.ndarray:
+    """Overwrite the lower triangle with its Cholesky factor. SciPy's would hold the GIL, and stall other threads."""
+    for start in range(0, len(matrix), CHOLESKY_BLOCK):
+        block = slice(start, start + CHOLESKY_BLOCK)
+        panel = matrix[start:, block] - matrix[start:, :start] @ matrix[block, :start].T
+        size = panel.shape[1]
+        corner = np.linalg.cholesky(panel[:size].astype(np.float64))
+        matrix[block, block] = corner
+        matrix[start + size :, block] = panel[size:] @ np.linalg.inv(corner).T.astype(matrix.dtype)
+    return matrix

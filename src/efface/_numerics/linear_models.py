@@ -10,7 +10,7 @@ from efface._numerics.scaling import Standardiser
 from efface._utils.threads import ignoring_warnings, single_threaded
 
 MAX_HEAD_ROWS = 10_000
-PRIOR_VARIANCE = 4.0  # of a task head's logit, so that its penalty suits any width
+PRIOR_VARIANCE = 4.0  # of a task head's logit, so that its penalty suits any dimension
 
 
 def fit_logistic(
@@ -22,7 +22,7 @@ def fit_logistic(
 
 
 class TaskHead:
-    """A linear model of the task on standardised rows: logistic, or ridge for a quantity."""
+    """A linear model of the task on standardised rows: logistic, or ridge for a continuous task."""
 
     def __init__(self, data: Dataset, weights: np.ndarray | None = None) -> None:
         assert data.task is not None
@@ -68,7 +68,7 @@ def has_task(data: Dataset) -> bool:
 
 
 def task_score(data: Dataset, predictions: np.ndarray) -> float:
-    """Accuracy, or R² for a quantity, in percent."""
+    """Accuracy, or R² for a continuous task, in percent."""
     assert data.task is not None
     truth, predictions = data.task.values[data.task.known], predictions[data.task.known]
     if data.task.is_continuous:

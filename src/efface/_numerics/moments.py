@@ -72,7 +72,7 @@ class Moments:
     """All that a linear eraser needs to know of some rows. Add two to merge them.
 
     Cells are keyed by name, so batches need not have the same classes. Each holds its rows' count and
-    sum, and for a quantity z, the sums of z, z² and z x.
+    sum, and for a continuous z, the sums of z, z² and z x.
     """
 
     scatter: Scatter
@@ -102,7 +102,7 @@ class Moments:
     def __add__(self, other: "Moments") -> "Moments":
         if self.is_quantity != other.is_quantity:
             raise InputError(
-                "The attribute is classes in one batch and a quantity in another. Set attribute_type."
+                "The attribute is classes in one batch and continuous in another. Set attribute_type."
             )
         cells = self.cells | {cell: self.cells.get(cell, 0) + sums for cell, sums in other.cells.items()}
         return Moments(self.scatter + other.scatter, cells, self.is_quantity)

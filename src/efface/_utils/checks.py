@@ -15,7 +15,7 @@ def _is_number(value: Any, kind: type = numbers.Real) -> bool:
     return isinstance(value, kind) and not isinstance(value, bool)
 
 
-COUNT: Rule = (lambda value: _is_number(value, numbers.Integral) and value > 0, "a whole number above 0")
+COUNT: Rule = (lambda value: _is_number(value, numbers.Integral) and value > 0, "an integer above 0")
 POSITIVE: Rule = (lambda value: _is_number(value) and value > 0, "a number above 0")
 NOT_NEGATIVE: Rule = (lambda value: _is_number(value) and value >= 0, "a number, at least 0")
 SHARE: Rule = (lambda value: _is_number(value) and 0 <= value <= 1, "a share between 0 and 1")
@@ -49,4 +49,4 @@ def seed_from(random_state: Any) -> int:
         return int(random_state.randint(2**31))
     if random_state is None or isinstance(random_state, np.random.Generator):
         return int(np.random.default_rng(random_state).integers(2**31))
-    raise InputError(f"The seed must be a whole number, at least 0, not {random_state!r}.")
+    raise InputError(f"The seed must be an integer, at least 0, not {random_state!r}.")

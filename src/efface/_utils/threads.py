@@ -67,8 +67,10 @@ def ignoring_warnings(category: type[Warning]) -> Iterator[None]:
         yield
 
 
-def parallel_map(work: Callable[[Job], Result], jobs: Iterable[Job]) -> Generator[Result, None, None]:
-    """Like `map`, in order and with few jobs in flight.
+def parallel_map(
+    work: Callable[[Job], Result], jobs: Iterable[Job], eager: bool = False
+) -> Generator[Result, None, None]:
+    """Like `map`, in order. Few jobs are in flight unless `eager`, which suits uneven jobs with small results.
 
     NumPy spreads only its matrix products over the cores. A job on each core spreads the rest too.
     """
@@ -85,7 +87,7 @@ def parallel_map(work: Callable[[Job], Result], jobs: Iterable[Job]) -> Generato
         try:
             for job in jobs:
                 waiting.append(executor.submit(work, job))
-                if len(waiting) > 2 * workers:
+                if not eager and len(waiting) > 2 * workers:
                     yield waiting.popleft().result()
             while waiting:
                 yield waiting.popleft().result()

@@ -9,7 +9,7 @@ import typer
 
 from efface._utils.paths import StrPath
 from efface.cli import options as o
-from efface.cli.output import report, say, wrote
+from efface.cli.output import report, say, show_line, wrote
 from efface.report import check_report_path
 
 if TYPE_CHECKING:
@@ -21,16 +21,19 @@ VERDICTS = {"passed": "Passed", "failed": "Failed", "inconclusive": "Inconclusiv
 def demo(
     output: Annotated[Path, o.option("The folder to write in.", "-o", "--output")] = Path("efface-demo"),
     seed: o.Seed = 0,
+    max_leakage: Annotated[
+        float | None, o.option("Erase to within this many points of chance.", min=0)
+    ] = None,
 ) -> None:
     """Erase gender from real GloVe vectors, and audit the result. Needs no network."""
     from efface.workflows.demo import run_demo
 
-    done = run_demo(output, seed, verbose=True)
+    done = run_demo(output, seed, verbose=True, max_leakage=max_leakage)
     report(done.audit)
-    for line in done.summary():
-        say(line)
-    for path in done.paths:
-        wrote(path)
+    for line in done.ends():
+        show_line(line)
+    wrote(done.eraser_path)
+    wrote(done.report_path)
 
 
 def _check_report(output: StrPath | None, *inputs: StrPath | None) -> None:

@@ -21,8 +21,12 @@ def say(message: str) -> None:
     _print(message, stderr=True)
 
 
+def show_line(message: str) -> None:
+    _print(message, stderr=False)
+
+
 def wrote(path: StrPath, what: str = "") -> None:
-    _print(f"Wrote {what} to {path}" if what else f"Wrote {path}", stderr=False)
+    show_line(f"Wrote {what} to {path}" if what else f"Wrote {path}")
 
 
 def describe(eraser: "Eraser") -> None:

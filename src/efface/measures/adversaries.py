@@ -13,6 +13,7 @@ from scipy.special import log_softmax
 from sklearn.tree import DecisionTreeRegressor
 
 from efface._data.dataset import Dataset
+from efface._numerics.linalg import cholesky_in_place
 from efface._numerics.linear_models import fit_logistic
 from efface._numerics.probe import Examples, Probe, Schedule
 from efface.eraser.ops import NUMPY
@@ -72,9 +73,9 @@ def rbf(train: Dataset, X_test: np.ndarray, rng: np.random.Generator) -> np.ndar
     gamma = 1 / (float(train.X.var(0).sum()) or 1)
     kernel = _gaussian_kernel(train.X, train.X, gamma)
     kernel[np.diag_indices_from(kernel)] += 1 / train.weights.clip(1e-3, 50)
-    factor = scipy.linalg.cho_factor(kernel.T, lower=False, overwrite_a=True, check_finite=False)
+    upper = cholesky_in_place(kernel).T
     right_sides = np.c_[training_targets(train), np.ones(len(train), np.float32)]
-    solution = scipy.linalg.cho_solve(factor, right_sides, check_finite=False)
+    solution = scipy.linalg.cho_solve((upper, False), right_sides, check_finite=False)
     intercept = solution[:, :-1].sum(0) / solution[:, -1].sum()
     coefficients = solution[:, :-1] - np.outer(solution[:, -1], intercept)
     return np.asarray(_gaussian_kernel(X_test, train.X, gamma) @ coefficients + intercept)

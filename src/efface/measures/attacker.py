@@ -41,6 +41,7 @@ class _Job:
     key: Key
     test_mask: np.ndarray
     run: Callable[[np.random.Generator], np.ndarray]
+    training_rows: int
 
 
 class Attacker:
@@ -80,9 +81,12 @@ class Attacker:
         def run(number: int) -> np.ndarray:
             return jobs[number].run(np.random.default_rng([self._seed, number]))
 
-        for job, output in zip(jobs, parallel_map(run, range(len(jobs))), strict=True):
+        # The largest start first, so that no core is left waiting for one at the end.
+        order = sorted(range(len(jobs)), key=lambda number: -jobs[number].training_rows)
+        finished = dict(zip(order, parallel_map(run, order, eager=True), strict=True))
+        for number, job in enumerate(jobs):
             whole = found.setdefault(job.key, np.zeros((len(test), n_outputs(test))))
-            whole[job.test_mask] = output
+            whole[job.test_mask] = finished[number]
         tie_breaks = 1e-9 * np.random.default_rng(self._seed).random((len(test), n_outputs(test)))
         names = [adversary.name for adversary in adversaries]
         keys = sorted((key for key in found if protocol in ("", key[1])), key=lambda key: names.index(key[0]))
@@ -117,13 +121,13 @@ class Attacker:
             return predict(adversary, train, test[test_mask], rng)
 
         jobs = [
-            _Job((adversary.name, FRESH), mask, partial(run, test, ~mask, mask))
+            _Job((adversary.name, FRESH), mask, partial(run, test, ~mask, mask), int((~mask).sum()))
             for mask in self._test_masks()
         ]
         if seen is not None:
             seen, everything = seen.with_rows(view[len(test) :]), np.ones(len(test), bool)
             work = partial(run, seen, np.ones(len(seen), bool), everything)
-            jobs.append(_Job((adversary.name, SEEN), everything, work))
+            jobs.append(_Job((adversary.name, SEEN), everything, work, len(seen)))
         return jobs
 
     def _informed_jobs(self, adversary: Informed, share: float) -> list[_Job]:
@@ -141,6 +145,7 @@ class Attacker:
                 (adversary.name, protocol),
                 mask,
                 partial(informed_output, adversary, train[self._shared(train, share)], transform, X[mask]),
+                adversary.rows,
             )
             for train, mask in parts
             if _can_learn(train)

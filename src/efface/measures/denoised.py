@@ -11,6 +11,7 @@ import scipy.linalg
 
 from efface._data.dataset import Dataset
 from efface._numerics.neighbours import unit_rows
+from efface._utils.threads import parallel_map
 from efface.eraser import Eraser
 from efface.eraser.steps import Dither
 from efface.measures.targets import training_targets
@@ -34,17 +35,18 @@ def template_votes(test: Dataset, templates: Dataset, sharpnesses: Sequence[floa
     among = unit_rows((templates.X - mean) @ whitener)
     weights = templates.weights.astype(np.float32)
     ballots = training_targets(templates) * weights[:, None]
-    outputs = [np.zeros((len(test), ballots.shape[1])) for _ in sharpnesses]
     block, groups = max(1, BLOCK_SIMILARITIES // len(among)), test.group_ids
-    for start in range(0, len(test), block):
+
+    def vote(start: int) -> list[np.ndarray]:
         rows = slice(start, start + block)
         similarity = queries[rows] @ among.T
         similarity[:, : len(test)][groups[rows, None] == groups] = -np.inf
         similarity -= similarity.max(1, keepdims=True)
-        for output, sharpness in zip(outputs, sharpnesses, strict=True):
-            likelihood = np.exp(np.maximum(np.float32(sharpness) * similarity, -60))
-            output[rows] = likelihood @ ballots / (likelihood @ weights + 1e-30)[:, None]
-    return outputs
+        likelihoods = (np.exp(np.maximum(np.float32(each) * similarity, -60)) for each in sharpnesses)
+        return [each @ ballots / (each @ weights + 1e-30)[:, None] for each in likelihoods]
+
+    blocks = parallel_map(vote, range(0, len(test), block))
+    return [np.concatenate(parts, dtype=np.float64) for parts in zip(*blocks, strict=True)]
 
 
 def _whitener(centred: np.ndarray) -> np.ndarray:

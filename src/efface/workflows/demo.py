@@ -1,5 +1,6 @@
 """The IGBP paper's GloVe experiment, on the excerpt that ships with the package."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib import resources
 from pathlib import Path
@@ -12,40 +13,37 @@ from efface.evaluation.audit import audit
 from efface.evaluation.result import Audit
 from efface.methods.shield import Shield
 
-TARGET = 5
-
 
 @dataclass(frozen=True)
 class Demo:
-    """The audits of the default eraser and of one fitted to a target, and the files that were written."""
-
     audit: Audit
-    target_audit: Audit
-    paths: list[Path]  # each audit's eraser, then its report
+    eraser_path: Path
+    report_path: Path
+    trade_off: Sequence[dict[str, Any]] = ()
 
-    @property
-    def eraser_path(self) -> Path:
-        return self.paths[0]
+    def ends(self) -> list[str]:
+        """What this eraser leaves, and the point at the other end of the trade-off."""
+        after, kept = self.audit.after, self.audit.kept
+        assert kept is not None
+        with_eraser = None if after.with_eraser is None else after.with_eraser.score
+        own = _describe(after.leakage, with_eraser, kept.retained, kept.neighbours)
+        if self.audit.gate is not None:
+            return [f"With --max-leakage {self.audit.gate.threshold:g}, {own}"]
+        last = self.trade_off[-1]
+        noisy = _describe(last["leakage"], last["with_eraser"], last["retained"], last["neighbours"])
+        return [
+            f"By default, {own}",
+            f"Nearest to chance, on rows that the fit held out, {noisy}",
+            "To fit and audit an eraser at that end: efface demo --max-leakage 5",
+        ]
 
-    @property
-    def report_path(self) -> Path:
-        return self.paths[1]
 
-    def summary(self) -> list[str]:
-        lines = []
-        for name, result in {
-            "Default": self.audit,
-            f"With --max-leakage {TARGET}": self.target_audit,
-        }.items():
-            assert result.kept is not None
-            after, kept = result.after, result.kept
-            line = f"{name}: gender is read at {after.leakage:.1f}% (chance is {result.chance:.0f}%)"
-            if after.with_eraser is not None:
-                line += f", or at {after.with_eraser.score:.1f}% by one who has the eraser"
-            lines.append(
-                f"{line}. It keeps {kept.retained:.0f}% of the variance and {kept.neighbours:.0f}% of the neighbours."
-            )
-        return lines
+def _describe(leakage: float, with_eraser: float | None, retained: float, neighbours: float) -> str:
+    attack = "" if with_eraser is None else f", or at {with_eraser:.1f}% with the eraser's file"
+    return (
+        f"gender is read at {leakage:.1f}%{attack}. "
+        f"That keeps {retained:.0f}% of the variance and {neighbours:.0f}% of the neighbours."
+    )
 
 
 def glove_excerpt() -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -61,30 +59,30 @@ def glove_excerpt() -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         )
 
 
-def run_demo(folder: Path, seed: int = 0, verbose: bool | None = None) -> Demo:
+def run_demo(
+    folder: Path, seed: int = 0, verbose: bool | None = None, max_leakage: float | None = None
+) -> Demo:
     if folder.is_file():
         raise InputError(f"{folder} is a file. Name a folder to write.")
     folder.mkdir(parents=True, exist_ok=True)
     X, gender, test = glove_excerpt()
-    rows: dict[str, Any] = {
-        "sensitive_features": gender[test],
-        "fit_X": X[~test],
-        "fit_sensitive_features": gender[~test],
-    }
-    options: dict[str, Any] = {"name": "gender", "verbose": verbose, "random_state": seed}
-    audits, paths = [], []
-    for target, eraser_name, report_name in (
-        (None, "gender", "audit"),
-        (TARGET, "gender-chance", "audit-chance"),
-    ):
-        shield = Shield(max_leakage=target, random_state=seed, verbose=verbose)
-        eraser = shield.fit(X[~test], sensitive_features=gender[~test]).eraser_
-        if not eraser.finished:
-            raise KeyboardInterrupt
-        paths += [folder / f"{eraser_name}.safetensors", folder / f"{report_name}.html"]
-        eraser.save(paths[-2])
-        audits.append(
-            audit(X[test], eraser=eraser, max_leakage=target, quick=target is not None, **rows, **options)
-        )
-        audits[-1].save(paths[-1])
-    return Demo(audits[0], audits[1], paths)
+    shield = Shield(max_leakage=max_leakage, random_state=seed, verbose=verbose)
+    eraser = shield.fit(X[~test], sensitive_features=gender[~test]).eraser_
+    if not eraser.finished:
+        raise KeyboardInterrupt
+    suffix = "" if max_leakage is None else f"-{max_leakage:g}"
+    eraser_path, report_path = folder / f"gender{suffix}.safetensors", folder / f"audit{suffix}.html"
+    eraser.save(eraser_path)
+    result = audit(
+        X[test],
+        sensitive_features=gender[test],
+        eraser=eraser,
+        fit_X=X[~test],
+        fit_sensitive_features=gender[~test],
+        max_leakage=max_leakage,
+        name="gender",
+        verbose=verbose,
+        random_state=seed,
+    )
+    result.save(report_path)
+    return Demo(result, eraser_path, report_path, eraser.history)

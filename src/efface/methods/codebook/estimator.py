@@ -19,7 +19,7 @@ from efface.methods.codebook.features import Features, fit_features
 DEFAULT_LEAKAGE = 7.0
 HELD_FOLDS = 3  # one of them is held out
 AUDIT_SHARE = 0.4  # the audit's size, unless it is given, as a share of the fitted rows
-MIN_GROUPS = 12
+MIN_GROUPS = 10
 MAX_CODES, MIN_ROWS_PER_CODE, SIZES_PER_DOUBLING = 1_024, 20, 4
 DEVIATION = 0.28  # the standard deviation of a bound, as a share of its margin
 RESERVE = 1.5  # standard deviations by which the expected bound stays under the limit

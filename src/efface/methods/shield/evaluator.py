@@ -119,11 +119,11 @@ class CandidateEvaluator:
         """One utility alone, which costs far less than a whole trial."""
         return self.utilities[name].measure(_erased(self._rows, self._sketched(steps))).score
 
-    def trial(self, steps: Sequence[Step], thorough: bool = False) -> Trial:
-        """A `thorough` trial has more adversaries, and does not rely on the sketch."""
+    def trial(self, steps: Sequence[Step], thorough: bool = False, attack_noise: bool = False) -> Trial:
+        """A `thorough` trial has more adversaries, attacks the noise, and does not rely on the sketch."""
         erased = _erased(self._rows, self._sketched(steps))
         kept = {name: utility.measure(erased).score for name, utility in self.utilities.items()}
-        readings = self._attack(self._sketched(steps), erased, thorough)
+        readings = self._attack(self._sketched(steps), erased, thorough, attack_noise or thorough)
         whole = self._sketch is None or not any(isinstance(step, LeaveSubspace) for step in steps)
         trial = Trial(readings, kept, thorough, whole)
         return self.on_whole_rows(trial, steps) if thorough and not whole else trial
@@ -141,14 +141,15 @@ class CandidateEvaluator:
         neighbours = Neighbours(self._whole_rows, self._seed).measure(erased).score
         return replace(trial, readings=readings, kept=trial.kept | {"neighbours": neighbours}, whole=True)
 
-    def _attack(self, steps: Sequence[Step], erased: Split, thorough: bool) -> dict[str, Reading]:
+    def _attack(
+        self, steps: Sequence[Step], erased: Split, thorough: bool, attack_noise: bool
+    ) -> dict[str, Reading]:
         assert erased.train is not None
         rows = Split(
             erased.test, erased.train[: self._n_model_rows], erased.train[self._n_model_rows :] or None
         )
         quiet = [step for step in steps if not isinstance(step, Dither)]
-        # The attack on the noise is slow, so it waits for a thorough trial unless the target counts it.
-        attack_noise = len(quiet) < len(steps) and (thorough or self._public_eraser)
+        attack_noise = len(quiet) < len(steps) and (attack_noise or self._public_eraser)
         noiseless = partial(run_steps, quiet) if attack_noise else None
         access = Access(self._rows, partial(run_steps, steps), noiseless, self._public_eraser)
         readings = {}

@@ -120,7 +120,7 @@ class Search:
         if "noise" in self._config.stages:
             noisy = self._with_task(Candidate(signal_to_noise=LISTED_NOISE[0]))
             for ratio in LISTED_NOISE:
-                self._measure(replace(noisy, signal_to_noise=ratio))
+                self._measure(replace(noisy, signal_to_noise=ratio), attack_noise=True)
 
     def to_target(self, max_leakage: float) -> None:
         """Noise is added only if no eraser without it meets the target. Only a thorough trial can confirm that."""
@@ -269,11 +269,13 @@ class Search:
                 break
         return scores
 
-    def _measure(self, candidate: Candidate, number: int = 0, thorough: bool = False) -> Scores:
+    def _measure(
+        self, candidate: Candidate, number: int = 0, thorough: bool = False, attack_noise: bool = False
+    ) -> Scores:
         trials = self._trials.get(candidate, [])
         if number >= len(trials) or (thorough and not trials[number].thorough):
             steps, started = self._build(candidate, number), time.monotonic()
-            trial = self._fold(number).evaluator.trial(steps, thorough)
+            trial = self._fold(number).evaluator.trial(steps, thorough, attack_noise)
             if not self._untouched:
                 self._untouched[0] = trial.kept
             trial = replace(trial, kept=self._on_first_scale(trial.kept, number))
