@@ -87,6 +87,16 @@ def test_groups_stop_adversaries_from_recognising_people():
     assert not quick(X, z, groups=person).after.found
 
 
+def test_group_column_keeps_a_person_on_one_side(run, here):
+    person = np.arange(600) // 10
+    np.savez("d.npz", X=noise(60, 30)[person] + noise(600, 30, seed=1) / 2, z=coin(60)[person], who=person)
+    found = []
+    for flags in ("", "--group-column who"):
+        run(f"audit d.npz --attribute z --quick -o r.json {flags}")
+        found.append(json.loads((here / "r.json").read_text())["after"]["found"])
+    assert found == [True, False]
+
+
 def test_fitted_rows_and_scores_below_chance_are_flagged():
     X, z, _ = two_classes(400, 150)
     eraser = efface.LEACE().fit(X, sensitive_features=z).eraser_
@@ -113,6 +123,18 @@ def test_normalising_can_bring_leakage_back():
     raw, served = (quick(X, z, erased=X, normalize=flag).after.scores[0] for flag in (False, True))
     assert raw.adversary == "linear"
     assert raw.score < 60 < 85 < served.score
+
+
+def test_normalize_flag_scores_the_rows_at_unit_length(run, here):
+    """Here the attribute is only in the length."""
+    z = coin(600)
+    np.savez("d.npz", X=(X := noise(600, 6) * (1 + 9 * z[:, None])), z=z)
+    np.save("same.npy", X)
+    leakage = []
+    for flags in ("", "--normalize"):
+        run(f"audit d.npz --attribute z --erased same.npy --quick -o r.json {flags}")
+        leakage.append(json.loads((here / "r.json").read_text())["after"]["leakage"])
+    assert leakage[1] < 60 < 95 < leakage[0]
 
 
 def test_old_head_suffers_where_a_new_one_does_not():

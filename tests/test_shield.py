@@ -226,3 +226,12 @@ def test_interruption_keeps_the_best_point_so_far(monkeypatch):
     )
     assert not shield.eraser_.finished
     assert linear_accuracy(shield.transform(X[800:]), z[800:]) < 0.7
+
+
+def test_transport_alone_is_chosen_only_where_there_are_no_rounds():
+    X, z = xor(900)
+    for stages, level in ((["transport"], 0), (["transport", "rounds"], 3)):
+        shield = efface.Shield(rounds=3, stages=stages, min_neighbours=None, random_state=0)
+        eraser = shield.fit(X, sensitive_features=z).eraser_
+        chosen = eraser.history[eraser.info["point"]]
+        assert (chosen["kind"], chosen["level"]) == ("staged", level)

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from efface._data.dataset import read_rows
-from efface._numerics.linalg import projection_step
+from efface._numerics.linalg import cholesky_in_place, projection_step
 from efface._numerics.probe import Examples, Probe
 from efface.eraser.steps import CrossEntropyAscent, ProbeProjection
 from tests.data import coin, noise
@@ -97,3 +97,12 @@ def test_written_out_training_equals_torch(kind):
         adam.step()
     for ours, theirs in zip(probe.layers, reference, strict=True):
         np.testing.assert_allclose(ours, theirs.detach(), atol=1e-5)
+
+
+@pytest.mark.parametrize("size", [1, 256, 600])
+def test_blocked_cholesky_equals_numpys(size):
+    rows = noise(size, size + 20).astype(float)
+    matrix = rows @ rows.T
+    np.testing.assert_allclose(
+        np.tril(cholesky_in_place(matrix.copy())), np.linalg.cholesky(matrix), atol=1e-9
+    )

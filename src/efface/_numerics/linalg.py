@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-CHOLESKY_BLOCK = 256
-
 from efface.eraser.steps import LowRankAffine
+
+CHOLESKY_BLOCK = 256
 
 
 def matrix_power(symmetric: np.ndarray, power: float, floor: float = 1e-7) -> np.ndarray:

@@ -3,13 +3,11 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from efface.methods.shield.candidates import UNTOUCHED, Candidate
+from efface.methods.shield.candidates import LINEAR, UNTOUCHED, Candidate
 from efface.methods.shield.evaluator import Scores
 
 Points = Mapping[Candidate, Scores]
-LOSS_PENALTY = (
-    0.003  # the share of the original leakage that each point of neighbours or variance lost must buy
-)
+LOSS_PENALTY = 0.003  # each point of neighbours or variance lost must buy this share of the leakage
 MIN_LEAKAGE = 5.0
 GROWTH, MAX_MARGIN_SHARE = 0.25, 0.2  # of the excess, and of the target
 TIE_ERRORS = 1.5  # a difference of fewer standard errors is not worth paying for
@@ -51,7 +49,11 @@ def _affordable(points: Points, budget: Budget) -> dict[Candidate, Scores]:
 
 
 def choose_within_budget(points: Points, budget: Budget) -> Candidate:
-    """The least cost without noise; of those that tie with it, the one that keeps most neighbours."""
+    """The least cost without noise; of those that tie with it, the one that keeps most neighbours.
+
+    The transport leaves a trace that a network learns from more rows than a trial has, and rounds remove it.
+    So the transport alone is only a fallback, for when the budget allows no rounds.
+    """
     before = points[UNTOUCHED]
     useful = {
         each: scores
@@ -61,9 +63,14 @@ def choose_within_budget(points: Points, budget: Budget) -> Candidate:
     }
     if not useful:
         return UNTOUCHED
-    costs = {each: cost(scores, before) for each, scores in useful.items()}
+    with_rounds = {each.share for each in useful if each.level}
+    costs = {
+        each: cost(scores, before)
+        for each, scores in useful.items()
+        if each == LINEAR or each.level or each.share not in with_rounds
+    }
     best = min(costs, key=costs.__getitem__)
-    tied = [each for each in useful if costs[each] <= costs[best] + useful[best].error / 4]
+    tied = [each for each in costs if costs[each] <= costs[best] + useful[best].error / 4]
     return max(tied, key=lambda each: useful[each].kept["neighbours"])
 
 

@@ -21,7 +21,7 @@ MIN_FOLDS, MAX_HELD_ROWS = 4, 3_000
 TARGET_HELD_ROWS = 4_000  # a target is judged on more folds, until they hold this many rows
 CLEAR_ERRORS = 2.5  # a candidate this far from the target needs no more folds
 NARROW_SHARES = (1 / 3, 1 / 8)
-FIRST_ROUNDS = 20
+FIRST_ROUNDS, FIRST_ROUNDS_TO_TARGET = 40, 20  # with a target, noise does most of the work
 RESTORED = (0.0, 0.1, 0.2, 0.35, 0.5, 0.75, 1.0)
 TASK_RESERVE = 0.25  # of the loss that min_task allows, left unspent since it is only an estimate
 LISTED_NOISE = (1.0, 0.2)  # without a target, these signal-to-noise ratios show the way to chance
@@ -202,7 +202,8 @@ class Search:
             return self._measure(candidate) if max_leakage is None else self._judge(candidate, max_leakage)
 
         last, most = measure(0), self._config.max_level
-        first = min(most, 2 if self._config.single_pass else FIRST_ROUNDS)
+        rounds = FIRST_ROUNDS if max_leakage is None else FIRST_ROUNDS_TO_TARGET
+        first = min(most, 2 if self._config.single_pass else rounds)
         for wanted in sorted({first, most} - {0}):
             level = self._last_affordable(share, wanted)
             scores = measure(level)
