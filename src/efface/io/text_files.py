@@ -1,13 +1,10 @@
 """Opening text files, compressed or not."""
 
-import bz2
 import codecs
-import gzip
 import io
 import json
-import lzma
 import zipfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import IO, Any
 
@@ -16,6 +13,7 @@ import pyarrow as pa
 from efface._utils.paths import Location, StrPath, locate
 from efface.errors import InputError, warn
 from efface.io import limits
+from efface.io.compression import ZIP, ZSTD, decompressed
 from efface.io.source import reading
 
 
@@ -27,13 +25,8 @@ def _only_member(stream: IO[bytes]) -> IO[bytes]:
     return archive.open(names[0])
 
 
-DECOMPRESSORS: dict[bytes, Callable[[IO[bytes]], Any]] = {
-    b"\x1f\x8b": gzip.open,
-    b"BZh": bz2.open,
-    b"\xfd7zXZ": lzma.open,
-    b"\x28\xb5\x2f\xfd": lambda stream: pa.CompressedInputStream(stream, "zstd"),
-    b"PK\x03\x04": _only_member,
-}
+def _zstd(stream: IO[bytes]) -> Any:
+    return pa.CompressedInputStream(stream, "zstd")
 
 
 def _as_cp1252(error: UnicodeError) -> tuple[str, int]:
@@ -52,10 +45,7 @@ codecs.register_error("efface-cp1252", _as_cp1252)
 def open_text(path: Location, encoding: str | None = None) -> Iterator[IO[str]]:
     """Open a text file with its line ends as they are. Without `encoding`, its first bytes tell."""
     with reading(path), path.open("rb") as file:
-        start = file.read(8)
-        file.seek(0)
-        opener = next((opener for magic, opener in DECOMPRESSORS.items() if start.startswith(magic)), None)
-        stream: Any = io.BufferedReader(opener(file) if opener else file)
+        stream: Any = io.BufferedReader(decompressed(file, {ZIP: _only_member, ZSTD: _zstd}))
         errors = "strict" if encoding else "efface-cp1252"
         # Despite its home, this call knows nothing of JSON: it tells UTF-8, UTF-16 and UTF-32 apart.
         detected = json.detect_encoding(stream.peek(4)[:4])

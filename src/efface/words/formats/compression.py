@@ -3,7 +3,6 @@
 import bz2
 import gzip
 import lzma
-import re
 import zipfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -13,28 +12,20 @@ from typing import IO, Any
 from efface._utils.messages import some
 from efface.errors import InputError
 from efface.io import limits, npz
+from efface.io.compression import ZIP, decompressed
 from efface.io.source import reading
 
 SUFFIXES = (".gz", ".bz2", ".xz", ".zip")
 UNSUPPORTED_SUFFIXES = (".7z", ".br", ".lz4", ".lzma", ".rar", ".tar", ".tgz", ".z", ".zst", ".zstd")
-BZIP2_START = re.compile(rb"BZh[1-9](1AY&SY|\x17rE8P\x90)")  # "BZh" alone may begin a token
 
 
 @contextmanager
 def open_to_read(path: Path) -> Iterator[IO[bytes]]:
     """The content, decompressed as its first bytes say."""
     with reading(path), ExitStack() as stack:
-        stream: Any = stack.enter_context(path.open("rb"))
-        start = stream.read(10)
-        stream.seek(0)
-        if start.startswith(b"\x1f\x8b"):
-            stream = stack.enter_context(gzip.open(stream))
-        elif BZIP2_START.match(start):
-            stream = stack.enter_context(bz2.open(stream))
-        elif start.startswith(b"\xfd7zXZ\0"):
-            stream = stack.enter_context(lzma.open(stream))
-        elif start.startswith(b"PK\x03\x04"):
-            stream = stack.enter_context(npz.open_member(path, _only_member(path)))
+        file = stack.enter_context(path.open("rb"))
+        member = {ZIP: lambda _: npz.open_member(path, _only_member(path))}
+        stream = stack.enter_context(decompressed(file, member))
         try:
             yield stream
         except lzma.LZMAError as error:
