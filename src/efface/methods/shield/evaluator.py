@@ -23,7 +23,7 @@ from efface.methods.shield.candidates import ShieldConfig
 from efface.methods.shield.subspace import Sketch
 
 FOLDS = 2
-MODEL_ROWS = 3_000  # the models train on this many fitted rows; the votes use them all
+MODEL_ROWS = 3_000  # fitted rows for the models of a usual trial; the votes use them all
 RESOLUTION_ERRORS = 4.0  # about as many standard errors as an exposure needs to be significant
 INTERVAL_ERRORS = 6.0  # about as many standard errors as a simultaneous interval is wide
 WHOLE_ROWS = 1_500  # and on this many whole rows, when the sketch is checked
@@ -48,7 +48,7 @@ THOROUGH: tuple[AnyAdversary, ...] = (
     Adversary("boosted_trees", adversaries.trees),
     Adversary("by_task_linear", adversaries.linear, by_task=True),
     Adversary("whitened_mlp", adversaries.small_mlp, whitened=True),
-    Informed("informed_mlp", rows=12_000, steps=200),
+    Informed("informed_mlp"),
 )
 MAX_NETWORK_DIMENSION = 64  # in few dimensions a network is cheap, and finds what a wide kernel misses
 
@@ -120,7 +120,7 @@ class CandidateEvaluator:
         return self.utilities[name].measure(_erased(self._rows, self._sketched(steps))).score
 
     def trial(self, steps: Sequence[Step], thorough: bool = False, attack_noise: bool = False) -> Trial:
-        """A `thorough` trial has more adversaries, attacks the noise, and does not rely on the sketch."""
+        """A `thorough` trial has more adversaries and labelled rows, attacks the noise, and trusts no sketch."""
         erased = _erased(self._rows, self._sketched(steps))
         kept = {name: utility.measure(erased).score for name, utility in self.utilities.items()}
         readings = self._attack(self._sketched(steps), erased, thorough, attack_noise or thorough)
@@ -145,9 +145,8 @@ class CandidateEvaluator:
         self, steps: Sequence[Step], erased: Split, thorough: bool, attack_noise: bool
     ) -> dict[str, Reading]:
         assert erased.train is not None
-        rows = Split(
-            erased.test, erased.train[: self._n_model_rows], erased.train[self._n_model_rows :] or None
-        )
+        count = self._n_model_rows
+        rows = erased if thorough else Split(erased.test, erased.train[:count], erased.train[count:] or None)
         quiet = [step for step in steps if not isinstance(step, Dither)]
         attack_noise = len(quiet) < len(steps) and (attack_noise or self._public_eraser)
         noiseless = partial(run_steps, quiet) if attack_noise else None

@@ -28,6 +28,7 @@ LISTED_NOISE = (1.0, 0.2)  # without a target, these signal-to-noise ratios show
 FIRST_RATIO, RATIO_RANGE = 0.5, (0.01, 100.0)  # signal-to-noise ratios at which a target is sought
 BRACKET_FACTOR, BISECTIONS = 3.0, 2
 CONFIRMATIONS, RETRY_FACTOR = 4, 1.5  # if the thorough trial fails, the noise is raised and it is run again
+THOROUGH_COST = 8  # about as many usual trials as a thorough one takes
 # With a target, rounds are tried only in so few dimensions, or within so many points of it.
 MAX_ROUNDS_AXES, NEAR_TARGET = 64, 7.0
 
@@ -74,7 +75,7 @@ class Search:
         self._trials: dict[Candidate, list[Trial]] = {}
         self._untouched: dict[int, dict[str, float]] = {}
         self._restored: dict[Candidate, Candidate] = {}
-        self._slowest_trial = 0.0
+        self._slowest_trial = self._slowest_thorough_trial = 0.0
         self.seconds_building = 0.0
         self.budget = Budget({})
         self.advance: Advance = lambda *_, **__: None
@@ -276,12 +277,17 @@ class Search:
         trials = self._trials.get(candidate, [])
         if number >= len(trials) or (thorough and not trials[number].thorough):
             steps, started = self._build(candidate, number), time.monotonic()
+            if thorough:
+                self._require_time(self._slowest_thorough_trial or THOROUGH_COST * self._slowest_trial)
             trial = self._fold(number).evaluator.trial(steps, thorough, attack_noise)
             if not self._untouched:
                 self._untouched[0] = trial.kept
             trial = replace(trial, kept=self._on_first_scale(trial.kept, number))
             self._trials[candidate] = [*trials[:number], trial, *trials[number + 1 :]]
-            self._slowest_trial = max(self._slowest_trial, time.monotonic() - started)
+            if thorough:
+                self._slowest_thorough_trial = max(self._slowest_thorough_trial, time.monotonic() - started)
+            else:
+                self._slowest_trial = max(self._slowest_trial, time.monotonic() - started)
             self.advance(0, note=f"{len(self._trials)} candidates")
         return average(self._trials[candidate])
 
@@ -295,12 +301,16 @@ class Search:
 
     def _build(self, candidate: Candidate, number: int) -> list[Step]:
         started = time.monotonic()
-        if candidate.kind == "staged" and started + self._slowest_trial > self._deadline:
-            raise OutOfTime
+        if candidate.kind == "staged":
+            self._require_time(self._slowest_trial)
         steps = self._fold(number).builder.steps(candidate)
         if not number:
             self.seconds_building += time.monotonic() - started
         return steps
+
+    def _require_time(self, seconds: float) -> None:
+        if time.monotonic() + seconds > self._deadline:
+            raise OutOfTime
 
     def _fold(self, number: int) -> _Fold:
         if number == len(self._folds):
