@@ -89,7 +89,7 @@ def test_too_few_rows_fail_with_advice():
     with pytest.warns(efface.EffaceWarning, match="raise max_leakage"):
         eraser = Codebook(max_leakage=3, random_state=0).fit(X, sensitive_features=z).eraser_
     assert eraser.info["target"] == {"max_leakage": 3, "met": False}
-    with pytest.raises(efface.InputError, match="12 groups"):
+    with pytest.raises(efface.InputError, match="10 groups, but there are 5"):
         Codebook().fit(X, sensitive_features=z, groups=coin(300, 1, 5))
     with pytest.raises(efface.InputError, match="only 200 rows"):
         Codebook(n_codes=250).fit(X, sensitive_features=z)

@@ -138,10 +138,9 @@ class Codebook(Estimator):
         """Return a mask of the training rows."""
         data = attributes[0]
         if (n_groups := len(np.unique(data.group_ids))) < MIN_GROUPS:
-            unit = "labelled rows" if data.groups is None else "groups"
-            raise InputError(
-                f"Codebook needs at least {MIN_GROUPS} {unit}, but there are n_samples = {n_groups}."
-            )
+            # scikit-learn's checks look for "n_samples =" in this message.
+            unit, found = ("labelled rows", "n_samples = ") if data.groups is None else ("groups", "")
+            raise InputError(f"Codebook needs at least {MIN_GROUPS} {unit}, but there are {found}{n_groups}.")
         is_train = data.folds(HELD_FOLDS, rng) > 0
         for each in attributes:
             for side in (is_train, ~is_train):
