@@ -172,7 +172,12 @@ globals().update({checked.__name__: checked for checked in CHECKED.values()})  #
 
 @pytest.mark.filterwarnings("ignore")
 def test_scikit_learn_checks(method):
-    less = {"shield": {"rounds": 1}, "igbp": {"rounds": 2}, "kernel": {"steps": 3}}.get(method, {})
+    less = {
+        "shield": {"rounds": 1},
+        "igbp": {"rounds": 2},
+        "kernel": {"steps": 3},
+        "codebook": {"n_codes": 4},  # some checks fit on ten rows
+    }.get(method, {})
     estimator = (CheckedLEACE if method == "leace" else CHECKED[method])(**fast()[method].get_params() | less)
     results = check_estimator(estimator, on_fail=None)
     assert len(results) > 40
