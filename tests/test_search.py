@@ -12,6 +12,7 @@ import efface
 from efface._data.dataset import read_rows
 from efface._data.matches import read_matches
 from efface._data.reader import array_reader
+from efface._numerics.neighbours import largest
 from efface.eraser.eraser import run_steps
 from efface.io.qrels import read_qrels
 from efface.measures.kept.search import SearchBenchmark, sample_for_search, with_matches_grouped
@@ -208,3 +209,11 @@ def test_search_eraser_aligns_classes_and_keeps_constant_coordinates():
     assert fit.extra["search"]["chosen"].startswith("aligned")
     assert found.map > searched(read_rows(train.X, train.attribute), test)[0].map + 5
     assert np.ptp(run_steps(fit.steps, test.X)[:, -1]) == 0
+
+
+@pytest.mark.parametrize(("columns", "count"), [(5, 5), (37, 1), (1003, 10), (5000, 40)])
+def test_largest_finds_what_a_full_sort_does(columns, count):
+    values = np.random.default_rng(0).standard_normal((20, columns))
+    values[0, :-count] = -np.inf
+    found = np.sort(largest(values, count))
+    np.testing.assert_array_equal(found, np.sort(np.argsort(values)[:, -count:]))

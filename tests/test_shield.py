@@ -2,6 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn.datasets import load_digits
+from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.linear_model import LinearRegression
 from sklearn.neighbors import KNeighborsClassifier
 
@@ -139,6 +140,37 @@ def test_few_rows_of_many_dimensions_are_erased_and_keep_their_neighbours():
     assert abs(erased[z[200:] == 1, :20].mean() - erased[z[200:] == 0, :20].mean()) < 0.6  # it was 2
     assert max(array.size for step in eraser.steps for array in step.arrays().values()) < 1000 * 100
     assert erased[:, 20:].var() > 0.9
+
+
+def rectified(dimension):
+    """Half of the values are zero. Where a zero lands after erasure shows how far its row was moved."""
+    X, z = noise(2400, 24), coin(2400)
+    X[:, 0] += 3 * (2 * z - 1)
+    return np.maximum(X @ noise(24, dimension, seed=5), 0), z
+
+
+def tree_accuracy(erased, z):
+    model = HistGradientBoostingClassifier(max_iter=20, max_features=0.1, max_bins=63, random_state=0)
+    return model.fit(erased[:400], z[:400]).score(erased[400:], z[400:])
+
+
+def test_what_trees_read_from_sparse_rows_is_listed():
+    X, z = rectified(100)
+    eraser = efface.Shield(stages=(), random_state=0).fit(X[:1600], sensitive_features=z[:1600]).eraser_
+    (leace,) = (point for point in eraser.history if point["kind"] == "linear")
+    found = 100 * tree_accuracy(eraser.at(leace["point"])(X[1600:]), z[1600:])
+    assert leace["leakage"] > found - 3 > 85
+
+
+def test_the_rest_of_each_row_is_dropped_if_it_gives_the_attribute_away():
+    X, z = rectified(1200)
+    shield = efface.Shield(rounds=5, stages=("transport", "rounds"), random_state=0)
+    eraser = shield.fit(X[:1600], sensitive_features=z[:1600]).eraser_
+    chosen = eraser.history[eraser.info["point"]]
+    (passed_through,) = (point for point in eraser.history if point["level"] and not point["drops_rest"])
+    assert chosen["drops_rest"]
+    before = tree_accuracy(eraser.at(passed_through["point"])(X[1600:]), z[1600:])
+    assert tree_accuracy(eraser(X[1600:]), z[1600:]) < before - 0.05
 
 
 def test_rows_without_a_label_help():

@@ -29,10 +29,11 @@ def without_noise(eraser: Eraser) -> Eraser | None:
 def template_votes(test: Dataset, templates: Dataset, sharpnesses: Sequence[float]) -> list[np.ndarray]:
     """An output for each sharpness. The first templates are the test rows', and no row sees its own group's."""
     mean = test.X.mean(0, dtype=np.float64)
-    whitener = _whitener((test.X - mean).astype(np.float32))
-    queries = ((test.X - mean) @ whitener).astype(np.float32)
+    centred = _centred(test.X, mean)
+    whitener = _whitener(centred)
+    queries = centred @ whitener
     # A template has unit length, so its product with an unrelated row is about standard normal.
-    among = unit_rows((templates.X - mean) @ whitener)
+    among = unit_rows(_centred(templates.X, mean) @ whitener)
     weights = templates.weights.astype(np.float32)
     ballots = training_targets(templates) * weights[:, None]
     block, groups = max(1, BLOCK_SIMILARITIES // len(among)), test.group_ids
@@ -47,6 +48,11 @@ def template_votes(test: Dataset, templates: Dataset, sharpnesses: Sequence[floa
 
     blocks = parallel_map(vote, range(0, len(test), block))
     return [np.concatenate(parts, dtype=np.float64) for parts in zip(*blocks, strict=True)]
+
+
+def _centred(X: np.ndarray, mean: np.ndarray) -> np.ndarray:
+    """Subtracted in double precision, since the mean may dwarf the spread."""
+    return np.asarray(np.subtract(X, mean, out=np.empty(X.shape, np.float32), casting="same_kind"))
 
 
 def _whitener(centred: np.ndarray) -> np.ndarray:

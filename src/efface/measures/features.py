@@ -7,7 +7,7 @@ import numpy as np
 import scipy.linalg
 
 View = Literal["standardised", "whitened", "lengths", "whitened_lengths"]
-QUANTILE_ROWS = 2_000
+QUANTILE_ROWS, BLOCK_ROWS = 2_000, 256
 OUTLIER_DISTANCE = 10.0  # from the median, in widths of a coordinate's central 90%
 WHITENING_FLOOR = 1e-9  # a direction with less variance than this holds only rounding
 
@@ -22,11 +22,12 @@ class RobustScaler:
         sample = X[:: max(1, len(X) // QUANTILE_ROWS)].astype(np.promote_types(X.dtype, np.float32))
         low, self._median, high = np.quantile(sample, [0.05, 0.5, 0.95], axis=0)
         self._width = np.where(high > low, high - low, np.inf)
-        distances = self._distances(X)
+        distances = np.concatenate([self._distances(block) for block in _blocks(X)])
         self._limit = max(OUTLIER_DISTANCE, float(np.quantile(distances, 0.9)))
-        typical = X[distances <= self._limit]
+        typical = X if distances.max() <= self._limit else X[distances <= self._limit]
         self._mean = typical.mean(0, dtype=np.float64)
-        deviation = typical.std(0, dtype=np.float64)
+        squares = sum(np.square(block - self._mean).sum(0) for block in _blocks(typical))
+        deviation = np.sqrt(squares / len(typical))
         self._deviation = np.where(np.ptp(typical, axis=0) > 0, deviation, np.inf)
 
     def _distances(self, X: np.ndarray) -> np.ndarray:
@@ -34,11 +35,14 @@ class RobustScaler:
 
     def __call__(self, X: np.ndarray) -> np.ndarray:
         scaled = np.empty(X.shape, np.float32)
-        for start in range(0, len(X), 1024):
-            block = X[start : start + 1024]
+        for block, output in zip(_blocks(X), _blocks(scaled), strict=True):
             excess = np.maximum(self._distances(block) / self._limit, 1)
-            scaled[start : start + 1024] = (block - self._mean) / self._deviation / excess[:, None]
+            output[:] = (block - self._mean) / self._deviation / excess[:, None]
         return scaled
+
+
+def _blocks(X: np.ndarray) -> list[np.ndarray]:
+    return [X[start : start + BLOCK_ROWS] for start in range(0, len(X), BLOCK_ROWS)]
 
 
 class Features:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from efface._data.dataset import Dataset, concatenated
-from efface._numerics.neighbours import unit_rows
+from efface._numerics.neighbours import largest, unit_rows
 from efface._utils.threads import parallel_map
 from efface.measures.targets import training_targets
 
@@ -42,7 +42,7 @@ def find_nearest(
         similarity = queries[start : start + block] @ among.T
         if groups is not None:
             similarity[groups[0][start : start + block, None] == groups[1]] = -np.inf
-        rows = np.argpartition(similarity, -k, axis=1)[:, -k:]
+        rows = largest(similarity, k)
         return _nearest_first(rows, np.take_along_axis(similarity, rows, 1))
 
     rows, similarities = zip(*parallel_map(search, range(0, len(queries), block)), strict=True)

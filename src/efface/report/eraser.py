@@ -19,15 +19,18 @@ COLUMNS = {
 
 def _candidate(point: dict[str, Any]) -> str:
     """Files of the first release have no `kind`."""
+    mark = "" if point.get("whole", True) else " †"
     if point.get("kind") == "linear":
-        return "LEACE"
+        return f"LEACE{mark}"
     if point["axes"] is None:
         return "untouched"
     ratio = point.get("signal_to_noise")
     parts = [f"{point['axes']} axes" if ratio is None else f"noise, SNR {ratio:.2g}"]
     if point["level"]:
         parts.append(f"level {point['level']}")
-    return ", ".join(parts)
+    if point.get("drops_rest"):
+        parts.append("the rest dropped")
+    return ", ".join(parts) + mark
 
 
 def trade_off_grid(info: dict[str, Any], in_terminal: bool = True) -> Grid:
@@ -46,6 +49,8 @@ def trade_off_grid(info: dict[str, Any], in_terminal: bool = True) -> Grid:
         caption += (
             " Worst excess is the points over chance of the most exposed attribute, class or task label."
         )
+    if not all(point.get("whole", True) for point in points):
+        caption += " † Measured on a random projection of the rows. Whole rows may leak more."
     return Grid(caption, ("Point", *(COLUMNS[key] for key in keys), "Eraser"), rows, in_terminal)
 
 

@@ -57,7 +57,8 @@ class Candidate:
     `kind` is "untouched", "linear" (LEACE) or "staged". A staged eraser keeps a `share` of the principal
     axes, applies the transport, and then `level` rounds of IGBP or phases of the single-pass network.
     With a `signal_to_noise` ratio, it ends in a noisy bottleneck. The task's scores are taken the share
-    `restored` of the way back to their first values.
+    `restored` of the way back to their first values. In a subspace, an eraser with all its axes and no noise
+    passes the rest of each row through, unless it `drops_rest`.
     """
 
     kind: str = "staged"
@@ -65,6 +66,7 @@ class Candidate:
     level: int = 0
     restored: float = 0.0
     signal_to_noise: float | None = None
+    drops_rest: bool = False
 
 
 UNTOUCHED, LINEAR = Candidate("untouched"), Candidate("linear")
@@ -104,8 +106,8 @@ class CandidateBuilder:
         if candidate not in self._steps:
             steps = self._inner_steps(candidate)
             if (subspace := self._subspace) is not None:
-                whole = candidate.share == 1 and candidate.signal_to_noise is None
-                steps = [subspace.enter, *steps, subspace.leave if whole else subspace.drop_rest]
+                drops = candidate.drops_rest or candidate.share < 1 or candidate.signal_to_noise is not None
+                steps = [subspace.enter, *steps, subspace.drop_rest if drops else subspace.leave]
             self._steps[candidate] = steps
         return self._steps[candidate]
 

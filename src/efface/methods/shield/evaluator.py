@@ -31,6 +31,7 @@ READABLE = 97.0  # a leakage that stronger adversaries could not raise by much
 LINEAR: tuple[AnyAdversary, ...] = (Adversary("linear", adversaries.linear),)
 WHITENED: tuple[AnyAdversary, ...] = (Adversary("whitened_linear", adversaries.linear, whitened=True),)
 NETWORK: tuple[AnyAdversary, ...] = (Adversary("small_mlp", adversaries.small_mlp),)
+TREES: tuple[AnyAdversary, ...] = (Adversary("boosted_trees", adversaries.trees),)
 NON_LINEAR: tuple[AnyAdversary, ...] = (
     Adversary("rbf_svm", adversaries.rbf),
     Adversary("by_task_rbf", adversaries.rbf, by_task=True),
@@ -45,12 +46,13 @@ THOROUGH: tuple[AnyAdversary, ...] = (
     *NON_LINEAR,
     *NETWORK,
     Adversary("length", adversaries.trees, lengths=True),
-    Adversary("boosted_trees", adversaries.trees),
+    *TREES,
     Adversary("by_task_linear", adversaries.linear, by_task=True),
     Adversary("whitened_mlp", adversaries.small_mlp, whitened=True),
     Informed("informed_mlp"),
 )
 MAX_NETWORK_DIMENSION = 64  # in few dimensions a network is cheap, and finds what a wide kernel misses
+SPARSE_SHARE = 0.05  # of values that repeat their column's median, as zeros do. Trees see such a value move.
 
 
 @dataclass(frozen=True)
@@ -110,18 +112,30 @@ class CandidateEvaluator:
         self._attributes = [
             each for each in attributes_of(held.attribute) if config.combine or each.name != combination
         ]
+        self._sparse = sketch is None and np.mean(np.median(held.X, axis=0) == held.X) > SPARSE_SHARE
+        self._latest: tuple[Sequence[Step], Split] = ([], self._rows)
         self.utilities = utilities_for(self._rows, seed)
+
+    @property
+    def uses_sketch(self) -> bool:
+        return self._sketch is not None
 
     def _sketched(self, steps: Sequence[Step]) -> Sequence[Step]:
         return steps if self._sketch is None else self._sketch.steps(steps)
 
+    def _erase(self, steps: Sequence[Step]) -> Split:
+        """The latest result is kept, since a candidate's trial follows the check of its budget."""
+        if steps is not self._latest[0]:
+            self._latest = steps, _erased(self._rows, self._sketched(steps))
+        return self._latest[1]
+
     def kept(self, steps: Sequence[Step], name: str) -> float:
         """One utility alone, which costs far less than a whole trial."""
-        return self.utilities[name].measure(_erased(self._rows, self._sketched(steps))).score
+        return self.utilities[name].measure(self._erase(steps)).score
 
     def trial(self, steps: Sequence[Step], thorough: bool = False, attack_noise: bool = False) -> Trial:
         """A `thorough` trial has more adversaries and labelled rows, attacks the noise, and trusts no sketch."""
-        erased = _erased(self._rows, self._sketched(steps))
+        erased = self._erase(steps)
         kept = {name: utility.measure(erased).score for name, utility in self.utilities.items()}
         readings = self._attack(self._sketched(steps), erased, thorough, attack_noise or thorough)
         whole = self._sketch is None or not any(isinstance(step, LeaveSubspace) for step in steps)
@@ -133,9 +147,9 @@ class CandidateEvaluator:
         erased, readings = _erased(self._whole_rows, steps), dict(trial.readings)
         for attribute in self._attributes:
             attack = Attack(attribute, erased, self._seed, FOLDS, None, len(self._attributes))
-            reading = attack.run(
-                (*LINEAR, *NON_LINEAR, *NETWORK)
-            )  # whitening costs the cube of the dimension
+            reading = attack.run(TREES)
+            if reading.leakage < READABLE:  # no whitening, which costs the cube of the dimension
+                reading = attack.run((*LINEAR, *NON_LINEAR, *NETWORK))
             if reading.excess > readings[attribute.name].excess:
                 readings[attribute.name] = reading
         neighbours = Neighbours(self._whole_rows, self._seed).measure(erased).score
@@ -156,9 +170,13 @@ class CandidateEvaluator:
             attack = Attack(attribute, rows, self._seed, FOLDS, access, len(self._attributes))
             reading = None if steps else attack.run(LINEAR)
             if reading is None or reading.leakage < READABLE:
-                reading = attack.run(THOROUGH if thorough else _usual(rows.test.X.shape[1]))
+                reading = attack.run(THOROUGH if thorough else self._usual())
             readings[attribute.name] = reading
         return readings
+
+    def _usual(self) -> tuple[AnyAdversary, ...]:
+        narrow = self._rows.test.X.shape[1] <= MAX_NETWORK_DIMENSION
+        return (*WHITENED, *NON_LINEAR, *(NETWORK if narrow else ()), *(TREES if self._sparse else ()))
 
 
 def _erased(rows: Split, steps: Sequence[Step]) -> Split:
@@ -167,10 +185,6 @@ def _erased(rows: Split, steps: Sequence[Step]) -> Split:
 
 def _in_float32(data: Dataset) -> Dataset:
     return data.with_rows(data.X.astype(np.float32, copy=False))
-
-
-def _usual(dimension: int) -> tuple[AnyAdversary, ...]:
-    return (*WHITENED, *NON_LINEAR, *(NETWORK if dimension <= MAX_NETWORK_DIMENSION else ()))
 
 
 def average(trials: Sequence[Trial]) -> Scores:

@@ -3,12 +3,16 @@
 import math
 import time
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
 from efface._data.dataset import Dataset, labelled_mask
+from efface._numerics.backend import CPU
 from efface._utils.progress import Advance
+from efface._utils.threads import parallel_map
 from efface.eraser.steps import Step
 from efface.errors import InputError
 from efface.measures.kept import floor_for
@@ -28,7 +32,8 @@ LISTED_NOISE = (1.0, 0.2)  # without a target, these signal-to-noise ratios show
 FIRST_RATIO, RATIO_RANGE = 0.5, (0.01, 100.0)  # signal-to-noise ratios at which a target is sought
 BRACKET_FACTOR, BISECTIONS = 3.0, 2
 CONFIRMATIONS, RETRY_FACTOR = 4, 1.5  # if the thorough trial fails, the noise is raised and it is run again
-THOROUGH_COST = 8  # about as many usual trials as a thorough one takes
+THOROUGH_COST, WHOLE_ROWS_COST = 8, 3  # about as many usual trials as each of these takes
+MAX_SMALL_VALUES = 2**23  # up to this size, one fit cannot keep two cores busy
 # With a target, rounds are tried only in so few dimensions, or within so many points of it.
 MAX_ROUNDS_AXES, NEAR_TARGET = 64, 7.0
 
@@ -76,6 +81,9 @@ class Search:
         self._untouched: dict[int, dict[str, float]] = {}
         self._restored: dict[Candidate, Candidate] = {}
         self._slowest_trial = self._slowest_thorough_trial = 0.0
+        self._refits_early = (
+            data.X.size <= MAX_SMALL_VALUES and deadline == math.inf and config.backend is CPU
+        )
         self.seconds_building = 0.0
         self.budget = Budget({})
         self.advance: Advance = lambda *_, **__: None
@@ -95,6 +103,10 @@ class Search:
     def final_builder(self) -> CandidateBuilder:
         """For all the rows: much of what leaks is error in estimating from too few."""
         self._folds.clear()  # their memory is needed now
+        return self._final_builder
+
+    @cached_property
+    def _final_builder(self) -> CandidateBuilder:
         return CandidateBuilder(self._augmented(self._data), self._config, self._seed)
 
     def start(self, shares: Callable[[Mapping[str, float]], dict[str, float]]) -> None:
@@ -158,10 +170,19 @@ class Search:
         return choose_for_target(self.points, self.budget, max_leakage)
 
     def check_whole_rows(self, max_leakage: float | None) -> None:
-        """Make sure that the choice does not rest on a sketch. What this finds may change the choice."""
+        """Make sure that the choice does not rest on a sketch. What this finds may change the choice.
+
+        If whole rows give away more, the same eraser is tried with the rest of each row dropped.
+        """
         while not self.points[chosen := self.choose(max_leakage)].whole:
             evaluator, steps = self._fold(0).evaluator, self.first_builder.steps(chosen)
+            sketched = self.points[chosen]
             self._trials[chosen] = [evaluator.on_whole_rows(self._trials[chosen][0], steps)]
+            if time.monotonic() + WHOLE_ROWS_COST * self._slowest_trial > self._deadline:
+                self._trials = {each: trials for each, trials in self._trials.items() if trials[0].whole}
+            elif chosen != LINEAR and self.points[chosen].excess > sketched.excess + 2 * sketched.error:
+                with suppress(OutOfTime):
+                    self._measure(replace(chosen, drops_rest=True))
 
     def _confirm(self, max_leakage: float) -> bool:
         """Try thoroughly whichever candidate seems to meet the target best, until one does or none seems to."""
@@ -300,10 +321,14 @@ class Search:
         return {name: score - own[name] + first[name] for name, score in kept.items() if name in first}
 
     def _build(self, candidate: Candidate, number: int) -> list[Step]:
-        started = time.monotonic()
+        started, fold = time.monotonic(), self._fold(number)
         if candidate.kind == "staged":
-            self._require_time(self._slowest_trial)
-        steps = self._fold(number).builder.steps(candidate)
+            self._require_time(self._slowest_trial * (1 + WHOLE_ROWS_COST * fold.evaluator.uses_sketch))
+        if self._refits_early and not number and candidate.kind == "staged":
+            builders = (fold.builder, self._final_builder)
+            steps, _ = parallel_map(lambda builder: builder.steps(candidate), builders)
+        else:
+            steps = fold.builder.steps(candidate)
         if not number:
             self.seconds_building += time.monotonic() - started
         return steps
