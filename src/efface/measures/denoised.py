@@ -17,7 +17,7 @@ from efface.eraser.steps import Dither
 from efface.measures.targets import training_targets
 
 NULL_VARIANCE = 1e-6  # of the largest
-BLOCK_SIMILARITIES = 2**22
+BLOCK_SIMILARITIES = 2**20
 
 
 def without_noise(eraser: Eraser) -> Eraser | None:
@@ -36,7 +36,7 @@ def template_votes(test: Dataset, templates: Dataset, sharpnesses: Sequence[floa
     among = unit_rows(_centred(templates.X, mean) @ whitener)
     weights = templates.weights.astype(np.float32)
     ballots = training_targets(templates) * weights[:, None]
-    block, groups = max(1, BLOCK_SIMILARITIES // len(among)), test.group_ids
+    block, groups = max(32, BLOCK_SIMILARITIES // len(among)), test.group_ids
 
     def vote(start: int) -> list[np.ndarray]:
         rows = slice(start, start + block)

@@ -9,6 +9,7 @@ from scipy.sparse.csgraph import connected_components
 
 from efface._data.dataset import Dataset
 from efface._data.labels import Labels
+from efface._utils.threads import parallel_map
 from efface.eraser.sketch import row_hashes
 from efface.measures.features import RobustScaler
 
@@ -74,17 +75,21 @@ def _near_pairs(parts: Sequence[Dataset]) -> list[tuple[np.ndarray, np.ndarray]]
     points = np.concatenate([scale(part.X) @ projection for part in parts])
     squares = np.vecdot(points, points)
     typical = 2 * float(np.median(squares))
-    pairs, block = [], max(1, 2**21 // total)
-    for start in range(0, n_rows, block):
+    block = max(1, 2**20 // total)
+
+    def pairs_from(start: int) -> tuple[np.ndarray, np.ndarray]:
         rows = slice(start, min(start + block, n_rows))
-        distances = (-2 * points[rows]) @ points.T + squares + squares[rows, None]
+        distances = (-2 * points[rows]) @ points.T
+        distances += squares
+        distances += squares[rows, None]
         near = distances < NEAR**2 * typical
         counts = np.count_nonzero(near, axis=1)
         crowded = np.count_nonzero(distances < APART**2 * typical, axis=1) > counts
         chosen = np.flatnonzero((counts > 1) & (counts <= _largest_set(total)) & ~crowded)
         sources, copies = near[chosen].nonzero()
-        pairs.append((chosen[sources] + start, copies))
-    return pairs
+        return chosen[sources] + start, copies
+
+    return list(parallel_map(pairs_from, range(0, n_rows, block)))
 
 
 def _labels_agree(parts: Sequence[Dataset], sets: np.ndarray) -> np.ndarray:

@@ -10,7 +10,7 @@ from efface._numerics.neighbours import largest, unit_rows
 from efface._utils.threads import parallel_map
 from efface.measures.targets import training_targets
 
-BLOCK_SIMILARITIES = 2**22
+BLOCK_SIMILARITIES = 2**20
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ def find_nearest(
 ) -> Nearest:
     """`groups` are those of the test rows and of the labelled rows. A row never sees its own group."""
     queries, among = unit_rows(X_test), unit_rows(labelled.X)
-    k, block = min(k, len(among)), max(1, BLOCK_SIMILARITIES // len(among))
+    k, block = min(k, len(among)), max(32, BLOCK_SIMILARITIES // len(among))
 
     def search(start: int) -> tuple[np.ndarray, np.ndarray]:
         similarity = queries[start : start + block] @ among.T
