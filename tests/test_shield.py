@@ -173,6 +173,18 @@ def test_the_rest_of_each_row_is_dropped_if_it_gives_the_attribute_away():
     assert tree_accuracy(eraser(X[1600:]), z[1600:]) < before - 0.05
 
 
+def test_a_leak_outside_the_subspace_is_counted_before_erasure_as_well_as_after():
+    X, z = noise(1600, 900), coin(1600)
+    X[:, :4] += 0.7 * z[:, None]
+    X[:, 4:12] = np.where(z[:, None], np.sign(X[:, 4:12]), X[:, 4:12])  # the same mean and variance
+    eraser = efface.Shield(stages=(), random_state=0).fit(X, sensitive_features=z).eraser_
+    untouched, leace = (
+        next(p for p in eraser.history if p["kind"] == kind) for kind in ("untouched", "linear")
+    )
+    assert untouched["leakage"] > 95
+    assert leace["leakage"] > 90
+
+
 def test_rows_without_a_label_help():
     X, z = noise(5000, 40), coin(5000)
     X[:, 0] += 8 * z

@@ -49,7 +49,7 @@ class Features:
     """Each view of some rows, computed when it is first needed."""
 
     def __init__(self, X: np.ndarray) -> None:
-        self._X = X
+        self._original_lengths = _length_ranks(X)
         self.scaler = RobustScaler(X)
         self.standardised = self.scaler(X)
 
@@ -72,7 +72,7 @@ class Features:
     @cached_property
     def lengths(self) -> np.ndarray:
         """The rank of each row's distance from the origin, and from the mean once it is standardised."""
-        return np.c_[_length_ranks(self._X), _length_ranks(self.standardised)]
+        return np.c_[self._original_lengths, _length_ranks(self.standardised)]
 
     @cached_property
     def whitened_lengths(self) -> np.ndarray:

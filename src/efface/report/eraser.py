@@ -23,7 +23,7 @@ def _candidate(point: dict[str, Any]) -> str:
     if point.get("kind") == "linear":
         return f"LEACE{mark}"
     if point["axes"] is None:
-        return "untouched"
+        return f"untouched{mark}"
     ratio = point.get("signal_to_noise")
     parts = [f"{point['axes']} axes" if ratio is None else f"noise, SNR {ratio:.2g}"]
     if point["level"]:

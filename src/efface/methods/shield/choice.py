@@ -42,6 +42,10 @@ def is_readable(scores: Scores) -> bool:
     return scores.excess > 3 * scores.error
 
 
+def lowers(scores: Scores, before: Scores) -> bool:
+    return scores.excess < before.excess - scores.error
+
+
 def _affordable(points: Points, budget: Budget) -> dict[Candidate, Scores]:
     return {
         each: scores for each, scores in points.items() if each != UNTOUCHED and budget.covers(scores.kept)
@@ -59,7 +63,8 @@ def choose_within_budget(points: Points, budget: Budget) -> Candidate:
         each: scores
         for each, scores in _affordable(points, budget).items()
         if each.signal_to_noise is None
-        and (scores.excess < before.excess - scores.error or not is_readable(before))
+        # Whole rows may leak more than a sketch, so a sketch of the untouched rows cannot rule them out.
+        and (lowers(scores, before) or not is_readable(before) or (scores.whole and not before.whole))
     }
     if not useful:
         return UNTOUCHED

@@ -138,13 +138,16 @@ class CandidateEvaluator:
         erased = self._erase(steps)
         kept = {name: utility.measure(erased).score for name, utility in self.utilities.items()}
         readings = self._attack(self._sketched(steps), erased, thorough, attack_noise or thorough)
-        whole = self._sketch is None or not any(isinstance(step, LeaveSubspace) for step in steps)
+        passes_rest = not steps or any(isinstance(step, LeaveSubspace) for step in steps)
+        whole = self._sketch is None or not passes_rest
         trial = Trial(readings, kept, thorough, whole)
         return self.on_whole_rows(trial, steps) if thorough and not whole else trial
 
     def on_whole_rows(self, trial: Trial, steps: Sequence[Step]) -> Trial:
         """A trial of the sketch, with each reading replaced if whole rows give away more."""
+        self._erase([])  # frees the latest result, since this is the fit's peak of memory
         erased, readings = _erased(self._whole_rows, steps), dict(trial.readings)
+        neighbours = Neighbours(self._whole_rows, self._seed).measure(erased).score
         for attribute in self._attributes:
             attack = Attack(attribute, erased, self._seed, FOLDS, None, len(self._attributes))
             reading = attack.run(TREES)
@@ -152,7 +155,6 @@ class CandidateEvaluator:
                 reading = attack.run((*LINEAR, *NON_LINEAR, *NETWORK))
             if reading.excess > readings[attribute.name].excess:
                 readings[attribute.name] = reading
-        neighbours = Neighbours(self._whole_rows, self._seed).measure(erased).score
         return replace(trial, readings=readings, kept=trial.kept | {"neighbours": neighbours}, whole=True)
 
     def _attack(

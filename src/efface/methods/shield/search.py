@@ -17,7 +17,14 @@ from efface.eraser.steps import Step
 from efface.errors import InputError
 from efface.measures.kept import floor_for
 from efface.methods.shield.candidates import LINEAR, UNTOUCHED, Candidate, CandidateBuilder, ShieldConfig
-from efface.methods.shield.choice import Budget, choose_for_target, choose_within_budget, cost, upper_excess
+from efface.methods.shield.choice import (
+    Budget,
+    choose_for_target,
+    choose_within_budget,
+    cost,
+    lowers,
+    upper_excess,
+)
 from efface.methods.shield.evaluator import CandidateEvaluator, Scores, Trial, average
 from efface.methods.shield.pseudo_labels import with_pseudo_labels
 
@@ -84,6 +91,7 @@ class Search:
         self._refits_early = (
             data.X.size <= MAX_SMALL_VALUES and deadline == math.inf and config.backend is CPU
         )
+        self._checked = False
         self.seconds_building = 0.0
         self.budget = Budget({})
         self.advance: Advance = lambda *_, **__: None
@@ -165,24 +173,39 @@ class Search:
             self._judge(chosen, max_leakage, thorough=True)
 
     def choose(self, max_leakage: float | None) -> Candidate:
+        points = self.points
+        if self._checked:
+            points = {each: scores for each, scores in points.items() if scores.whole or each == UNTOUCHED}
         if max_leakage is None:
-            return choose_within_budget(self.points, self.budget)
-        return choose_for_target(self.points, self.budget, max_leakage)
+            return choose_within_budget(points, self.budget)
+        return choose_for_target(points, self.budget, max_leakage)
 
     def check_whole_rows(self, max_leakage: float | None) -> None:
         """Make sure that the choice does not rest on a sketch. What this finds may change the choice.
 
-        If whole rows give away more, the same eraser is tried with the rest of each row dropped.
+        Erasers that pass the rest of each row through share its leaks, so one within the budget is enough.
         """
-        while not self.points[chosen := self.choose(max_leakage)].whole:
-            evaluator, steps = self._fold(0).evaluator, self.first_builder.steps(chosen)
-            sketched = self.points[chosen]
-            self._trials[chosen] = [evaluator.on_whole_rows(self._trials[chosen][0], steps)]
-            if time.monotonic() + WHOLE_ROWS_COST * self._slowest_trial > self._deadline:
-                self._trials = {each: trials for each, trials in self._trials.items() if trials[0].whole}
-            elif chosen != LINEAR and self.points[chosen].excess > sketched.excess + 2 * sketched.error:
+        while (chosen := self.choose(max_leakage)) != UNTOUCHED and not self.points[chosen].whole:
+            sketched, whole = self.points[chosen], self._on_whole_rows(chosen)
+            if chosen != LINEAR and whole.excess > sketched.excess + 2 * sketched.error:
                 with suppress(OutOfTime):
-                    self._measure(replace(chosen, drops_rest=True))
+                    if self._affords(dropped := replace(chosen, drops_rest=True)):
+                        self._measure(dropped)
+            if self.budget.covers(whole.kept) or not self._has_time_for_whole_rows:
+                break
+        self._checked = True
+        before, after = self.points[UNTOUCHED], self.points[self.choose(max_leakage)]
+        if not before.whole and not lowers(after, before) and self._has_time_for_whole_rows:
+            self._on_whole_rows(UNTOUCHED)
+
+    @property
+    def _has_time_for_whole_rows(self) -> bool:
+        return time.monotonic() + WHOLE_ROWS_COST * self._slowest_trial < self._deadline
+
+    def _on_whole_rows(self, candidate: Candidate) -> Scores:
+        evaluator, steps = self._fold(0).evaluator, self.first_builder.steps(candidate)
+        self._trials[candidate] = [evaluator.on_whole_rows(self._trials[candidate][0], steps)]
+        return average(self._trials[candidate])
 
     def _confirm(self, max_leakage: float) -> bool:
         """Try thoroughly whichever candidate seems to meet the target best, until one does or none seems to."""
