@@ -5,12 +5,18 @@ import numpy as np
 from efface._utils.threads import parallel_map
 
 GROUP_SIZE = 8
+BLOCK_SIMILARITIES, MIN_BLOCK_QUERIES = 2**20, 32
 
 
 def unit_rows(X: np.ndarray) -> np.ndarray:
     X = X.astype(np.promote_types(X.dtype, np.float32), copy=False)
     lengths = np.linalg.norm(X, axis=-1, keepdims=True)
     return np.asarray(X / np.where(lengths > 0, lengths, 1), np.float32)
+
+
+def queries_per_block(n_searched: int) -> int:
+    """Few enough that their similarities to `n_searched` rows fit the cache."""
+    return max(MIN_BLOCK_QUERIES, BLOCK_SIMILARITIES // n_searched)
 
 
 def largest(values: np.ndarray, count: int) -> np.ndarray:
@@ -34,7 +40,7 @@ def nearest(queries: np.ndarray, among: np.ndarray, count: int, skip: np.ndarray
     """For each query, the row numbers of its nearest rows by cosine, in no order, but for its `skip` row."""
     queries, among = unit_rows(queries), unit_rows(among)
     count = min(count, len(among) - (skip is not None))
-    block = max(2**20 // len(among), 64)
+    block = queries_per_block(len(among))
 
     def search(start: int) -> np.ndarray:
         similarity = queries[start : start + block] @ among.T

@@ -10,14 +10,13 @@ import numpy as np
 import scipy.linalg
 
 from efface._data.dataset import Dataset
-from efface._numerics.neighbours import unit_rows
+from efface._numerics.neighbours import queries_per_block, unit_rows
 from efface._utils.threads import parallel_map
 from efface.eraser import Eraser
 from efface.eraser.steps import Dither
 from efface.measures.targets import training_targets
 
 NULL_VARIANCE = 1e-6  # of the largest
-BLOCK_SIMILARITIES = 2**20
 
 
 def without_noise(eraser: Eraser) -> Eraser | None:
@@ -36,7 +35,7 @@ def template_votes(test: Dataset, templates: Dataset, sharpnesses: Sequence[floa
     among = unit_rows(_centred(templates.X, mean) @ whitener)
     weights = templates.weights.astype(np.float32)
     ballots = training_targets(templates) * weights[:, None]
-    block, groups = max(32, BLOCK_SIMILARITIES // len(among)), test.group_ids
+    block, groups = queries_per_block(len(among)), test.group_ids
 
     def vote(start: int) -> list[np.ndarray]:
         rows = slice(start, start + block)

@@ -6,11 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from efface._data.dataset import Dataset, concatenated
-from efface._numerics.neighbours import largest, unit_rows
+from efface._numerics.neighbours import largest, queries_per_block, unit_rows
 from efface._utils.threads import parallel_map
 from efface.measures.targets import training_targets
-
-BLOCK_SIMILARITIES = 2**20
 
 
 @dataclass(frozen=True)
@@ -36,7 +34,7 @@ def find_nearest(
 ) -> Nearest:
     """`groups` are those of the test rows and of the labelled rows. A row never sees its own group."""
     queries, among = unit_rows(X_test), unit_rows(labelled.X)
-    k, block = min(k, len(among)), max(32, BLOCK_SIMILARITIES // len(among))
+    k, block = min(k, len(among)), queries_per_block(len(among))
 
     def search(start: int) -> tuple[np.ndarray, np.ndarray]:
         similarity = queries[start : start + block] @ among.T
