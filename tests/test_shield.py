@@ -11,8 +11,8 @@ from efface._data.dataset import read_rows
 from efface._numerics.backend import CPU
 from efface._numerics.normalizer import Normalizer
 from efface.eraser.steps import Dither
+from efface.methods.shield.measurements import Measurements
 from efface.methods.shield.noise import _dither
-from efface.methods.shield.search import Search
 from efface.methods.shield.transport import gaussian_transport, transport_step
 from tests.data import coin, kernel_accuracy, linear_accuracy, neighbours_kept, noise, two_classes, xor
 
@@ -263,7 +263,7 @@ def test_interruption_keeps_the_best_point_so_far(monkeypatch):
     def interrupt(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(Search, "final_builder", interrupt)
+    monkeypatch.setattr(Measurements, "final_builder", interrupt)
     X, z, _ = two_classes(1200)
     shield = efface.Shield(rounds=5, min_neighbours=None, random_state=0).fit(
         X[:800], sensitive_features=z[:800]

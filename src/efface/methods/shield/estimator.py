@@ -15,10 +15,12 @@ from efface.errors import InputError, warn
 from efface.measures.duplicates import with_copies_grouped
 from efface.measures.kept.search import with_matches_grouped
 from efface.methods.base import Estimator, Fit
-from efface.methods.shield.candidates import ShieldConfig
+from efface.methods.shield.candidates import Candidate, ShieldConfig
+from efface.methods.shield.measurements import Measurements, OutOfTime
 from efface.methods.shield.outcome import Outcome
 from efface.methods.shield.retrieval import fit_for_search
-from efface.methods.shield.search import OutOfTime, Search
+from efface.methods.shield.search import Search
+from efface.methods.shield.target import TargetSearch
 
 STAGES = ("task", "narrow", "transport", "rounds", "noise")
 MIN_ROWS = 8
@@ -123,25 +125,28 @@ class Shield(Estimator):
             return fit_for_search(data, rng, self.combine)
         data = with_matches_grouped(with_copies_grouped(data.with_binned_conditions()))
         started, limit = time.monotonic(), self.time_limit or math.inf
-        search = Search(data, unlabelled, self._config(), started + SEARCH_SHARE * limit, rng)
-        with progress_bar("Shield", 5, self.verbose) as search.advance:
-            finished, out_of_time = self._run(search)
-            points = dict(sorted(search.points.items(), key=lambda item: -item[1].excess))
-            builder = search.first_builder
+        deadline = started + SEARCH_SHARE * limit
+        measurements = Measurements(data, unlabelled, self._config(), Dataset.folds, deadline, rng)
+        search = (
+            Search(measurements) if self.max_leakage is None else TargetSearch(measurements, self.max_leakage)
+        )
+        with progress_bar("Shield", 5, self.verbose) as measurements.advance:
+            chosen, finished, out_of_time = self._run(search)
+            points = dict(sorted(measurements.points.items(), key=lambda item: -item[1].excess))
+            builder = measurements.first_builder
             n_axes = {each: builder.n_axes(each.share) if each.kind == "staged" else None for each in points}
             routes = {each: builder.steps(each) for each in points}
-            refit = finished and time.monotonic() + 1.3 * search.seconds_building < started + limit
+            refit = finished and time.monotonic() + 1.3 * measurements.seconds_building < started + limit
             if refit:
-                search.advance(0, note="refitting on all the rows")
+                measurements.advance(0, note="refitting on all the rows")
                 try:
-                    builder = search.final_builder()
+                    builder = measurements.final_builder()
                     routes = {each: builder.steps(each) for each in points}
                 except KeyboardInterrupt:
                     finished = refit = False
-            search.advance(5)
+            measurements.advance(5)
 
-        chosen = search.choose(self.max_leakage)
-        outcome = Outcome(points, chosen, search.budget, self.max_leakage, search.n_held, out_of_time)
+        outcome = Outcome(points, chosen, search.budget, self.max_leakage, measurements.n_held, out_of_time)
         record = outcome.record()
         if finished and "failure" not in record and outcome.needs_attention:
             warn(outcome.explain())
@@ -155,22 +160,18 @@ class Shield(Estimator):
         stages = tuple(self.stages)
         return ShieldConfig(stages, self.single_pass, self.rounds, self.combine, self.public_eraser, backend)
 
-    def _run(self, search: Search) -> tuple[bool, bool]:
-        """Returns whether the search ran without interruption, and whether the time limit ended it."""
+    def _run(self, search: Search) -> tuple[Candidate, bool, bool]:
+        """Returns the choice, whether the search ran without interruption, and whether the time limit ended it."""
         search.start(self._shares)
         out_of_time = False
         try:
             try:
-                if self.max_leakage is None:
-                    search.within_budget()
-                else:
-                    search.to_target(self.max_leakage)
+                search.explore()
             except OutOfTime:
                 out_of_time = True
-            search.check_whole_rows(self.max_leakage)
+            return search.check_whole_rows(), True, out_of_time
         except KeyboardInterrupt:
-            return False, out_of_time
-        return True, out_of_time
+            return search.choose(), False, out_of_time
 
     def _shares(self, untouched: Mapping[str, float]) -> dict[str, float]:
         """The share to keep of each utility that applies."""

@@ -145,7 +145,7 @@ class CandidateEvaluator:
 
     def on_whole_rows(self, trial: Trial, steps: Sequence[Step]) -> Trial:
         """A trial of the sketch, with each reading replaced if whole rows give away more."""
-        self._erase([])  # frees the latest result, since this is the fit's peak of memory
+        self._latest = [], self._rows  # this is the fit's peak of memory, so the latest result is freed
         erased, readings = _erased(self._whole_rows, steps), dict(trial.readings)
         neighbours = Neighbours(self._whole_rows, self._seed).measure(erased).score
         for attribute in self._attributes:

@@ -1,0 +1,106 @@
+"""Shield's search for the eraser that meets a target and retains most."""
+
+import math
+from dataclasses import replace
+
+from efface.methods.shield.candidates import LINEAR, UNTOUCHED, Candidate
+from efface.methods.shield.choice import Points, choose_for_target, upper_excess
+from efface.methods.shield.evaluator import Scores
+from efface.methods.shield.measurements import Measurements
+from efface.methods.shield.search import Search
+
+HELD_ROWS = 4_000  # a target is judged on more folds, until they hold this many rows
+CLEAR_ERRORS = 2.5  # a candidate this far from the target needs no more folds
+FIRST_RATIO, RATIO_RANGE = 0.5, (0.01, 100.0)  # signal-to-noise ratios at which a target is sought
+BRACKET_FACTOR, BISECTIONS = 3.0, 2
+CONFIRMATIONS, RETRY_FACTOR = 4, 1.5  # if the thorough trial fails, the noise is raised and it is run again
+# Rounds are tried only in so few dimensions, or within so many points of the target.
+MAX_ROUNDS_AXES, NEAR_TARGET = 64, 7.0
+
+
+class TargetSearch(Search):
+    """Noise is added only if no eraser without it meets the target. Only a thorough trial can confirm that."""
+
+    first_rounds = 20  # noise does most of the work
+
+    def __init__(self, measurements: Measurements, max_leakage: float) -> None:
+        super().__init__(measurements)
+        self._max_leakage = max_leakage
+        self._n_folds = measurements.n_folds_holding(HELD_ROWS)
+
+    def explore(self) -> None:
+        scores = self._measure(self._with_task(Candidate()))
+        n_axes = self.measurements.first_builder.n_axes(1)
+        if n_axes <= MAX_ROUNDS_AXES or scores.excess < self._max_leakage + NEAR_TARGET:
+            self._try_levels(1.0)
+        self._measure(LINEAR)
+        self.measurements.advance(1)
+        if self._confirm() or "noise" not in self._config.stages:
+            return
+        points = self.measurements.points
+        base = min(
+            (each for each in points if each.kind == "staged"), key=lambda each: self._cost(points[each])
+        )
+        candidate = self._with_task(Candidate(level=base.level, signal_to_noise=FIRST_RATIO), self._n_folds)
+        self._seek_noise(candidate)
+        self.measurements.advance(2)
+        for _ in range(CONFIRMATIONS):
+            if self._confirm():
+                return
+            points = self.measurements.points
+            refuted = [each.signal_to_noise for each, scores in points.items() if scores.thorough]
+            ratio = min(filter(None, refuted), default=0) / RETRY_FACTOR
+            if ratio < RATIO_RANGE[0]:
+                break
+            self._measure(replace(candidate, signal_to_noise=ratio))
+        while not self.measurements[chosen := self.choose()].thorough:
+            self._measure(chosen, thorough=True)
+
+    def _best_of(self, points: Points) -> Candidate:
+        return choose_for_target(points, self.budget, self._max_leakage)
+
+    def _meets_target(self, scores: Scores) -> bool:
+        return upper_excess(scores, self._max_leakage) <= self._max_leakage
+
+    def _measure(self, candidate: Candidate, thorough: bool = False) -> Scores:
+        """On more folds while the outcome is in doubt."""
+        target = self._max_leakage
+        for number in range(self._n_folds):
+            scores = self.measurements.measure(candidate, number, thorough)
+            reach = CLEAR_ERRORS * scores.error
+            # One class's figure is noisier than the average, so it takes more to rule a candidate out.
+            too_high = scores.leakage - scores.chance > target + reach or scores.excess > 2 * target + reach
+            if not thorough and (too_high or scores.excess < target - reach):
+                break
+        return scores
+
+    def _confirm(self) -> bool:
+        """Try thoroughly whichever candidate seems to meet the target best, until one does or none seems to."""
+        while True:
+            chosen = self.choose()
+            scores = self.measurements[chosen]
+            if chosen == UNTOUCHED or not self._meets_target(scores):
+                return False
+            if scores.thorough:
+                return True
+            self._measure(chosen, thorough=True)
+
+    def _seek_noise(self, candidate: Candidate) -> None:
+        """Bracket the least noise that meets the target, and then bisect."""
+
+        def is_enough(ratio: float) -> bool:
+            scores = self._measure(replace(candidate, signal_to_noise=ratio))
+            # Noise spares the task, so only the other budgets limit it.
+            others = {name: score for name, score in scores.kept.items() if name != "task"}
+            return self._meets_target(scores) or not self.budget.covers(others)
+
+        ratio, started_enough = FIRST_RATIO, is_enough(FIRST_RATIO)
+        factor = BRACKET_FACTOR if started_enough else 1 / BRACKET_FACTOR
+        while is_enough(ratio * factor) == started_enough:
+            ratio *= factor
+            if not RATIO_RANGE[0] < ratio * factor < RATIO_RANGE[1]:
+                return
+        noisy, clean = sorted([ratio, ratio * factor])
+        for _ in range(BISECTIONS):
+            middle = math.sqrt(noisy * clean)
+            noisy, clean = (middle, clean) if is_enough(middle) else (noisy, middle)
