@@ -95,6 +95,19 @@ def test_listed_points_agree_with_a_later_audit_which_also_attacks_the_noise(to_
     assert "keep the eraser from adversaries" in eraser.info["stopped"]
 
 
+@pytest.mark.parametrize("grouped", [False, True])
+def test_block_folds_are_stratified_blocks_from_all_through_the_rows(grouped):
+    z, position = coin(4800, sides=3), np.arange(4800)
+    z[::600] = 3  # a class of eight rows
+    groups = np.random.default_rng(0).permutation(2400)[position // 2] if grouped else None
+    folds = read_rows(noise(4800, 2), z, groups=groups).block_folds(4, np.random.default_rng(0))
+    counts = pd.crosstab(z, folds).to_numpy()
+    np.testing.assert_allclose(counts, counts.mean(1, keepdims=True) + 0 * counts, rtol=0.1)
+    assert np.mean(folds[1:] == folds[:-1]) > 0.9  # for random folds it is 0.25
+    assert all(len(set(quarter)) == 4 for quarter in np.split(folds, 4))
+    assert not grouped or (folds[::2] == folds[1::2]).all()
+
+
 def test_target_for_a_public_eraser_counts_the_attack_on_the_noise(to_target):
     X, z, private = to_target
     shield = efface.Shield(max_leakage=8, public_eraser=True, random_state=0)

@@ -13,6 +13,8 @@ from efface._data.matches import Matches, read_matches
 from efface.eraser.rows import as_matrix
 from efface.errors import InputError
 
+BLOCK_ROWS = 300
+
 
 @dataclass(frozen=True)
 class Dataset:
@@ -112,6 +114,21 @@ class Dataset:
             return _stratified_folds(self.strata, count, rng)
         _, first, group = np.unique(self.group_ids, return_index=True, return_inverse=True)
         return np.asarray(_stratified_folds(self.strata[first], count, rng)[group])
+
+    def block_folds(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        """Like `folds`, but each fold is made of blocks of consecutive rows, spread evenly through the data.
+
+        Consecutive rows often share a source, so a held-out block is more like new data than random rows are.
+        """
+        _, first, group = np.unique(self.group_ids, return_index=True, return_inverse=True)
+        strata, folds = self.strata[first], np.empty(len(first), int)
+        in_order = np.lexsort((first, strata))
+        blocks_per_fold, start = max(1, round(len(self) / count / BLOCK_ROWS)), rng.integers(count)
+        for members in np.split(in_order, np.flatnonzero(np.diff(strata[in_order])) + 1):
+            n_blocks = count * np.clip(len(members) // count, 1, blocks_per_fold)
+            blocks = (np.arange(len(members)) + rng.random()) * n_blocks // len(members)
+            folds[members] = (start + blocks) % count
+        return np.asarray(folds[group])
 
     @property
     def group_ids(self) -> np.ndarray:

@@ -125,11 +125,8 @@ class Shield(Estimator):
             return fit_for_search(data, rng, self.combine)
         data = with_matches_grouped(with_copies_grouped(data.with_binned_conditions()))
         started, limit = time.monotonic(), self.time_limit or math.inf
-        deadline = started + SEARCH_SHARE * limit
-        measurements = Measurements(data, unlabelled, self._config(), Dataset.folds, deadline, rng)
-        search = (
-            Search(measurements) if self.max_leakage is None else TargetSearch(measurements, self.max_leakage)
-        )
+        search = self._search(data, unlabelled, started + SEARCH_SHARE * limit, rng)
+        measurements = search.measurements
         with progress_bar("Shield", 5, self.verbose) as measurements.advance:
             chosen, finished, out_of_time = self._run(search)
             points = dict(sorted(measurements.points.items(), key=lambda item: -item[1].excess))
@@ -155,10 +152,17 @@ class Shield(Estimator):
             routes[chosen], stopped, outcome.history(n_axes, refit), finished, list(routes.values()), record
         )
 
-    def _config(self) -> ShieldConfig:
-        backend = backend_for(self.device)
-        stages = tuple(self.stages)
-        return ShieldConfig(stages, self.single_pass, self.rounds, self.combine, self.public_eraser, backend)
+    def _search(
+        self, data: Dataset, unlabelled: Dataset, deadline: float, rng: np.random.Generator
+    ) -> Search:
+        stages, backend = tuple(self.stages), backend_for(self.device)
+        config = ShieldConfig(
+            stages, self.single_pass, self.rounds, self.combine, self.public_eraser, backend
+        )
+        if self.max_leakage is None:
+            return Search(Measurements(data, unlabelled, config, Dataset.folds, deadline, rng))
+        measurements = Measurements(data, unlabelled, config, Dataset.block_folds, deadline, rng)
+        return TargetSearch(measurements, self.max_leakage)
 
     def _run(self, search: Search) -> tuple[Candidate, bool, bool]:
         """Returns the choice, whether the search ran without interruption, and whether the time limit ended it."""

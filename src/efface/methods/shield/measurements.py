@@ -20,6 +20,7 @@ from efface.methods.shield.pseudo_labels import with_pseudo_labels
 
 MIN_FOLDS, MAX_HELD_ROWS = 4, 3_000
 THOROUGH_COST, WHOLE_ROWS_COST = 8, 3  # about as many usual trials as each of these takes
+MIN_SCALE = 10.0
 MAX_SMALL_VALUES = 2**23  # up to this size, one fit cannot keep two cores busy
 AssignFolds = Callable[[Dataset, int, np.random.Generator], np.ndarray]
 
@@ -38,6 +39,13 @@ def _varies(data: Dataset, rows: np.ndarray) -> bool:
     """Whether each attribute column has more than one value in these rows."""
     columns = [each.attribute.values[rows & labelled_mask(each)] for each in data.by_attribute().values()]
     return all(len(values) > 1 and np.ptp(values) > 0 for values in columns)
+
+
+def _rescaled(score: float, untouched: float, reference: float) -> float:
+    """The same share of `reference` as `score` is of `untouched`. Near zero, as an R² can be, the same loss."""
+    if min(untouched, reference) < MIN_SCALE:
+        return score - untouched + reference
+    return score * (reference / untouched)
 
 
 class Measurements:
@@ -143,12 +151,14 @@ class Measurements:
         return self[candidate]
 
     def _on_first_scale(self, kept: dict[str, float], number: int) -> dict[str, float]:
-        """Folds differ in how hard they are, so each one's loss is taken from the first fold's scores."""
+        """Folds differ in how hard they are, so each one's scores are put on the scale of the first's."""
         if number not in self._untouched:
             evaluator = self._fold(number).evaluator
             self._untouched[number] = {name: evaluator.kept([], name) for name in evaluator.utilities}
         first, own = self._untouched[0], self._untouched[number]
-        return {name: score - own[name] + first[name] for name, score in kept.items() if name in first}
+        return {
+            name: _rescaled(score, own[name], first[name]) for name, score in kept.items() if name in first
+        }
 
     def _build(self, candidate: Candidate, number: int) -> list[Step]:
         started, fold = time.monotonic(), self._fold(number)
