@@ -19,6 +19,7 @@ FORMS = {  # rows, dimension, whether single pass, and the candidate
     "narrowed": (600, 30, False, Candidate(share=1 / 3, level=3, restored=0.5)),
     "single pass": (600, 12, True, Candidate(level=1)),
     "noisy": (600, 12, False, Candidate(signal_to_noise=1.0)),
+    "suppressing": (600, 12, False, Candidate(level=1, suppressed=0.2)),
     "subspace": (150, 800, False, Candidate(level=2)),
     "noisy subspace": (150, 800, False, Candidate(signal_to_noise=1.0)),
 }
@@ -47,7 +48,7 @@ def test_back_ends_and_the_file_agree(form, here):
 def test_the_sketch_of_erased_rows_is_the_erased_sketch():
     builder, (X, z, _) = build(150, 800, False), two_classes(50, 800, seed=1)
     sketch, data = builder.sketch(), read_rows(X, z)
-    for candidate in (Candidate(), Candidate(share=1 / 3)):
+    for candidate in (Candidate(), Candidate(share=1 / 3), Candidate(suppressed=0.2)):
         steps = builder.steps(candidate)
         sketched = sketch(data).X
         erased_sketch = efface.Eraser(sketch.steps(steps), sketched.shape[1])(sketched)
@@ -56,13 +57,14 @@ def test_the_sketch_of_erased_rows_is_the_erased_sketch():
         )
 
 
-def test_format_2_still_opens_whole():
+@pytest.mark.parametrize("version", [2, 3])
+def test_saved_format_still_opens_whole(version):
     eraser, expected = (
-        efface.load(ROOT / "tests/saved/format-2.safetensors"),
-        np.load(ROOT / "tests/saved/format-2.npz"),
+        efface.load(ROOT / f"tests/saved/format-{version}.safetensors"),
+        np.load(ROOT / f"tests/saved/format-{version}.npz"),
     )
     kinds = {step.kind for point in range(eraser.n_points) for step in eraser.at(point).steps}
-    assert kinds >= {kind for kind, step in KINDS.items() if step.format_version == 2}
+    assert kinds >= {kind for kind, step in KINDS.items() if step.format_version == version}
     for point in range(eraser.n_points):
         np.testing.assert_allclose(eraser.at(point)(expected["rows"]), expected["erased"][point], atol=1e-8)
     assert eraser.check(expected["rows"]).ok

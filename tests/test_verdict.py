@@ -223,6 +223,16 @@ def test_attack_on_the_noise_counts_only_if_the_eraser_is_public(fast):
     assert (public.gate.verdict, public.after.leakage) == ("failed", private.after.with_eraser.score)
 
 
+def test_rows_that_erasure_made_identical_are_counted_by_class(fast):
+    X, z = noise(400, 6), np.repeat(["a", "b"], 200)
+    X[300:320] = X[320:340]  # copies stay copies, which is no loss
+    erased = X.copy()
+    erased[:60] = erased[200:220] = 0
+    (merged,) = (each for each in gated(X, z, erased=erased).warnings if each.code == "merged_rows")
+    assert merged.message.startswith("20% of the erased rows")
+    assert "the attribute is 'a': 30%" in merged.message
+
+
 def test_function_that_cannot_erase_new_rows_is_still_audited(fast):
     X, z, _ = two_classes(200)
     means = np.where(z == "a", -2, 2)[:, None] * np.eye(12)[0]

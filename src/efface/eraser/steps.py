@@ -240,6 +240,29 @@ class Dither(Step):
 
 
 @dataclass(frozen=True, eq=False)
+class Suppress(Step):
+    """Replaces a row by one of `codebook` if a ReLU network's scores lie far from their centre.
+
+    The highest entry of x W + b picks both the centre and the replacement. Other rows pass unchanged.
+    """
+
+    kind = "suppress"
+    format_version = 3
+    layers: Layers
+    weight: Array
+    bias: Array
+    centres: Array
+    threshold: Array  # on the squared distance
+    codebook: Array
+
+    def __call__(self, x: Array, ops: Ops = NUMPY) -> Array:
+        label_scores = x @ self.weight + self.bias
+        offset = activations(self.layers, x, ops.relu)[-1] - ops.lookup(self.centres, label_scores)
+        suppressed = ops.positive(ops.dot(offset, offset) - self.threshold)
+        return x - x * suppressed + ops.lookup(self.codebook, label_scores) * suppressed
+
+
+@dataclass(frozen=True, eq=False)
 class EnterSubspace(Affine):
     """Coordinates in a subspace. A later `LeaveSubspace` puts them back; without one, the rest is dropped."""
 
@@ -288,6 +311,7 @@ KINDS: dict[str, type[Step]] = {
         RoutedAffine,
         Quantize,
         Dither,
+        Suppress,
         EnterSubspace,
         LeaveSubspace,
     )

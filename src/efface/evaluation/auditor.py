@@ -192,6 +192,7 @@ class Auditor:
         given = self._audited.erased is not None
         found = [
             *cautions.about_output(self._after.test.X, second.utility if changed else None, given),
+            *cautions.about_merged_rows(self._before.test, self._after.test.X),
             *cautions.about_attributes(results, erased, settings.certified),
             *cautions.about_noise(results),
             *self._cautions,

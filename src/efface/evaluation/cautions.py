@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from efface._data.dataset import Dataset
 from efface._utils.messages import some
 from efface.eraser import Eraser
 from efface.eraser.sketch import row_hashes
@@ -16,7 +17,8 @@ from efface.measures.kept.search import SearchResult
 from efface.measures.leakage import below_chance
 
 NOTED_FITTED_SHARE, BLOCKING_FITTED_SHARE = 0.05, 0.5  # real data repeats a few rows
-NOTED_DUPLICATE_SHARE = 0.01
+NOTED_DUPLICATE_SHARE, NOTED_MERGED_SHARE = 0.01, 0.005
+MIN_CLASS_ROWS = 20
 MAX_IDENTICAL_SHARE = 0.9
 ROUNDING, JITTER = 1e-6, 1e-2  # spreads of the rows, relative to the length of their mean
 MAX_SEARCH_LOSS = 2.0
@@ -120,6 +122,28 @@ def about_output(X: np.ndarray, kept: dict[str, float] | None, given: bool) -> I
                 "or a pandas index."
             )
         yield Caution("unrelated_rows", message, blocks=given)
+
+
+def about_merged_rows(original: Dataset, erased: np.ndarray) -> Iterator[Caution]:
+    """Averages hide that some rows lost everything, and whose they are. A codebook merges all rows by design."""
+    pairs, pair = np.unique(np.c_[row_hashes(erased), row_hashes(original.X)], axis=0, return_inverse=True)
+    _, output, n_inputs = np.unique(pairs[:, 0], return_inverse=True, return_counts=True)
+    merged = n_inputs[output[pair]] > 1
+    if not NOTED_MERGED_SHARE < merged.mean() < MAX_IDENTICAL_SHARE:
+        return
+    shares = {}
+    for column, each in original.by_attribute().items():
+        labels = each.attribute.as_classes()
+        for number, name in enumerate(labels.names):
+            if (members := labels.values == number).sum() >= MIN_CLASS_ROWS:
+                shares[f"{column or 'the attribute'} is {name!r}"] = merged[members].mean()
+    message = (
+        f"{merged.mean():.0%} of the erased rows are identical to others, although their originals differ."
+    )
+    if shares:
+        worst = max(shares, key=shares.__getitem__)
+        message += f" The share is highest where {worst}: {shares[worst]:.0%}."
+    yield Caution("merged_rows", f"{message} Nothing downstream can tell those rows apart.")
 
 
 def about_noise(attributes: Sequence[AttributeResult]) -> Iterator[Caution]:

@@ -26,7 +26,7 @@ MLP_HIDDEN = (512, 512)
 MLP_FULL_DIMENSION = 1024  # beyond this the first layer narrows, so that its cost stays the same
 MLP_STEPS, MLP_MIN_STEPS, MLP_EPOCHS = 300, 75, 30
 TREE_COORDINATES, TREE_BINS, TREE_ROWS = 48, 16, 2_000
-KERNEL_BLOCK = 384
+KERNEL_BLOCK, PREDICTED_BLOCK = 384, 6_144
 UNSEEN_CLASS = -30.0  # the log-probability of a class that the training rows lack
 
 
@@ -78,7 +78,9 @@ def rbf(train: Dataset, X_test: np.ndarray, rng: np.random.Generator) -> np.ndar
     solution = scipy.linalg.cho_solve((upper, False), right_sides, check_finite=False)
     intercept = solution[:, :-1].sum(0) / solution[:, -1].sum()
     coefficients = solution[:, :-1] - np.outer(solution[:, -1], intercept)
-    return np.asarray(_gaussian_kernel(X_test, train.X, gamma) @ coefficients + intercept)
+    blocks = np.split(X_test, range(PREDICTED_BLOCK, len(X_test), PREDICTED_BLOCK))
+    outputs = [_gaussian_kernel(block, train.X, gamma) @ coefficients for block in blocks]
+    return np.asarray(np.concatenate(outputs) + intercept)
 
 
 def trees(

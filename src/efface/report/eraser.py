@@ -28,6 +28,8 @@ def _candidate(point: dict[str, Any]) -> str:
     parts = [f"{point['axes']} axes" if ratio is None else f"noise, SNR {ratio:.2g}"]
     if point["level"]:
         parts.append(f"level {point['level']}")
+    if point.get("suppressed"):
+        parts.append(f"{point['suppressed']:.0%} of rows suppressed")
     if point.get("drops_rest"):
         parts.append("the rest dropped")
     return ", ".join(parts) + mark

@@ -21,7 +21,9 @@ from efface.methods.leace import leace_step
 from efface.methods.rounds import RoundConfig, train_rounds
 from efface.methods.shield.noise import Bottleneck, bottleneck_axes
 from efface.methods.shield.single_pass import PENALTIES, train_residual_networks
+from efface.methods.shield.smoothing import smoothed_ranks
 from efface.methods.shield.subspace import MAX_FULL_DIMENSION, Sketch, Subspace
+from efface.methods.shield.suppression import Suppressor
 from efface.methods.shield.task_basis import TaskBasis
 from efface.methods.shield.transport import regularising_noise, transport_step
 
@@ -56,9 +58,10 @@ class Candidate:
 
     `kind` is "untouched", "linear" (LEACE) or "staged". A staged eraser keeps a `share` of the principal
     axes, applies the transport, and then `level` rounds of IGBP or phases of the single-pass network.
-    With a `signal_to_noise` ratio, it ends in a noisy bottleneck. The task's scores are taken the share
-    `restored` of the way back to their first values. In a subspace, an eraser with all its axes and no noise
-    passes the rest of each row through, unless it `drops_rest`.
+    With a `signal_to_noise` ratio, it ends in a noisy bottleneck. It begins by replacing the share `suppressed`
+    of the rows. The task's scores are taken the share `restored` of the way back to their first values.
+    In a subspace, an eraser with all its axes, and neither noise nor suppression, passes the rest of each row
+    through, unless it `drops_rest`.
     """
 
     kind: str = "staged"
@@ -67,6 +70,11 @@ class Candidate:
     restored: float = 0.0
     signal_to_noise: float | None = None
     drops_rest: bool = False
+    suppressed: float = 0.0
+
+    @property
+    def passes_rest(self) -> bool:
+        return not (self.drops_rest or self.share < 1 or self.signal_to_noise is not None or self.suppressed)
 
 
 UNTOUCHED, LINEAR = Candidate("untouched"), Candidate("linear")
@@ -93,6 +101,24 @@ class CandidateBuilder:
     def basis(self) -> TaskBasis:
         return TaskBasis.of(self._data, self._rng(1), "task" in self._config.stages)
 
+    @cached_property
+    def _probe_labels(self) -> list[Labels]:
+        """What networks learn of each attribute: its classes, or its smoothed ranks."""
+        rng, attributes = self._rng(5), _labelled_attributes(self._data, self._config.combine)
+        return [
+            each.attribute
+            if each.n_classes
+            else smoothed_ranks(each.with_rows(self.basis.levelled(each.X)), rng)
+            for each in attributes
+        ]
+
+    @cached_property
+    def _suppressor(self) -> Suppressor:
+        attributes = _labelled_attributes(self._data, self._config.combine)
+        pairs = zip(attributes, self._probe_labels, strict=True)
+        relabelled = [replace(each, attribute=labels) for each, labels in pairs]
+        return Suppressor(self._data, relabelled, self._config.backend, self._rng(6))
+
     def sketch(self) -> Sketch | None:
         """None if whole rows are small enough."""
         if self._subspace is None or len(self._subspace.enter.weight) <= MAX_FULL_DIMENSION:
@@ -105,9 +131,14 @@ class CandidateBuilder:
     def steps(self, candidate: Candidate) -> list[Step]:
         if candidate not in self._steps:
             steps = self._inner_steps(candidate)
+            if candidate.suppressed:
+                steps = [self._suppressor.step(candidate.suppressed), *steps]
             if (subspace := self._subspace) is not None:
-                drops = candidate.drops_rest or candidate.share < 1 or candidate.signal_to_noise is not None
-                steps = [subspace.enter, *steps, subspace.drop_rest if drops else subspace.leave]
+                steps = [
+                    subspace.enter,
+                    *steps,
+                    subspace.leave if candidate.passes_rest else subspace.drop_rest,
+                ]
             self._steps[candidate] = steps
         return self._steps[candidate]
 
@@ -117,7 +148,9 @@ class CandidateBuilder:
             return [leace_step(*map(Moments.of, attributes))]
         axes = self.n_axes(candidate.share)
         if axes not in self._growths:
-            self._growths[axes] = _Growth(self._data, self.basis, axes, self._config, self._rng(2, axes))
+            self._growths[axes] = _Growth(
+                self._data, self._probe_labels, self.basis, axes, self._config, self._rng(2, axes)
+            )
         steps = self._growths[axes].steps(candidate.level)
         if candidate.signal_to_noise is None or not axes:
             return [*steps, self.basis.exit(axes, candidate.restored)]
@@ -137,8 +170,15 @@ class _Growth:
     """The steps from the input into the task basis, at each level for one number of axes."""
 
     def __init__(
-        self, data: Dataset, basis: TaskBasis, axes: int, config: ShieldConfig, rng: np.random.Generator
+        self,
+        data: Dataset,
+        probe_labels: Sequence[Labels],
+        basis: TaskBasis,
+        axes: int,
+        config: ShieldConfig,
+        rng: np.random.Generator,
     ) -> None:
+        self._probe_labels = probe_labels
         self._n_scores, self._config, self._rng = basis.n_scores, config, rng
         self._start: list[Step] = [basis.entry(axes)]
         self._data = data.with_rows(run_steps(self._start, data.X))
@@ -147,7 +187,7 @@ class _Growth:
             for number in range(self._n_attributes):
                 self._transport(number)
         self._levels: dict[int, list[Step]] = {0: []}
-        self._pending = self._grow(self._attribute(self._data, 0))
+        self._pending = self._grow(self._data, 0)
 
     def steps(self, level: int) -> list[Step]:
         if self._n_attributes > 1 and level not in self._levels:
@@ -162,7 +202,7 @@ class _Growth:
         steps: list[Step] = []
         data = self._data
         for number in range(self._n_attributes):
-            grown = [[], *itertools.islice(self._grow(self._attribute(data, number)), level)][-1]
+            grown = [[], *itertools.islice(self._grow(data, number), level)][-1]
             steps += grown
             data = data.with_rows(run_steps(grown, data.X))
         return steps
@@ -202,14 +242,15 @@ class _Growth:
     def _varies(self, data: Dataset) -> bool:
         return bool(np.ptp(data.X[:, : data.X.shape[1] - self._n_scores], axis=0).any())
 
-    def _grow(self, data: Dataset) -> Iterator[list[Step]]:
-        """The steps of levels 1, 2 and so on."""
+    def _grow(self, data: Dataset, number: int) -> Iterator[list[Step]]:
+        """The steps of levels 1, 2 and so on, for one attribute."""
+        data = replace(self._attribute(data, number), attribute=self._probe_labels[number])
         if not self._varies(data):
             return
         normalizer, backend = self._normalizer(data), self._config.backend
         config = ROUND_CONFIG
-        if not data.n_classes:  # a regression overfits sooner, and outliers would steer it
-            data, config = _ranked(data), replace(config, input_noise=0.7 * regularising_noise(normalizer))
+        if not data.n_classes:  # a regression overfits sooner
+            config = replace(config, input_noise=0.7 * regularising_noise(normalizer))
         if self._config.single_pass:
             for network in train_residual_networks(data, normalizer, backend, self._rng):
                 yield [network]

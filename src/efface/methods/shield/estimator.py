@@ -22,7 +22,7 @@ from efface.methods.shield.retrieval import fit_for_search
 from efface.methods.shield.search import Search
 from efface.methods.shield.target import TargetSearch
 
-STAGES = ("task", "narrow", "transport", "rounds", "noise")
+STAGES = ("task", "narrow", "transport", "rounds", "suppress", "noise")
 MIN_ROWS = 8
 SEARCH_SHARE = 0.75  # of a time limit; the rest is for refitting
 AUTO_NEIGHBOURS_ALONE, AUTO_NEIGHBOURS = 0.55, 0.25  # the first when nothing else says what to keep
@@ -57,7 +57,7 @@ class Shield(Estimator):
     rounds : int
         The most rounds of IGBP.
     stages : sequence of str
-        Which of "task", "narrow", "transport", "rounds" and "noise" to use.
+        Which of "task", "narrow", "transport", "rounds", "suppress" and "noise" to use.
     """
 
     method = "shield"

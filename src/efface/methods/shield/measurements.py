@@ -131,6 +131,10 @@ class Measurements:
         self.advance(0, note=f"{len(self._trials)} candidates")
         return self[candidate]
 
+    def forget(self, candidate: Candidate) -> None:
+        """Keep a candidate out of the choice and out of the file."""
+        del self._trials[candidate]
+
     def kept(self, candidate: Candidate, name: str, n_folds: int = 1) -> float:
         """One utility alone, averaged over those of the first folds that can measure it."""
         scores = []

@@ -42,7 +42,8 @@ class Outcome:
         scores = self.scores
         much_left = self.max_leakage is None and scores.excess > NEAR_CHANCE
         unreadable = not is_readable(self.points[UNTOUCHED])
-        return much_left or unreadable or scores.error > MAX_ERROR or self._noise_is_removable
+        side_effects = self._noise_is_removable or self.chosen.suppressed > 0
+        return much_left or unreadable or scores.error > MAX_ERROR or side_effects
 
     @property
     def _noise_is_removable(self) -> bool:
@@ -83,6 +84,12 @@ class Outcome:
             f"On {self.n_held:,} held-out rows its adversaries scored {scores.leakage:.1f}%{subject}, "
             f"where chance is {scores.chance:.1f}%, and {scores.kept['retained']:.0f}% of the variance was retained.",
         ]
+        if self.chosen.suppressed:
+            sentences.append(
+                f"It suppresses about {self.chosen.suppressed:.0%} of the rows, those that give the attribute away "
+                "most: each becomes a mean row, which keeps nothing but its predicted task label. To spread the "
+                "cost over all rows, leave 'suppress' out of stages."
+            )
         if self._noise_is_removable:
             sentences.append(
                 f"An adversary with this eraser and labelled original vectors scored {scores.with_eraser:.1f}%, "

@@ -86,15 +86,18 @@ class Search:
     def _measure(self, candidate: Candidate) -> Scores:
         return self.measurements.measure(candidate)
 
+    @property
+    def _first_level(self) -> int:
+        return min(self._config.max_level, 2 if self._config.single_pass else self.first_rounds)
+
     def _try_levels(self, share: float) -> float:
         """Go on to more rounds only while the last ones paid for what they lost. Returns the least cost."""
 
         def measure(level: int) -> Scores:
             return self._measure(self._with_task(Candidate(share=share, level=level)))
 
-        last, most = measure(0), self._config.max_level
-        first = min(most, 2 if self._config.single_pass else self.first_rounds)
-        for wanted in sorted({first, most} - {0}):
+        last = measure(0)
+        for wanted in sorted({self._first_level, self._config.max_level} - {0}):
             level = self._last_affordable(share, wanted)
             scores = measure(level)
             if level < wanted or self._cost(scores) > self._cost(last) - scores.error / 4:

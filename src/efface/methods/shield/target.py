@@ -1,6 +1,7 @@
 """Shield's search for the eraser that meets a target and retains most."""
 
 import math
+from bisect import bisect_left
 from dataclasses import replace
 
 from efface.methods.shield.candidates import LINEAR, UNTOUCHED, Candidate
@@ -13,13 +14,18 @@ HELD_ROWS = 4_000  # a target is judged on more folds, until they hold this many
 CLEAR_ERRORS = 2.5  # a candidate this far from the target needs no more folds
 FIRST_RATIO, RATIO_RANGE = 0.5, (0.01, 100.0)  # signal-to-noise ratios at which a target is sought
 BRACKET_FACTOR, BISECTIONS = 3.0, 2
-CONFIRMATIONS, RETRY_FACTOR = 4, 1.5  # if the thorough trial fails, the noise is raised and it is run again
+CONFIRMATIONS, RETRY_FACTOR = 4, 1.5
+SUPPRESSED = (0.01, 0.02, 0.04, 0.06, 0.09, 0.12, 0.15, 0.18, 0.22, 0.26, 0.3)  # shares of the rows
+GAP_LEFT = 0.25  # of the way to the target, which rounds may yet make up
 # Rounds are tried only in so few dimensions, or within so many points of the target.
 MAX_ROUNDS_AXES, NEAR_TARGET = 64, 7.0
 
 
 class TargetSearch(Search):
-    """Noise is added only if no eraser without it meets the target. Only a thorough trial can confirm that."""
+    """Suppression and noise are used only if no eraser meets the target without them.
+
+    Only a thorough trial can confirm that a candidate meets it.
+    """
 
     first_rounds = 20  # noise does most of the work
 
@@ -35,26 +41,13 @@ class TargetSearch(Search):
             self._try_levels(1.0)
         self._measure(LINEAR)
         self.measurements.advance(1)
-        if self._confirm() or "noise" not in self._config.stages:
+        if self._confirm():
             return
-        points = self.measurements.points
-        base = min(
-            (each for each in points if each.kind == "staged"), key=lambda each: self._cost(points[each])
-        )
-        candidate = self._with_task(Candidate(level=base.level, signal_to_noise=FIRST_RATIO), self._n_folds)
-        self._seek_noise(candidate)
-        self.measurements.advance(2)
-        for _ in range(CONFIRMATIONS):
-            if self._confirm():
-                return
-            points = self.measurements.points
-            refuted = [each.signal_to_noise for each, scores in points.items() if scores.thorough]
-            ratio = min(filter(None, refuted), default=0) / RETRY_FACTOR
-            if ratio < RATIO_RANGE[0]:
-                break
-            self._measure(replace(candidate, signal_to_noise=ratio))
-        while not self.measurements[chosen := self.choose()].thorough:
-            self._measure(chosen, thorough=True)
+        if "suppress" in self._config.stages and self._leakage_is_concentrated(scores):
+            self._seek_suppression()
+        self.measurements.advance(1)
+        if "noise" in self._config.stages:
+            self._seek_noise()
 
     def _best_of(self, points: Points) -> Candidate:
         return choose_for_target(points, self.budget, self._max_leakage)
@@ -85,15 +78,62 @@ class TargetSearch(Search):
                 return True
             self._measure(chosen, thorough=True)
 
-    def _seek_noise(self, candidate: Candidate) -> None:
+    def _leakage_is_concentrated(self, unsuppressed: Scores) -> bool:
+        """Whether suppressing the largest share of the rows goes most of the way to the target."""
+        share, gap = SUPPRESSED[-1], unsuppressed.excess - self._max_leakage
+        # An accuracy cannot fall by more than the suppressed rows' part in it. An R², whose chance is 0, can.
+        if unsuppressed.chance and gap > share * (100 - unsuppressed.chance):
+            return False
+        candidate = Candidate(suppressed=share)
+        scores = self.measurements.measure(candidate)
+        self.measurements.forget(candidate)
+        return scores.excess - self._max_leakage < max(GAP_LEFT * gap, scores.error)
+
+    def _seek_suppression(self) -> None:
+        """Bisect for the least share that meets the target, and raise it until a thorough trial agrees."""
+        base = self._with_task(Candidate(level=self._first_level), self._n_folds)
+        candidates = [replace(base, suppressed=share) for share in SUPPRESSED]
+        least = bisect_left(candidates, True, key=lambda each: self._meets_target(self._measure(each)))
+        for candidate in candidates[least : least + CONFIRMATIONS]:
+            if self._meets_target(self._measure(candidate)) and self._confirm():
+                return
+
+    def _seek_noise(self) -> None:
+        """If the thorough trial refutes the noise that seemed enough, it is raised and tried again."""
+        points = self.measurements.points
+        bases = [each for each in points if each.kind == "staged" and not each.suppressed]
+        level = min(bases, key=lambda each: self._cost(points[each])).level
+        candidate = self._with_task(Candidate(level=level, signal_to_noise=FIRST_RATIO), self._n_folds)
+        self._bisect_noise(candidate)
+        self.measurements.advance(1)
+        for _ in range(CONFIRMATIONS):
+            if self._confirm():
+                return
+            points = self.measurements.points
+            refuted = [each.signal_to_noise for each, scores in points.items() if scores.thorough]
+            ratio = min(filter(None, refuted), default=0) / RETRY_FACTOR
+            if ratio < RATIO_RANGE[0]:
+                break
+            self._measure(replace(candidate, signal_to_noise=ratio))
+        while not self.measurements[chosen := self.choose()].thorough:
+            self._measure(chosen, thorough=True)
+
+    def _bisect_noise(self, candidate: Candidate) -> None:
         """Bracket the least noise that meets the target, and then bisect."""
+        best = self.measurements[self.choose()]
+        to_beat = best.kept["retained"] if best.thorough and self._meets_target(best) else None
 
         def is_enough(ratio: float) -> bool:
-            scores = self._measure(replace(candidate, signal_to_noise=ratio))
+            """Whether more noise than this would be useless."""
+            noisy = replace(candidate, signal_to_noise=ratio)
+            if to_beat is not None and self.measurements.kept(noisy, "retained") < to_beat:
+                return True
+            scores = self._measure(noisy)
             # Noise spares the task, so only the other budgets limit it.
             others = {name: score for name, score in scores.kept.items() if name != "task"}
             return self._meets_target(scores) or not self.budget.covers(others)
 
+        self._measure(candidate)  # listed in any case, to show the way to chance
         ratio, started_enough = FIRST_RATIO, is_enough(FIRST_RATIO)
         factor = BRACKET_FACTOR if started_enough else 1 / BRACKET_FACTOR
         while is_enough(ratio * factor) == started_enough:

@@ -56,6 +56,11 @@ class TaskBasis:
     def n_scores(self) -> int:
         return int(self.task_read.shape[1])
 
+    def levelled(self, X: np.ndarray) -> np.ndarray:
+        """The rows along all the axes, with each task score as wide as an average axis."""
+        scores = self.task_read * self._stretch(self.n_axes) / TASK_STRETCH
+        return np.asarray((X - self.mean.astype(np.float32)) @ np.c_[scores, self.read].astype(np.float32))
+
     def _stretch(self, axes: int) -> float:
         return TASK_STRETCH * float(np.sqrt(self.variances[:axes].mean())) if axes else 1.0
 
