@@ -106,12 +106,13 @@ class TargetSearch(Search):
         candidate = self._with_task(Candidate(level=level, signal_to_noise=FIRST_RATIO), self._n_folds)
         self._bisect_noise(candidate)
         self.measurements.advance(1)
+        ratio = math.inf
         for _ in range(CONFIRMATIONS):
             if self._confirm():
                 return
             points = self.measurements.points
             refuted = [each.signal_to_noise for each, scores in points.items() if scores.thorough]
-            ratio = min(filter(None, refuted), default=0) / RETRY_FACTOR
+            ratio = min(ratio, min(filter(None, refuted), default=0)) / RETRY_FACTOR
             if ratio < RATIO_RANGE[0]:
                 break
             self._measure(replace(candidate, signal_to_noise=ratio))
