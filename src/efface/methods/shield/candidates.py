@@ -59,7 +59,8 @@ class Candidate:
     `kind` is "untouched", "linear" (LEACE) or "staged". A staged eraser keeps a `share` of the principal
     axes, applies the transport, and then `level` rounds of IGBP or phases of the single-pass network.
     With a `signal_to_noise` ratio, it ends in a noisy bottleneck. It begins by replacing the share `suppressed`
-    of the rows. The task's scores are taken the share `restored` of the way back to their first values.
+    of the rows. The task's scores are taken the share `restored` of the way back to their first values,
+    or further from them if it is negative.
     In a subspace, an eraser with all its axes, and neither noise nor suppression, passes the rest of each row
     through, unless it `drops_rest`.
     """

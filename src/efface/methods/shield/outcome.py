@@ -1,15 +1,17 @@
 """What a Shield fit records and tells its user."""
 
+import math
 from dataclasses import asdict, dataclass
 from typing import Any
 
 from efface.measures.kept import TITLES
 from efface.methods.base import CHANGES_NOTHING
 from efface.methods.shield.candidates import LINEAR, UNTOUCHED, Candidate
-from efface.methods.shield.choice import Budget, is_readable, upper_excess
+from efface.methods.shield.choice import TIE_ERRORS, Budget, is_readable, upper_excess
 from efface.methods.shield.evaluator import Scores
 
 NEAR_CHANCE = 5.0
+MUCH_MORE_RETAINED = 1.5  # times the chosen point's variance
 MAX_ERROR = 7.0  # with a larger standard error, the held-out rows say little
 
 
@@ -42,7 +44,7 @@ class Outcome:
         scores = self.scores
         much_left = self.max_leakage is None and scores.excess > NEAR_CHANCE
         unreadable = not is_readable(self.points[UNTOUCHED])
-        side_effects = self._noise_is_removable or self.chosen.suppressed > 0
+        side_effects = self._noise_is_removable or self.chosen.suppressed > 0 or bool(self._cheaper())
         return much_left or unreadable or scores.error > MAX_ERROR or side_effects
 
     @property
@@ -101,7 +103,7 @@ class Outcome:
             sentences.append("They found little before erasure either: check that the labels match the rows.")
         if self.out_of_time:
             sentences.append("The time limit ended the search.")
-        return " ".join(filter(None, [*sentences, self._alternative()]))
+        return " ".join(filter(None, [*sentences, self._cheaper(), self._alternative()]))
 
     def _verdict(self) -> str:
         if self.chosen == UNTOUCHED:
@@ -117,6 +119,27 @@ class Outcome:
         return (
             f"The target of {self.max_leakage:g} points over chance {outcome}: "
             f"the worst class or task label is estimated at {excess:.1f}."
+        )
+
+    def _cheaper(self) -> str:
+        """Name a point that missed the target by little more than sampling error, if it retains much more."""
+        scores = self.scores
+        if not self.target_met:
+            return ""
+        close = {
+            number: other
+            for number, other in enumerate(self.points.values())
+            if other.excess - scores.excess < TIE_ERRORS * math.hypot(other.error, scores.error)
+            and other.kept["retained"] > MUCH_MORE_RETAINED * max(scores.kept["retained"], 1)
+            and self.budget.covers(other.kept)
+        }
+        if not close:
+            return ""
+        number, other = max(close.items(), key=lambda item: item[1].kept["retained"])
+        return (
+            f"Point {number} missed the target at {upper_excess(other, self.max_leakage):.1f}, but that is within "
+            f"sampling error of this one's figure, and it retains {other.kept['retained']:.0f}% of the variance. "
+            f"To take it, use eraser.at({number}) or efface pick."
         )
 
     def _alternative(self) -> str:

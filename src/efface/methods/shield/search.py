@@ -120,18 +120,25 @@ class Search:
         names = [name for name in self.budget.floors if name != "task"]
         return self.budget.covers({name: self.measurements.kept(candidate, name) for name in names})
 
+    @property
+    def _protects_task(self) -> bool:
+        return "task" in self.budget.floors and self.measurements.first_builder.basis.n_scores > 0
+
+    def _wanted_task(self, n_folds: int) -> float:
+        """The task's floor plus a reserve, which shrinks as the estimate's standard error does."""
+        floor, untouched = self.budget.floors["task"], self.measurements[UNTOUCHED].kept["task"]
+        return floor + TASK_RESERVE / math.sqrt(n_folds) * (untouched - floor)
+
     def _with_task(self, candidate: Candidate, n_folds: int = 1) -> Candidate:
         """Restore no more of the task's scores than its budget needs."""
-        floor = self.budget.floors.get("task")
-        if floor is None or not self.measurements.first_builder.basis.n_scores:
+        if not self._protects_task:
             return candidate
         if candidate not in self._restored:
-            self._restored[candidate] = self._least_restored(candidate, floor, n_folds)
+            self._restored[candidate] = self._least_restored(candidate, n_folds)
         return self._restored[candidate]
 
-    def _least_restored(self, candidate: Candidate, floor: float, n_folds: int) -> Candidate:
-        wanted = floor + TASK_RESERVE * (self.measurements[UNTOUCHED].kept["task"] - floor)
-        scores = {}
+    def _least_restored(self, candidate: Candidate, n_folds: int) -> Candidate:
+        floor, wanted, scores = self.budget.floors["task"], self._wanted_task(n_folds), {}
         for restored in RESTORED:
             variant = replace(candidate, restored=restored)
             scores[variant] = self.measurements.kept(variant, "task", n_folds)

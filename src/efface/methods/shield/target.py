@@ -3,6 +3,7 @@
 import math
 from bisect import bisect_left
 from dataclasses import replace
+from itertools import product
 
 from efface.methods.shield.candidates import LINEAR, UNTOUCHED, Candidate
 from efface.methods.shield.choice import Points, choose_for_target, upper_excess
@@ -11,14 +12,21 @@ from efface.methods.shield.measurements import Measurements
 from efface.methods.shield.search import Search
 
 HELD_ROWS = 4_000  # a target is judged on more folds, until they hold this many rows
+TIGHT_TARGET, MAX_ROWS_FACTOR = 5.0, 3.0  # a tighter target needs more rows, up to this many times
 CLEAR_ERRORS = 2.5  # a candidate this far from the target needs no more folds
 FIRST_RATIO, RATIO_RANGE = 0.5, (0.01, 100.0)  # signal-to-noise ratios at which a target is sought
 BRACKET_FACTOR, BISECTIONS = 3.0, 2
 CONFIRMATIONS, RETRY_FACTOR = 4, 1.5
+OVERCORRECTED = (-0.35, -0.2, -0.1)  # values of `restored`
 SUPPRESSED = (0.01, 0.02, 0.04, 0.06, 0.09, 0.12, 0.15, 0.18, 0.22, 0.26, 0.3)  # shares of the rows
 GAP_LEFT = 0.25  # of the way to the target, which rounds may yet make up
 # Rounds are tried only in so few dimensions, or within so many points of the target.
 MAX_ROUNDS_AXES, NEAR_TARGET = 64, 7.0
+
+
+def held_rows_for(max_leakage: float) -> int:
+    factor = TIGHT_TARGET / max(max_leakage, TIGHT_TARGET / MAX_ROWS_FACTOR)
+    return round(HELD_ROWS * max(factor, 1))
 
 
 class TargetSearch(Search):
@@ -32,7 +40,7 @@ class TargetSearch(Search):
     def __init__(self, measurements: Measurements, max_leakage: float) -> None:
         super().__init__(measurements)
         self._max_leakage = max_leakage
-        self._n_folds = measurements.n_folds_holding(HELD_ROWS)
+        self._n_folds = measurements.n_folds_holding(held_rows_for(max_leakage))
 
     def explore(self) -> None:
         scores = self._measure(self._with_task(Candidate()))
@@ -103,8 +111,12 @@ class TargetSearch(Search):
         points = self.measurements.points
         bases = [each for each in points if each.kind == "staged" and not each.suppressed]
         level = min(bases, key=lambda each: self._cost(points[each])).level
-        candidate = self._with_task(Candidate(level=level, signal_to_noise=FIRST_RATIO), self._n_folds)
-        self._bisect_noise(candidate)
+        noisy, best = Candidate(level=level, signal_to_noise=FIRST_RATIO), points[self.choose()]
+        if best.thorough and self._meets_target(best):  # noise will seldom beat it, so it gets less time
+            candidate, to_beat = self._with_task(noisy), best.kept["retained"]
+        else:
+            candidate, to_beat = self._overcorrected(self._with_task(noisy, self._n_folds)), None
+        self._bisect_noise(candidate, to_beat)
         self.measurements.advance(1)
         ratio = math.inf
         for _ in range(CONFIRMATIONS):
@@ -119,10 +131,27 @@ class TargetSearch(Search):
         while not self.measurements[chosen := self.choose()].thorough:
             self._measure(chosen, thorough=True)
 
-    def _bisect_noise(self, candidate: Candidate) -> None:
-        """Bracket the least noise that meets the target, and then bisect."""
-        best = self.measurements[self.choose()]
-        to_beat = best.kept["retained"] if best.thorough and self._meets_target(best) else None
+    def _overcorrected(self, candidate: Candidate) -> Candidate:
+        """Move the task's scores further than the transport did, if the budget allows it and that leaks less.
+
+        A head's errors differ more between the classes on new rows than on the fitted ones. Noise spares the
+        task, so it cannot hide that.
+        """
+        if candidate.restored or not self._protects_task:
+            return candidate
+        measurements, wanted = self.measurements, self._wanted_task(self._n_folds)
+        variants = (replace(candidate, restored=restored) for restored in OVERCORRECTED)
+        affordable = (each for each in variants if measurements.kept(each, "task", self._n_folds) >= wanted)
+        if (variant := next(affordable, None)) is None:
+            return candidate
+        for number, each in product(range(self._n_folds), (candidate, variant)):
+            measurements.measure(each, number)
+        better, worse = sorted((candidate, variant), key=lambda each: measurements[each].mean_excess)
+        measurements.forget(worse)
+        return better
+
+    def _bisect_noise(self, candidate: Candidate, to_beat: float | None) -> None:
+        """Bracket the least noise that meets the target, and then bisect. `to_beat` is a retained variance."""
 
         def is_enough(ratio: float) -> bool:
             """Whether more noise than this would be useless."""
@@ -134,7 +163,7 @@ class TargetSearch(Search):
             others = {name: score for name, score in scores.kept.items() if name != "task"}
             return self._meets_target(scores) or not self.budget.covers(others)
 
-        self._measure(candidate)  # listed in any case, to show the way to chance
+        self.measurements.measure(candidate)  # listed in any case, to show the way to chance
         ratio, started_enough = FIRST_RATIO, is_enough(FIRST_RATIO)
         factor = BRACKET_FACTOR if started_enough else 1 / BRACKET_FACTOR
         while is_enough(ratio * factor) == started_enough:
