@@ -1,12 +1,13 @@
 """The search for a target, on scripted measurements."""
 
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
 
 from efface.methods.shield.candidates import UNTOUCHED, Candidate
 from efface.methods.shield.choice import Budget
-from efface.methods.shield.evaluator import Scores
+from efface.methods.shield.evaluator import Exposed, Scores
 from efface.methods.shield.outcome import Outcome
 from efface.methods.shield.target import TargetSearch, held_rows_for
 
@@ -95,3 +96,12 @@ def test_a_much_cheaper_point_within_sampling_error_is_named(excess, retained, n
     assert outcome.target_met
     assert outcome.needs_attention == named
     assert ("eraser.at(1)" in outcome.explain()) == named
+
+
+@pytest.mark.parametrize(("measured", "named"), [(6.5, True), (4.5, False)])
+def test_a_class_that_meets_the_target_only_with_the_allowance_for_luck_is_named(measured, named):
+    chosen = Candidate(signal_to_noise=0.05)
+    scores = replace(scores_of(3, 10), most_exposed=Exposed("hindi", measured, measured - 3.5))
+    outcome = Outcome({UNTOUCHED: scores_of(50, 100), chosen: scores}, chosen, Budget({}), 5, 4_000, False)
+    assert outcome.needs_attention == named
+    assert ("'hindi' alone was read at 6.5" in outcome.explain()) == named

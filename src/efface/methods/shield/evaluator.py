@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -65,6 +66,14 @@ class Trial:
     whole: bool  # false if the adversaries saw only a sketch of the output
 
 
+class Exposed(NamedTuple):
+    """A class, range or task label, and its points over chance: as measured, and less an allowance for luck."""
+
+    name: str
+    measured: float
+    discounted: float
+
+
 @dataclass(frozen=True)
 class Scores:
     """A candidate's figures in percent, averaged over the folds on which it was tried.
@@ -85,6 +94,7 @@ class Scores:
     thorough: bool
     whole: bool
     kept: dict[str, float]
+    most_exposed: Exposed | None = None
 
 
 class CandidateEvaluator:
@@ -213,7 +223,8 @@ def _attribute_scores(name: str, trials: Sequence[Trial], kept: dict[str, float]
         / INTERVAL_ERRORS
         / math.sqrt(len(readings))
     )
-    excess = max(leakage - chance, _exposed(readings))
+    exposed = _most_exposed(readings)
+    excess = max(leakage - chance, exposed.discounted if exposed else -math.inf)
     if chance:  # a score clearly below chance counts, since an adversary can predict the opposite
         excess = max(excess, chance - min(means.values()) - 2 * error)
     attacks = [reading.with_eraser.score for reading in readings if reading.with_eraser]
@@ -230,19 +241,20 @@ def _attribute_scores(name: str, trials: Sequence[Trial], kept: dict[str, float]
         thorough=all(trial.thorough for trial in trials),
         whole=all(trial.whole for trial in trials),
         kept=kept,
+        most_exposed=exposed,
     )
 
 
-def _exposed(readings: Sequence[Reading]) -> float:
-    """The largest excess of one class or task label, less what luck adds to the largest of so many."""
+def _most_exposed(readings: Sequence[Reading]) -> Exposed | None:
+    """The class or task label with the largest excess, less what luck adds to the largest of so many."""
     found: dict[tuple[str, str], list[tuple[float, float]]] = {}
     for reading in readings:
         for exposure in reading.exposures:
             error = exposure.resolution / RESOLUTION_ERRORS
             found.setdefault((exposure.kind, exposure.name), []).append((exposure.excess, error))
     luck = 0.5 + math.sqrt(2 * math.log(max(len(found), 3)))
-    excesses = [
-        np.mean([excess for excess, _ in pairs]) - luck * pairs[0][1] / math.sqrt(len(pairs))
-        for pairs in found.values()
-    ]
-    return float(max(excesses, default=-math.inf))
+    exposed = []
+    for (_, name), pairs in found.items():
+        measured = float(np.mean([excess for excess, _ in pairs]))
+        exposed.append(Exposed(name, measured, measured - luck * pairs[0][1] / math.sqrt(len(pairs))))
+    return max(exposed, key=lambda each: each.discounted, default=None)

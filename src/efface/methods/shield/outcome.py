@@ -44,8 +44,9 @@ class Outcome:
         scores = self.scores
         much_left = self.max_leakage is None and scores.excess > NEAR_CHANCE
         unreadable = not is_readable(self.points[UNTOUCHED])
-        side_effects = self._noise_is_removable or self.chosen.suppressed > 0 or bool(self._cheaper())
-        return much_left or unreadable or scores.error > MAX_ERROR or side_effects
+        side_effects = self._noise_is_removable or self.chosen.suppressed > 0
+        in_doubt = scores.error > MAX_ERROR or bool(self._doubt() or self._cheaper())
+        return much_left or unreadable or in_doubt or side_effects
 
     @property
     def _noise_is_removable(self) -> bool:
@@ -55,6 +56,7 @@ class Outcome:
         entries = []
         for index, (candidate, scores) in enumerate(self.points.items()):
             figures: dict[str, Any] = asdict(scores) | {"excess": upper_excess(scores, self.max_leakage)}
+            del figures["most_exposed"]
             kept = dict.fromkeys(TITLES) | figures.pop("kept")
             figures["mean_leakage"] = figures.pop("mean_excess") + scores.chance
             build = {
@@ -85,6 +87,7 @@ class Outcome:
             self._verdict(),
             f"On {self.n_held:,} held-out rows its adversaries scored {scores.leakage:.1f}%{subject}, "
             f"where chance is {scores.chance:.1f}%, and {scores.kept['retained']:.0f}% of the variance was retained.",
+            self._doubt(),
         ]
         if self.chosen.suppressed:
             sentences.append(
@@ -121,6 +124,16 @@ class Outcome:
             f"the worst class or task label is estimated at {excess:.1f}."
         )
 
+    def _doubt(self) -> str:
+        """Name a class or task label that meets the target only with the allowance for luck."""
+        exposed = self.scores.most_exposed
+        if not self.target_met or exposed is None or exposed.measured <= (self.max_leakage or 0):
+            return ""
+        return (
+            f"But {exposed.name!r} alone was read at {exposed.measured:.1f} points over chance. The estimate "
+            "discounts that as luck among many figures. If it is real, an audit will fail."
+        )
+
     def _cheaper(self) -> str:
         """Name a point that missed the target by little more than sampling error, if it retains much more."""
         scores = self.scores
@@ -137,8 +150,8 @@ class Outcome:
             return ""
         number, other = max(close.items(), key=lambda item: item[1].kept["retained"])
         return (
-            f"Point {number} missed the target at {upper_excess(other, self.max_leakage):.1f}, but that is within "
-            f"sampling error of this one's figure, and it retains {other.kept['retained']:.0f}% of the variance. "
+            f"Point {number} did not meet the target, but its leakage is within sampling error of this one's, "
+            f"and it retains {other.kept['retained']:.0f}% of the variance. "
             f"To take it, use eraser.at({number}) or efface pick."
         )
 
