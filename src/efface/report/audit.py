@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
+from efface._utils.messages import in_points
 from efface.evaluation.gate import describe_exposure
 from efface.evaluation.result import Audit
 from efface.measures.kept import TITLES
@@ -76,7 +77,7 @@ def _verdict(audit: Audit) -> Verdict | None:
     if (gate := audit.gate) is None:
         return None
     subject = "the bound on every adversary" if gate.certified else "leakage"
-    title = f"Gate {gate.verdict}. The limit for {subject} is {gate.threshold:g} points from chance."
+    title = f"Gate {gate.verdict}. The limit for {subject} is {in_points(gate.threshold)} from chance."
     return Verdict(gate.verdict, title, gate.reason)
 
 
@@ -169,7 +170,7 @@ def _fit(audit: Audit) -> Section | None:
         ("budget met, for what it keeps", YES_OR_NO[fit.budget_met]),
     ]
     if fit.target is not None:
-        rows.append((f"target of {fit.target:g} points met, by its own measure", YES_OR_NO[fit.target_met]))
+        rows.append((f"target of {in_points(fit.target)} met, by its own measure", YES_OR_NO[fit.target_met]))
     rows += [(name, text) for name, text in (("outcome", fit.stopped), ("settings", settings)) if text]
     return Section(
         "The eraser's fit", grids=[Grid("", ("What", "Value"), rows, in_terminal=False, prose=True)]

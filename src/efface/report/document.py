@@ -18,7 +18,7 @@ class Bar:
     strongest: bool = False
 
     def __str__(self) -> str:
-        return f"{self.value:.1f}"
+        return number(self.value)
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ import math
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from efface._utils.messages import in_points
 from efface.measures.kept import TITLES
 from efface.methods.base import CHANGES_NOTHING
 from efface.methods.shield.candidates import LINEAR, UNTOUCHED, Candidate
@@ -120,7 +121,7 @@ class Outcome:
         if excess <= self.max_leakage:
             outcome = "was met" if self.target_met else "could not be confirmed"
         return (
-            f"The target of {self.max_leakage:g} points over chance {outcome}: "
+            f"The target of {in_points(self.max_leakage)} over chance {outcome}: "
             f"the worst class or task label is estimated at {excess:.1f}."
         )
 
