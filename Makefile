@@ -5,14 +5,16 @@ BIN := $(VENV)/bin
 unexport PYTHONDONTWRITEBYTECODE
 INSTALL := $(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt
 # A worker for each core, each with one thread: the tests' matrices are too small to share out.
-PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
 
-.PHONY: demo test quick lint docs interop reproduce
+.PHONY: demo test pytest quick lint docs interop reproduce
 
 demo: $(VENV)/.base
 	$(BIN)/efface demo
 
-test: lint
+test: lint pytest
+
+pytest: $(VENV)/.dev
 	$(PYTEST)
 
 quick: $(VENV)/.dev

@@ -13,6 +13,13 @@ hypothesis.settings.register_profile(
 hypothesis.settings.load_profile("seeded")
 os.environ["EFFACE_OFFLINE"] = "1"
 os.environ.pop("EFFACE_DATA", None)
+LONGEST_FILES = ("manual", "folders", "shield", "contract", "tutorials", "audit", "report")
+
+
+def pytest_collection_modifyitems(items):
+    """A worker takes a whole file. With the longest first, the workers finish together."""
+    rank = {f"test_{name}": number for number, name in enumerate(LONGEST_FILES)}
+    items.sort(key=lambda item: rank.get(item.path.stem, len(rank)))
 
 
 @pytest.fixture(autouse=True)
