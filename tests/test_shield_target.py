@@ -7,7 +7,7 @@ import pytest
 
 from efface.methods.shield.candidates import UNTOUCHED, Candidate
 from efface.methods.shield.choice import Budget
-from efface.methods.shield.evaluator import Exposed, Scores
+from efface.methods.shield.evaluator import MeanExposure, Scores
 from efface.methods.shield.outcome import Outcome
 from efface.methods.shield.target import TargetSearch, held_rows_for
 
@@ -101,7 +101,7 @@ def test_a_much_cheaper_point_within_sampling_error_is_named(excess, retained, n
 @pytest.mark.parametrize(("measured", "named"), [(6.5, True), (4.5, False)])
 def test_a_class_that_meets_the_target_only_with_the_allowance_for_luck_is_named(measured, named):
     chosen = Candidate(signal_to_noise=0.05)
-    scores = replace(scores_of(3, 10), most_exposed=Exposed("hindi", measured, measured - 3.5))
+    scores = replace(scores_of(3, 10), most_exposed=MeanExposure("hindi", measured, measured - 3.5))
     outcome = Outcome({UNTOUCHED: scores_of(50, 100), chosen: scores}, chosen, Budget({}), 5, 4_000, False)
     assert outcome.needs_attention == named
     assert ("'hindi' alone was read at 6.5" in outcome.explain()) == named

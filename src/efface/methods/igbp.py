@@ -13,6 +13,7 @@ from efface._numerics.linear_models import MAX_HEAD_ROWS, TaskHead, has_task, ta
 from efface._numerics.normalizer import Normalizer
 from efface._numerics.probe import Probe, Schedule
 from efface._utils import checks
+from efface._utils.messages import in_points
 from efface._utils.progress import progress_bar
 from efface._utils.threads import single_threaded
 from efface.eraser.eraser import run_steps
@@ -178,7 +179,8 @@ class IGBP(Estimator):
                     steps.append(latest.step)
                     advance(note=f"probe {entry['probe']:.1f}%" if entry.get("probe") else "")
                     if at_chance:
-                        fit.stopped = f"A new probe scored within {self.stop_margin:g} points of chance."
+                        assert self.stop_margin is not None
+                        fit.stopped = f"A new probe scored within {in_points(self.stop_margin)} of chance."
                         break
                     if budget and number % CHECK_EVERY == 0 and budget.spent(steps, entry):
                         break

@@ -10,6 +10,7 @@ from efface._numerics.linalg import new_directions, projection_step
 from efface._numerics.linear_models import fit_logistic
 from efface._numerics.normalizer import Normalizer
 from efface._utils import checks
+from efface._utils.messages import in_points
 from efface._utils.progress import progress_bar
 from efface._utils.threads import single_threaded
 from efface.methods.base import Estimator, Fit
@@ -79,7 +80,7 @@ class INLP(Estimator):
                 model = self._model(train)
                 score = held.score(model.predict(held.X))
                 if ranks and self.stop_margin is not None and score <= held.chance + self.stop_margin:
-                    stopped = f"A new linear model scored within {self.stop_margin:g} points of chance."
+                    stopped = f"A new linear model scored within {in_points(self.stop_margin)} of chance."
                     break
                 directions = new_directions(
                     basis, normalizer.project_to_support(np.atleast_2d(model.coef_).T.astype(float))

@@ -66,7 +66,7 @@ class Trial:
     whole: bool  # false if the adversaries saw only a sketch of the output
 
 
-class Exposed(NamedTuple):
+class MeanExposure(NamedTuple):
     """A class, range or task label, and its points over chance: as measured, and less an allowance for luck."""
 
     name: str
@@ -94,7 +94,7 @@ class Scores:
     thorough: bool
     whole: bool
     kept: dict[str, float]
-    most_exposed: Exposed | None = None
+    most_exposed: MeanExposure | None = None
 
 
 class CandidateEvaluator:
@@ -245,7 +245,7 @@ def _attribute_scores(name: str, trials: Sequence[Trial], kept: dict[str, float]
     )
 
 
-def _most_exposed(readings: Sequence[Reading]) -> Exposed | None:
+def _most_exposed(readings: Sequence[Reading]) -> MeanExposure | None:
     """The class or task label with the largest excess, less what luck adds to the largest of so many."""
     found: dict[tuple[str, str], list[tuple[float, float]]] = {}
     for reading in readings:
@@ -256,5 +256,5 @@ def _most_exposed(readings: Sequence[Reading]) -> Exposed | None:
     exposed = []
     for (_, name), pairs in found.items():
         measured = float(np.mean([excess for excess, _ in pairs]))
-        exposed.append(Exposed(name, measured, measured - luck * pairs[0][1] / math.sqrt(len(pairs))))
+        exposed.append(MeanExposure(name, measured, measured - luck * pairs[0][1] / math.sqrt(len(pairs))))
     return max(exposed, key=lambda each: each.discounted, default=None)

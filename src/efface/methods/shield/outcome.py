@@ -46,7 +46,7 @@ class Outcome:
         much_left = self.max_leakage is None and scores.excess > NEAR_CHANCE
         unreadable = not is_readable(self.points[UNTOUCHED])
         side_effects = self._noise_is_removable or self.chosen.suppressed > 0
-        in_doubt = scores.error > MAX_ERROR or bool(self._doubt() or self._cheaper())
+        in_doubt = scores.error > MAX_ERROR or bool(self._discounted_exposure() or self._cheaper_point())
         return much_left or unreadable or in_doubt or side_effects
 
     @property
@@ -88,7 +88,7 @@ class Outcome:
             self._verdict(),
             f"On {self.n_held:,} held-out rows its adversaries scored {scores.leakage:.1f}%{subject}, "
             f"where chance is {scores.chance:.1f}%, and {scores.kept['retained']:.0f}% of the variance was retained.",
-            self._doubt(),
+            self._discounted_exposure(),
         ]
         if self.chosen.suppressed:
             sentences.append(
@@ -107,7 +107,7 @@ class Outcome:
             sentences.append("They found little before erasure either: check that the labels match the rows.")
         if self.out_of_time:
             sentences.append("The time limit ended the search.")
-        return " ".join(filter(None, [*sentences, self._cheaper(), self._alternative()]))
+        return " ".join(filter(None, [*sentences, self._cheaper_point(), self._alternative()]))
 
     def _verdict(self) -> str:
         if self.chosen == UNTOUCHED:
@@ -125,7 +125,7 @@ class Outcome:
             f"the worst class or task label is estimated at {excess:.1f}."
         )
 
-    def _doubt(self) -> str:
+    def _discounted_exposure(self) -> str:
         """Name a class or task label that meets the target only with the allowance for luck."""
         exposed = self.scores.most_exposed
         if not self.target_met or exposed is None or exposed.measured <= (self.max_leakage or 0):
@@ -135,7 +135,7 @@ class Outcome:
             "discounts that as luck among many figures. If it is real, an audit will fail."
         )
 
-    def _cheaper(self) -> str:
+    def _cheaper_point(self) -> str:
         """Name a point that missed the target by little more than sampling error, if it retains much more."""
         scores = self.scores
         if not self.target_met:

@@ -124,8 +124,8 @@ class Search:
     def _protects_task(self) -> bool:
         return "task" in self.budget.floors and self.measurements.first_builder.basis.n_scores > 0
 
-    def _wanted_task(self, n_folds: int) -> float:
-        """The task's floor plus a reserve, which shrinks as the estimate's standard error does."""
+    def _task_floor_with_reserve(self, n_folds: int) -> float:
+        """The reserve shrinks as the estimate's standard error does."""
         floor, untouched = self.budget.floors["task"], self.measurements[UNTOUCHED].kept["task"]
         return floor + TASK_RESERVE / math.sqrt(n_folds) * (untouched - floor)
 
@@ -138,7 +138,8 @@ class Search:
         return self._restored[candidate]
 
     def _least_restored(self, candidate: Candidate, n_folds: int) -> Candidate:
-        floor, wanted, scores = self.budget.floors["task"], self._wanted_task(n_folds), {}
+        floor, wanted = self.budget.floors["task"], self._task_floor_with_reserve(n_folds)
+        scores = {}
         for restored in RESTORED:
             variant = replace(candidate, restored=restored)
             scores[variant] = self.measurements.kept(variant, "task", n_folds)

@@ -139,7 +139,7 @@ class TargetSearch(Search):
         """
         if candidate.restored or not self._protects_task:
             return candidate
-        measurements, wanted = self.measurements, self._wanted_task(self._n_folds)
+        measurements, wanted = self.measurements, self._task_floor_with_reserve(self._n_folds)
         variants = (replace(candidate, restored=restored) for restored in OVERCORRECTED)
         affordable = (each for each in variants if measurements.kept(each, "task", self._n_folds) >= wanted)
         if (variant := next(affordable, None)) is None:
