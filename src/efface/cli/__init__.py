@@ -10,7 +10,7 @@ from typing import Any
 import typer
 
 from efface._version import __version__
-from efface.cli import erasers, evidence, fit, scrub, text, words
+from efface.cli import erasers, evidence, export, fit, scrub, text, words
 from efface.cli.options import with_reading_flags
 from efface.cli.output import INTERRUPTED, say
 from efface.errors import EffaceWarning, InputError, MissingExtra
@@ -32,7 +32,7 @@ for command in (
     erasers.inspect,
     erasers.pick,
     erasers.chain,
-    erasers.export,
+    export.export,
     text.encode,
     text.finetune,
     scrub.scrub,

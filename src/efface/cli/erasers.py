@@ -7,19 +7,9 @@ from typing import Annotated
 import typer
 
 import efface
-from efface._utils.paths import StrPath
 from efface.cli import options as o
-from efface.cli.output import describe, save_eraser, say, wrote
+from efface.cli.output import describe, load_to_use, save_eraser, say, wrote
 from efface.errors import InputError
-
-
-def _load_to_use(path: StrPath) -> "efface.Eraser":
-    eraser = efface.load(path)
-    if not eraser.finished:
-        say(f"Note: {path} is unfinished: its fit was interrupted.")
-    elif failure := eraser.info.get("failure"):
-        say(f"Note: the fit of {path} failed. {failure}")
-    return eraser
 
 
 def apply(
@@ -35,7 +25,7 @@ def apply(
 
     o.check_apart(output, eraser)
     count = apply_file(
-        _load_to_use(eraser),
+        load_to_use(eraser),
         data,
         output,
         vectors=vectors,
@@ -92,12 +82,3 @@ def chain(
 ) -> None:
     """Join erasers into one that applies each in turn."""
     save_eraser(functools.reduce(efface.Eraser.then, map(efface.load, erasers)), output)
-
-
-def export(eraser: o.EraserFile, output: o.Output) -> None:
-    """Write an eraser as an ONNX model."""
-    from efface.integrations.onnx import export_onnx
-
-    o.check_apart(output, eraser)
-    export_onnx(_load_to_use(eraser), output)
-    wrote(output)

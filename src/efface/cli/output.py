@@ -36,6 +36,17 @@ def describe(eraser: "Eraser") -> None:
     show_grids(eraser_grids(eraser))
 
 
+def load_to_use(path: StrPath) -> "Eraser":
+    from efface.eraser import load
+
+    eraser = load(path)
+    if not eraser.finished:
+        say(f"Note: {path} is unfinished: its fit was interrupted.")
+    elif failure := eraser.info.get("failure"):
+        say(f"Note: the fit of {path} failed. {failure}")
+    return eraser
+
+
 def save_eraser(eraser: "Eraser", path: StrPath) -> None:
     """An unfinished eraser is saved beside a finished one, not over it."""
     path = locate(path)
