@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import efface
-from efface.evaluation.comparison import Summary, recommend
+from efface.comparison.compare import Summary, recommend
 from tests.data import two_classes
 
 

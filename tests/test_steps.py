@@ -78,7 +78,7 @@ def test_row_with_no_gradient_stays_where_it_is():
 def test_written_out_training_equals_torch(kind):
     X = noise(64, 5)
     data = read_rows(X, {"two": coin(64), "many": coin(64, sides=4), "quantity": X[:, 0] ** 2}[kind])
-    examples = Examples(data)
+    examples = Examples.of(data)
     probe = Probe(5, [7, 6], examples, np.random.default_rng(0))
     reference = [torch.tensor(array, requires_grad=True) for array in probe.snapshot()]
     adam = torch.optim.AdamW(reference, lr=0.01, weight_decay=0.1)

@@ -4,13 +4,13 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from efface._version import __version__
-from efface.errors import EffaceWarning, InputError
+from efface.errors import EffaceWarning, InputError, TargetNotMet
 
 if TYPE_CHECKING:
     from efface import integrations, words
     from efface.eraser import Eraser, load
     from efface.evaluation.audit import audit
-    from efface.evaluation.comparison import compare
+    from efface.comparison.compare import compare
     from efface.methods.codebook import Codebook
     from efface.methods.igbp import IGBP
     from efface.methods.inlp import INLP
@@ -33,7 +33,7 @@ _MODULE_OF = {
     "Scrubber": "text.scrubbing",
     "Shield": "methods.shield",
     "audit": "evaluation.audit",
-    "compare": "evaluation.comparison",
+    "compare": "comparison.compare",
     "load": "eraser",
     "scrub": "text.scrubbing",
 }
@@ -50,6 +50,7 @@ __all__ = [
     "KernelErasure",
     "Scrubber",
     "Shield",
+    "TargetNotMet",
     "__version__",
     "audit",
     "compare",

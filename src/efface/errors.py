@@ -3,10 +3,32 @@
 import importlib
 import warnings
 from types import ModuleType
+from typing import Any
 
 
 class InputError(ValueError):
     """Something the caller gave cannot be used. The message says what, where, and what to do."""
+
+
+class TargetNotMet(RuntimeError):
+    """The audit of a fit to a target failed. The estimator is left unfitted.
+
+    Parameters
+    ----------
+    message : str
+        What was found, and what to try.
+    eraser : Eraser
+        The eraser that failed.
+    report : Audit
+        Its audit.
+    """
+
+    def __init__(self, message: str, eraser: Any, report: Any) -> None:
+        super().__init__(message)
+        self.eraser, self.report = eraser, report
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (str(self), self.eraser, self.report)  # so that it can leave a worker process
 
 
 class MissingExtra(ImportError):

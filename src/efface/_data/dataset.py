@@ -6,6 +6,8 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
 
 from efface._data.alignment import aligned_columns
 from efface._data.labels import Labels, check_attribute, read_labels
@@ -13,17 +15,18 @@ from efface._data.matches import Matches, read_matches
 from efface.eraser.rows import as_matrix
 from efface.errors import InputError
 
-BLOCK_ROWS = 300
-
 
 @dataclass(frozen=True)
 class Dataset:
+    """`groups` are the caller's people or sources. Rows of one number in `linked` are copies or matches."""
+
     X: np.ndarray
     attribute: Labels
     task: Labels | None = None
     conditional: bool = False
     groups: Labels | None = None
     matches: Matches | None = None
+    linked: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.attribute)
@@ -31,7 +34,8 @@ class Dataset:
     def __getitem__(self, rows: Any) -> "Dataset":
         task, groups = (None if labels is None else labels[rows] for labels in (self.task, self.groups))
         matches = None if self.matches is None else self.matches[rows]
-        return Dataset(self.X[rows], self.attribute[rows], task, self.conditional, groups, matches)
+        linked = None if self.linked is None else self.linked[rows]
+        return Dataset(self.X[rows], self.attribute[rows], task, self.conditional, groups, matches, linked)
 
     def by_attribute(self) -> dict[str, "Dataset"]:
         """The same rows with each of the attribute's columns on its own. A single column is named ""."""
@@ -40,6 +44,17 @@ class Dataset:
 
     def with_rows(self, X: np.ndarray) -> "Dataset":
         return replace(self, X=X)
+
+    def with_attribute(self, attribute: Labels) -> "Dataset":
+        return replace(self, attribute=attribute)
+
+    def labels_only(self) -> "Dataset":
+        """Without the vectors, so that selecting rows copies none."""
+        return self.with_rows(self.X[:, :0])
+
+    def linked_by(self, sets: np.ndarray) -> "Dataset":
+        """The same rows, of which those that share a number in `sets` stay together in every split."""
+        return replace(self, linked=sets if self.linked is None else joined(self.linked, sets))
 
     def with_binned_conditions(self) -> "Dataset":
         """A continuous task, binned over all the rows, so that their parts have the same conditions."""
@@ -110,33 +125,21 @@ class Dataset:
 
     def folds(self, count: int, rng: np.random.Generator) -> np.ndarray:
         """A fold number for each row: stratified, and the same for all the rows of a group."""
-        if self.groups is None:
-            return _stratified_folds(self.strata, count, rng)
         _, first, group = np.unique(self.group_ids, return_index=True, return_inverse=True)
         return np.asarray(_stratified_folds(self.strata[first], count, rng)[group])
 
-    def block_folds(self, count: int, rng: np.random.Generator) -> np.ndarray:
-        """Like `folds`, but each fold is made of blocks of consecutive rows, spread evenly through the data.
-
-        Consecutive rows often share a source, so a held-out block is more like new data than random rows are.
-        """
-        _, first, group = np.unique(self.group_ids, return_index=True, return_inverse=True)
-        strata, folds = self.strata[first], np.empty(len(first), int)
-        in_order = np.lexsort((first, strata))
-        blocks_per_fold, start = max(1, round(len(self) / count / BLOCK_ROWS)), rng.integers(count)
-        for members in np.split(in_order, np.flatnonzero(np.diff(strata[in_order])) + 1):
-            n_blocks = count * np.clip(len(members) // count, 1, blocks_per_fold)
-            blocks = (np.arange(len(members)) + rng.random()) * n_blocks // len(members)
-            folds[members] = (start + blocks) % count
-        return np.asarray(folds[group])
-
-    @property
-    def group_ids(self) -> np.ndarray:
-        """A row with no group is a group of its own."""
+    @cached_property
+    def person_ids(self) -> np.ndarray:
+        """A number for each of the caller's groups. A row with none is a group of its own."""
         own = np.arange(len(self))
         if self.groups is None:
             return own
         return np.where(self.groups.known, self.groups.values + len(self), own)
+
+    @cached_property
+    def group_ids(self) -> np.ndarray:
+        """Rows of different numbers are independent: they share no group, and are not linked."""
+        return self.person_ids if self.linked is None else joined(self.person_ids, self.linked)
 
     def split(self, held_share: float, rng: np.random.Generator) -> tuple["Dataset", "Dataset"]:
         """The rows to train on, and those held out."""
@@ -163,13 +166,43 @@ class Dataset:
         return self if limit is None or len(self) <= limit else self[self.sample_rows(limit, rng)]
 
 
+def joined(*partitions: np.ndarray) -> np.ndarray:
+    """A number for each row, the same for rows that any chain of these partitions' sets connects."""
+    firsts = []
+    for sets in partitions:
+        _, first, inverse = np.unique(sets, return_index=True, return_inverse=True)
+        firsts.append(first[inverse])
+    size = len(partitions[0])
+    links = np.tile(np.arange(size), len(firsts)), np.concatenate(firsts)
+    graph = coo_array((np.ones(len(links[0]), bool), links), (size, size))
+    return np.asarray(connected_components(graph, directed=False)[1], int)
+
+
 def concatenated(parts: Sequence[Dataset]) -> Dataset:
-    """The rows of datasets whose classes are numbered alike, with their attribute and conditions only."""
-    first, task = parts[0], None
-    attribute = Labels(np.concatenate([part.attribute.values for part in parts]), first.attribute.names)
-    if first.conditional and first.task is not None:
-        task = Labels(np.concatenate([part.conditions for part in parts]), first.task.as_classes().names)
-    return Dataset(np.concatenate([part.X for part in parts]), attribute, task, first.conditional)
+    """The rows of datasets whose labels are numbered alike, without their matches. Links stay within a part."""
+
+    def column(name: str) -> Labels | None:
+        columns = [getattr(part, name) for part in parts]
+        if columns[0] is None:
+            return None
+        missing = np.nan if columns[0].is_continuous else -1
+        blanks = (Labels(np.full(len(part), missing)) for part in parts)
+        return _stacked([blank if each is None else each for each, blank in zip(columns, blanks, strict=True)])
+
+    links, n_rows = [], 0
+    for part in parts:
+        own = np.arange(len(part)) if part.linked is None else np.unique(part.linked, return_inverse=True)[1]
+        links.append(n_rows + own)
+        n_rows += len(part)
+    X, attribute = np.concatenate([part.X for part in parts]), _stacked([part.attribute for part in parts])
+    return Dataset(
+        X, attribute, column("task"), parts[0].conditional, column("groups"), linked=np.concatenate(links)
+    )
+
+
+def _stacked(parts: Sequence[Labels]) -> Labels:
+    columns = {name: _stacked([part.columns[name] for part in parts]) for name in parts[0].columns}
+    return replace(parts[0], values=np.concatenate([part.values for part in parts]), columns=columns)
 
 
 def _stratified_folds(strata: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
@@ -184,6 +217,13 @@ def read_rows(X: Any, sensitive_features: Any, y: Any = None, **options: Any) ->
     columns = {"sensitive_features": sensitive_features, "y": y}
     columns |= {name: options.pop(name) for name in ("groups", "matches", "queries") if name in options}
     return read_labelled(as_matrix(X), **aligned_columns(X, columns), **options)
+
+
+def column_names(sensitive_features: Any, given: Dataset) -> list[str]:
+    """The names of the attribute's columns, as far as the caller gave any."""
+    names = sensitive_features if isinstance(sensitive_features, dict) else getattr(sensitive_features, "columns", None)
+    single = getattr(sensitive_features, "name", None) if names is None else next(iter(names), None)
+    return list(given.attribute.columns) or ([single] if single and isinstance(single, str) else [])
 
 
 def read_labelled(
@@ -220,7 +260,7 @@ def labelled_mask(data: Dataset) -> np.ndarray:
     return data.attribute.known
 
 
-def labelled(data: Dataset, combine: bool = True) -> Dataset:
+def labelled(data: Dataset, combine: bool = True, allow_lone: bool = False) -> Dataset:
     """Without the rows that lack a label, and checked to be something that can be learned from.
 
     Without `combine`, each column of the attribute is checked, and their combinations may be rare.
@@ -232,7 +272,7 @@ def labelled(data: Dataset, combine: bool = True) -> Dataset:
     task = kept.task.compacted() if kept.task is not None and kept.task.known.any() else None
     kept = replace(kept, attribute=kept.attribute.compacted(), task=task)
     for each in [kept] if combine else kept.by_attribute().values():
-        check_attribute(each.attribute)
+        check_attribute(each.attribute, allow_lone)
         if each.conditional and (each.chance > 99.9 or not each.target.any()):
             raise InputError(
                 "The task label determines the attribute, so there is nothing conditional to erase."

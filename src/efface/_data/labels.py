@@ -1,11 +1,12 @@
 """Columns of labels as callers give them, turned into classes or continuous values."""
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 import numpy as np
 
+from efface.eraser.rows import unwrapped
 from efface.errors import InputError
 
 AttributeType = Literal["classes", "quantity"]
@@ -22,12 +23,14 @@ TYPE_NAMES = {
 class Labels:
     """Class numbers (−1 where missing) with their `names`, or floats (NaN where missing) with none.
 
-    A combination of several columns also keeps those `columns`, by name.
+    A combination of several columns also keeps those `columns`, by name. `nominal` says that the caller
+    declared classes, although their names may be numbers.
     """
 
     values: np.ndarray
     names: tuple[str, ...] = ()
     columns: dict[str, "Labels"] = field(default_factory=dict)
+    nominal: bool = False
 
     @property
     def is_continuous(self) -> bool:
@@ -42,7 +45,7 @@ class Labels:
 
     def __getitem__(self, rows: Any) -> "Labels":
         columns = {name: column[rows] for name, column in self.columns.items()}
-        return Labels(self.values[rows], self.names, columns)
+        return replace(self, values=self.values[rows], columns=columns)
 
     def compacted(self) -> "Labels":
         """Without the classes that no row has."""
@@ -51,7 +54,7 @@ class Labels:
         present = np.unique(self.values[self.known])
         values = np.where(self.known, np.searchsorted(present, self.values), -1)
         columns = {name: column.compacted() for name, column in self.columns.items()}
-        return Labels(values, tuple(self.names[index] for index in present), columns)
+        return Labels(values, tuple(self.names[index] for index in present), columns, self.nominal)
 
     def numbered_like(self, model: "Labels") -> "Labels":
         """These labels with the class numbers of `model`. A class that it lacks counts as missing."""
@@ -60,14 +63,14 @@ class Labels:
         own = self.each_value_a_class()
         number = {name: index for index, name in enumerate(model.names)}
         numbers = np.array([*(number.get(name, -1) for name in own.names), -1])
-        return Labels(numbers[own.values], model.names, self.columns)
+        return Labels(numbers[own.values], model.names, self.columns, model.nominal)
 
     def as_numbers(self) -> "Labels":
-        """Classes as the first number in their names, such as 25 for "25-34". Others count as missing."""
+        """Classes as the number that starts their names, such as 25 for "25-34". Others count as missing."""
         if self.is_continuous:
             return self
-        found = (re.search(r"(?:^-)?\d+(?:\.\d+)?", name) for name in self.names)
-        numbers = np.array([*(float(match[0]) if match else np.nan for match in found), np.nan])
+        found = (re.match(r"[\s<>≤≥$€£]*(-?\d+(?:\.\d+)?)", name) for name in self.names)
+        numbers = np.array([*(float(match[1]) if match else np.nan for match in found), np.nan])
         return Labels(np.where(np.isfinite(numbers), numbers, np.nan)[self.values])
 
     def each_value_a_class(self) -> "Labels":
@@ -100,7 +103,7 @@ def read_labels(labels: Any, kind: str | None = None, name: str = "sensitive_fea
 
 def _columns(labels: Any, name: str) -> dict[str, Any]:
     if isinstance(labels, dict):
-        return {str(title): column for title, column in labels.items()}
+        return {str(title): _as_cells(column) for title, column in labels.items()}
     if hasattr(labels, "iloc") and labels.ndim == 2:  # a data frame, whose columns have their own types
         titles = labels.columns if labels.columns.is_unique else range(labels.shape[1])
         return {str(title): labels.iloc[:, index] for index, title in enumerate(titles)}
@@ -119,6 +122,8 @@ def _columns(labels: Any, name: str) -> dict[str, Any]:
 
 def _as_cells(column: Any) -> Any:
     """NumPy would turn the integers of polars, Arrow or a masked array into floats if any were missing."""
+    if hasattr(column, "detach"):  # a torch tensor, on any device
+        return unwrapped(column)
     if hasattr(column, "to_pylist"):
         cells = column.to_pylist()
     elif hasattr(column, "null_count") and hasattr(column, "to_list"):
@@ -140,7 +145,7 @@ def is_missing(value: Any) -> bool:
 
 
 def _read_column(column: Any, kind: str | None, name: str) -> Labels:
-    declared = getattr(column, "dtype", None)
+    declared, nominal = getattr(column, "dtype", None), kind == "classes"
     if kind is None and (str(declared) == "category" or getattr(declared, "kind", "f") in "biu"):
         kind = "classes"
     values = np.asarray(column)
@@ -154,7 +159,7 @@ def _read_column(column: Any, kind: str | None, name: str) -> Labels:
     if missing.all():
         raise InputError(f"No row has a label in {name}.")
     if kind == "classes" or (kind is None and not floats):
-        return _classes(values, missing)
+        return replace(_classes(values, missing), nominal=nominal)
     numbers = _numbers(values, missing, name)
     distinct = np.unique(numbers[~missing])
     if kind is None and missing.any() and len(distinct) <= MAX_CODE_VALUES and (distinct % 1 == 0).all():
@@ -206,8 +211,8 @@ def combine(named: dict[str, Labels], like: dict[str, Labels] | None = None) -> 
     return Labels(codes, tuple(names), named)
 
 
-def check_attribute(attribute: Labels) -> None:
-    """Refuse labels, all known, from which nothing can be learned."""
+def check_attribute(attribute: Labels, allow_lone: bool = False) -> None:
+    """Refuse labels, all known, from which nothing can be learned. `allow_lone` admits classes of one row."""
     if attribute.is_continuous:
         if np.ptp(attribute.values) == 0:
             raise InputError(f"The attribute is {attribute.values[0]:g} in every row: it must vary.")
@@ -218,7 +223,7 @@ def check_attribute(attribute: Labels) -> None:
         raise InputError(f"The attribute has one class, {attribute.names[0]!r}. It needs at least two.")
     if counts.max() == 1:
         raise InputError(f"The attribute has a different label on every row. Is it an id? {hint}")
-    if counts.min() == 1:
+    if counts.min() == 1 and not allow_lone:
         lone = [repr(attribute.names[index]) for index in np.flatnonzero(counts == 1)]
         raise InputError(
             f"The attribute has a class of only one row: {', '.join(lone[:5])}"

@@ -21,7 +21,8 @@ class Backend:
         return array.astype(np.float32, copy=False) if array.dtype.kind == "f" else array
 
     def get(self, array: Array) -> np.ndarray:
-        return np.array(array)
+        """The result may share the array's memory."""
+        return np.asarray(array)
 
     def run(self, steps: Sequence[Step], rows: Array) -> Array:
         return run_steps(steps, rows)
@@ -42,7 +43,7 @@ class TorchBackend(Backend):
         return self.xp.tensor(super().put(array), device=self.device)
 
     def get(self, array: Array) -> np.ndarray:
-        return np.array(array.cpu().numpy())
+        return np.asarray(array.cpu().numpy())
 
     def run(self, steps: Sequence[Step], rows: Array) -> Array:
         placed = [step.converted(self.put) for step in steps]

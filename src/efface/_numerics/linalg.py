@@ -6,7 +6,7 @@ import numpy as np
 
 from efface.eraser.steps import LowRankAffine
 
-CHOLESKY_BLOCK = 256
+MAX_EXACT_AXES, LEADING_AXES = 1_024, 384
 
 
 def matrix_power(symmetric: np.ndarray, power: float, floor: float = 1e-7) -> np.ndarray:
@@ -28,13 +28,25 @@ def projection_step(basis: np.ndarray, ranks: Sequence[int] = ()) -> LowRankAffi
     return LowRankAffine(basis, np.zeros(basis.shape[1]), basis.T, tuple(ranks))
 
 
-def cholesky_in_place(matrix: np.ndarray) -> np.ndarray:
-    """Overwrite the lower triangle with its Cholesky factor. SciPy's would hold the GIL, and stall other threads."""
-    for start in range(0, len(matrix), CHOLESKY_BLOCK):
-        block = slice(start, start + CHOLESKY_BLOCK)
-        panel = matrix[start:, block] - matrix[start:, :start] @ matrix[block, :start].T
-        size = panel.shape[1]
-        corner = np.linalg.cholesky(panel[:size].astype(np.float64))
-        matrix[block, block] = corner
-        matrix[start + size :, block] = panel[size:] @ np.linalg.inv(corner).T.astype(matrix.dtype)
-    return matrix
+def principal_axes(X: np.ndarray, weights: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
+    """The variances of centred rows along the axes in which they vary, and those axes as columns.
+
+    With many rows of many dimensions, only the leading axes are found.
+    """
+    weights = np.ones(len(X)) if weights is None else weights
+    X = X * np.sqrt(weights / weights.sum(), dtype=np.float32)[:, None]
+    if X.shape[1] <= min(len(X), MAX_EXACT_AXES):
+        basis, covariance = None, X.T @ X
+    else:
+        basis = X.T
+        if len(X) > MAX_EXACT_AXES:
+            sample = X[:: max(1, len(X) // (6 * LEADING_AXES))]
+            basis = sample.T @ np.random.default_rng(0).standard_normal((len(sample), LEADING_AXES), np.float32)
+            basis = sample.T @ (sample @ np.linalg.qr(basis)[0])
+        basis = np.linalg.qr(basis)[0]
+        scores = X @ basis
+        covariance = scores.T @ scores
+    variances, axes = np.linalg.eigh(covariance.astype(np.float64))
+    varies = variances > 1e-6 * variances.max()
+    axes = axes[:, varies].astype(np.float32)
+    return variances[varies], axes if basis is None else basis @ axes

@@ -76,7 +76,7 @@ class TrainableNetwork:
         self._updates = 0
 
     def snapshot(self) -> Layers:
-        return tuple(map(self.backend.get, self.layers))
+        return tuple(self.backend.get(layer).copy() for layer in self.layers)
 
 
 @dataclass(frozen=True)
@@ -94,16 +94,22 @@ class Schedule:
 
 
 class Examples:
-    """A dataset's targets on a back end, and batches of row numbers drawn by its weights."""
+    """Targets on a back end, and batches of row numbers drawn by their weights.
 
-    def __init__(self, data: Dataset, backend: Backend = CPU) -> None:
-        self.backend = backend
-        self.is_continuous = not data.n_classes
-        self.outputs = data.n_classes if data.n_classes > 2 else 1
-        self.targets = backend.put(
-            np.eye(self.outputs)[data.target] if self.outputs > 1 else data.target[:, None] * 1.0
-        )
-        self._cumulative = np.cumsum(data.weights)
+    Classes have a column of shares each, or one column for the second of two.
+    """
+
+    def __init__(
+        self, targets: np.ndarray, weights: np.ndarray, is_continuous: bool, backend: Backend = CPU
+    ) -> None:
+        self.backend, self.is_continuous = backend, is_continuous
+        self.targets, self.outputs = backend.put(targets), targets.shape[1]
+        self._cumulative = np.cumsum(weights)
+
+    @classmethod
+    def of(cls, data: Dataset, backend: Backend = CPU) -> "Examples":
+        targets = np.eye(data.n_classes)[data.target] if data.n_classes > 2 else data.target[:, None] * 1.0
+        return cls(targets, data.weights, not data.n_classes, backend)
 
     def batches(self, schedule: Schedule, rng: np.random.Generator) -> Array:
         size = min(schedule.batch_size, len(self._cumulative))
@@ -112,10 +118,9 @@ class Examples:
 
     def loss_grad(self, output: Array, rows: Array) -> Array:
         """The gradient of the mean cross-entropy, or of half the mean squared error."""
-        if self.outputs > 1:
-            output = self.backend.ops.softmax(output)
-        elif not self.is_continuous:
-            output = self.backend.ops.tanh(output * 0.5) * 0.5 + 0.5
+        if not self.is_continuous:
+            ops = self.backend.ops
+            output = ops.softmax(output) if self.outputs > 1 else ops.tanh(output * 0.5) * 0.5 + 0.5
         return (output - self.targets[rows]) / len(rows)
 
 

@@ -1,21 +1,24 @@
 """Classifiers in the form that routed steps take: layers whose softmax gives each class's probability."""
 
+from functools import partial
+
 import numpy as np
 
 from efface._numerics.linear_models import fit_logistic
 from efface._numerics.probe import Schedule, TrainableNetwork
+from efface._utils.threads import parallel_map
 from efface.eraser.ops import NUMPY
 from efface.eraser.steps import Layers, activations
 
-PRIOR_VARIANCE = 30.0  # of a logit, so that the penalty suits any dimension
+PRIOR_VARIANCES = (30.0, 2.0)  # of a logit, so that the penalty suits any dimension
 HIDDEN, SCHEDULE = 64, Schedule(steps=400, rate=5e-3, batch_size=128, anneal=True)
 NETWORK_ADVANTAGE = 0.9  # a network is used if its held-out loss is below this share of the linear model's
 
 
-def fit_router(X: np.ndarray, classes: np.ndarray) -> Layers:
+def fit_router(X: np.ndarray, classes: np.ndarray, prior_variance: float = PRIOR_VARIANCES[0]) -> Layers:
     """Fit a linear router. The classes are numbered from 0 without gaps."""
     rows, centre, scale = _standardised(X)
-    model = fit_logistic(rows, classes, None, PRIOR_VARIANCE / X.shape[1])
+    model = fit_logistic(rows, classes, None, prior_variance / X.shape[1])
     weight, bias = model.coef_.T, model.intercept_
     if weight.shape[1] == 1:
         weight, bias = np.c_[-weight, weight] / 2, np.r_[-bias, bias] / 2
@@ -32,7 +35,7 @@ def cross_fit_router(
 ) -> tuple[Layers, np.ndarray]:
     """Train a router without each fold. Return their average, and each row's out-of-fold probabilities.
 
-    The routers are linear, unless a network clearly does better on the first fold. A class of -1 is unknown.
+    The first fold chooses the penalty of a linear router, or a network if that clearly does better. A class of -1 is unknown.
     """
     n_classes = classes.max() + 1
 
@@ -47,19 +50,21 @@ def cross_fit_router(
         return float(-np.log(right + 1e-6).sum())
 
     first, *others = np.unique(folds)
-    linear, network = fit_router(*training_rows(first)), _fit_network(*training_rows(first), rng)
-    if loss(network, first) < NETWORK_ADVANTAGE * loss(linear, first):
-        routers = [network, *(_fit_network(*training_rows(fold), rng) for fold in others)]
-    else:
-        routers = [linear, *(fit_router(*training_rows(fold)) for fold in others)]
+    fitters = [partial(fit_router, prior_variance=each) for each in PRIOR_VARIANCES]
+    fitters.append(partial(_fit_network, seed=int(rng.integers(2**31))))
+    trials = list(parallel_map(lambda fit: fit(*training_rows(first)), fitters))
+    losses = [loss(router, first) for router in trials]
+    losses[-1] /= NETWORK_ADVANTAGE
+    best = int(np.argmin(losses))
+    routers = [trials[best], *parallel_map(lambda fold: fitters[best](*training_rows(fold)), others)]
     probabilities = np.empty((len(X), n_classes), np.float32)
     for fold, router in zip([first, *others], routers, strict=True):
         probabilities[folds == fold] = route(router, X[folds == fold])
     return _average(routers), probabilities
 
 
-def _fit_network(X: np.ndarray, classes: np.ndarray, rng: np.random.Generator) -> Layers:
-    rows, centre, scale = _standardised(X)
+def _fit_network(X: np.ndarray, classes: np.ndarray, seed: int) -> Layers:
+    rng, (rows, centre, scale) = np.random.default_rng(seed), _standardised(X)
     targets = np.eye(classes.max() + 1, dtype=np.float32)
     network = TrainableNetwork([X.shape[1], HIDDEN, len(targets)], rng)
     for step, batch in enumerate(rng.integers(len(X), size=(SCHEDULE.steps, SCHEDULE.batch_size))):

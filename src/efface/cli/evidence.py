@@ -77,14 +77,12 @@ def audit(
     certified: Annotated[
         bool, o.option("Apply --max-leakage to the bound on every adversary.", "--certified")
     ] = False,
-    public_eraser: Annotated[
-        bool, o.option("Count the attack that runs the eraser without its noise.", "--public-eraser")
-    ] = False,
     normalize: Annotated[
         bool, o.option("Score the erased rows at unit length, as served.", "--normalize")
     ] = False,
     max_rows: Annotated[int, o.option("Larger inputs are sampled.", min=12)] = 7_500,
     quick: o.Quick = False,
+    device: o.Device = None,
     seed: o.Seed = 0,
     attribute_type: o.AttributeType = None,
     vectors: o.Vectors = None,
@@ -104,7 +102,7 @@ def audit(
         max_rows=max_rows,
         max_leakage=max_leakage,
         certified=certified,
-        public_eraser=public_eraser,
+        device=device,
         verbose=True,
     )
     result = audit_file(selection, settings, eraser, erased, _command_line(context) if output else None)
@@ -132,6 +130,9 @@ def compare(
     method: Annotated[
         list[str] | None, o.option("Repeat it, or use commas. All by default.", "--method", "--methods")
     ] = None,
+    max_leakage: Annotated[
+        float | None, o.option("The target of each method that takes one, and the limit of each verdict.", min=0)
+    ] = None,
     seeds: Annotated[int, o.option("How many seeds, counting from --seed.", min=1)] = 3,
     seed: o.Seed = 0,
     quick: o.Quick = False,
@@ -145,7 +146,7 @@ def compare(
 
     _check_report(output, data, labels, qrels)
     methods = [name.strip() for names in method or COMPARED_METHODS for name in names.split(",")]
-    options = {"methods": methods, "seeds": seeds, "quick": quick, "verbose": True}
+    options = {"methods": methods, "seeds": seeds, "max_leakage": max_leakage, "quick": quick, "verbose": True}
     resume = output if isinstance(output, Path) else None
     command = _command_line(context) if output else None
     report(compare_file(_selection(context, reading), seed, command, resume=resume, **options), output)

@@ -29,11 +29,21 @@ def wrote(path: StrPath, what: str = "") -> None:
     show_line(f"Wrote {what} to {path}" if what else f"Wrote {path}")
 
 
-def describe(eraser: "Eraser") -> None:
+def describe(eraser: "Eraser", with_outcome: bool = True) -> None:
     from efface.report.eraser import eraser_grids
     from efface.report.terminal import show_grids
 
-    show_grids(eraser_grids(eraser))
+    show_grids(eraser_grids(eraser, with_outcome))
+
+
+def show_outcome(eraser: "Eraser") -> None:
+    """What a fit found and lost, and the other choices."""
+    show_line(eraser.info["stopped"])
+    if eraser.method == "shield" and "target" in eraser.info:
+        show_line(
+            "To keep most of each vector and promise nothing, use --max-leakage none. "
+            "For search that ignores the attribute, use --goal search."
+        )
 
 
 def load_to_use(path: StrPath) -> "Eraser":
@@ -43,18 +53,18 @@ def load_to_use(path: StrPath) -> "Eraser":
     if not eraser.finished:
         say(f"Note: {path} is unfinished: its fit was interrupted.")
     elif failure := eraser.info.get("failure"):
-        say(f"Note: the fit of {path} failed. {failure}")
+        say(f"Note: the fit of {path} fell short. {failure}")
     return eraser
 
 
-def save_eraser(eraser: "Eraser", path: StrPath) -> None:
+def save_eraser(eraser: "Eraser", path: StrPath, with_outcome: bool = True) -> None:
     """An unfinished eraser is saved beside a finished one, not over it."""
     path = locate(path)
     if not eraser.finished and _holds_finished_work(path):
         say(f"Note: {path} is kept as it was, since the new eraser is unfinished.")
         path = path.parent / f"{path.name.removesuffix(path.suffix)}.unfinished{path.suffix}"
     eraser.save(path)
-    describe(eraser)
+    describe(eraser, with_outcome)
     wrote(path)
 
 

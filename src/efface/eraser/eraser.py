@@ -13,10 +13,11 @@ import numpy as np
 from efface._utils.atomic import StrPath, write_bytes
 from efface._utils.paths import locate
 from efface._utils.threads import parallel_map
-from efface.eraser import file, sketch
+from efface.eraser import file
 from efface.eraser.check import Check, compare_encoders, find_problems, other_dimension
 from efface.eraser.rows import as_floats, check_finite, narrowed
 from efface.eraser.sample import Sample
+from efface.eraser.sketch import Sketch
 from efface.eraser.steps import Step, forward
 from efface.eraser.summary import MIN_ROWS, Summary, summarise
 from efface.errors import InputError
@@ -69,13 +70,11 @@ class Eraser:
         The fit's record. It must be plain JSON.
     points : iterable of iterables of Step
         Other sequences of steps that the fit found, from weakest to strongest; see `at`.
-    fitted : array of uint64, optional
-        The smallest hashes of the rows that it was fitted on.
+    fitted : Sketch, optional
+        A sketch of the rows that it was fitted on.
     summary : Summary, optional
         A description of those rows, which `check` needs; see `with_summary`.
     """
-
-    _summary: Summary | None = None  # the default for erasers that an earlier release pickled
 
     def __init__(
         self,
@@ -84,7 +83,7 @@ class Eraser:
         info: Mapping[str, Any] | None = None,
         *,
         points: Iterable[Iterable[Step]] = (),
-        fitted: np.ndarray | None = None,
+        fitted: Sketch | None = None,
         summary: Summary | None = None,
     ) -> None:
         routes = [tuple(steps), *map(tuple, points)]
@@ -92,7 +91,7 @@ class Eraser:
         self._steps, *self._points = (tuple(frozen[step] for step in route) for route in routes)
         self._width = int(width)
         self._info = json.loads(json.dumps(dict(info or {})))
-        self._fitted = _frozen(np.empty(0, np.uint64) if fitted is None else fitted)
+        self._fitted = fitted
         self._summary = summary
         self._steps_by_type: dict[type, list[Step]] = {}
 
@@ -105,8 +104,7 @@ class Eraser:
         return self._width
 
     @property
-    def fitted_sketch(self) -> np.ndarray:
-        """The smallest hashes of the rows that it was fitted on."""
+    def fitted_sketch(self) -> Sketch | None:
         return self._fitted
 
     @property
@@ -222,7 +220,7 @@ class Eraser:
 
     def _picked_info(self, **entries: Any) -> dict[str, Any]:
         """The record without what it says of the fit's own choice."""
-        return {key: value for key, value in self._info.items() if key not in ("failure", "target")} | entries
+        return {key: value for key, value in self._info.items() if key not in ("failure", "target", "audit")} | entries
 
     def then(self, other: "Eraser") -> "Eraser":
         """Return this eraser followed by another.
@@ -233,7 +231,7 @@ class Eraser:
             It should have been fitted on this one's output.
         """
         other.check_width(self._width, "the first eraser's output")
-        info = {
+        info: dict[str, Any] = {
             "method": f"{self.method}+{other.method}",
             "finished": self.finished and other.finished,
             "parts": [self._info, other._info],
@@ -242,9 +240,11 @@ class Eraser:
             info["encoder"] = self._info["encoder"]
         if failures := [part["failure"] for part in (self._info, other._info) if "failure" in part]:
             info["failure"] = " ".join(failures)
-        return self._changed(
-            self._steps + other._steps, info, fitted=sketch.merge(self._fitted, other._fitted)
-        )
+        if all("attribute_columns" in part for part in info["parts"]):
+            names = (name for part in info["parts"] for name in part["attribute_columns"])
+            info["attribute_columns"] = list(dict.fromkeys(names))
+        fitted = self._fitted + other._fitted if self._fitted and other._fitted else self._fitted or other._fitted
+        return self._changed(self._steps + other._steps, info, fitted=fitted)
 
     def first(self, rounds: int) -> "Eraser":
         """Return the eraser without its later rounds. Steps that are not rounds stay.
@@ -305,14 +305,16 @@ class Eraser:
         return self._changed(self._steps, self._info, points=self._points, summary=summary)
 
     def share_fitted(self, X: np.ndarray) -> float:
-        """Estimate the share of rows that the eraser was fitted on.
+        """Estimate the share of rows that the eraser was fitted on. It is 0 unless it is significant.
+
+        It takes a few hundred rows: the eraser's file cannot confirm a single one.
 
         Parameters
         ----------
         X : array of shape (n_samples, dimension)
             Vectors before erasure.
         """
-        return sketch.share_seen(self._fitted, X)
+        return 0.0 if self._fitted is None else self._fitted.share_of([as_floats(X)])
 
     def to_bytes(self) -> bytes:
         """Return the content of its file."""

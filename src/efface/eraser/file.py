@@ -9,19 +9,18 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
+from efface.eraser.sketch import BUCKETS, EVERY_HASH, Sketch
 from efface.eraser.steps import KINDS, Step, forward, gather
 from efface.eraser.summary import Summary
 from efface.errors import InputError
 
-FORMAT_VERSION = max(step.format_version for step in KINDS.values())
+FORMAT_VERSION = 4
 KEY = "efface"
 MAX_HEADER_BYTES = 32 * 2**20
 MAX_WIDTH = 65_536
-# The first release takes float tensors named "-1/..." for those of a step that no route runs. It ignores
-# them, and drops them if it saves the eraser again, so they never describe an eraser that has changed.
-EXTRA = "-1/"
+EXTRA = "-1/"  # starts the names of tensors that belong to no step
 CHECKSUM = f"{EXTRA}sha256"
-SUMMARY = f"{EXTRA}summary."
+SUMMARY, SKETCH = f"{EXTRA}summary.", f"{EXTRA}sketch"
 
 
 class Contents(NamedTuple):
@@ -29,7 +28,7 @@ class Contents(NamedTuple):
     points: Sequence[Sequence[Step]]
     width: int
     info: dict[str, Any]
-    fitted: np.ndarray
+    fitted: Sketch | None
     summary: Summary | None = None
 
 
@@ -38,8 +37,7 @@ def encode(contents: Contents) -> bytes:
     distinct = dict.fromkeys(step for route in (contents.steps, *contents.points) for step in route)
     number = {step: index for index, step in enumerate(distinct)}
     header = contents.info | {
-        # The lowest version that can hold these steps, so that older servers read what they can.
-        "format_version": max((step.format_version for step in number), default=1),
+        "format_version": FORMAT_VERSION,
         "width": contents.width,
         "steps": [{"kind": step.kind, **step.settings()} for step in number],
         "route": [number[step] for step in contents.steps],
@@ -47,7 +45,8 @@ def encode(contents: Contents) -> bytes:
     }
     tensors = {f"{number[step]}/{name}": array for step in number for name, array in step.arrays().items()}
     tensors = {name: np.ascontiguousarray(array) for name, array in tensors.items()}
-    tensors["fitted"] = contents.fitted
+    if (fitted := contents.fitted) is not None:
+        tensors[SKETCH], header["sketch"] = fitted.counts.astype(np.float16), [fitted.rows, fitted.limit]
     if contents.summary is not None:
         tensors |= {
             SUMMARY + name: np.asarray(array, order="C") for name, array in contents.summary.arrays().items()
@@ -117,11 +116,9 @@ def _read_header(stream: IO[bytes], source: object) -> tuple[str, dict[str, Any]
 
 
 def _decode(header: dict[str, Any], tensors: dict[str, np.ndarray]) -> Contents:
-    width, fitted = header.pop("width"), tensors.pop("fitted")
+    width, fitted = header.pop("width"), _decode_sketch(header, tensors)
     if not (isinstance(width, int) and 0 < width <= MAX_WIDTH):
         raise ValueError(f"its dimension is {width}, and the limit is {MAX_WIDTH:,}")
-    if fitted.dtype != np.uint64 or fitted.ndim != 1:
-        raise ValueError("its row hashes are malformed")
     arrays: dict[int, dict[str, np.ndarray]] = {}
     for name, array in tensors.items():
         if array.dtype.kind != "f" or not np.isfinite(array).all():
@@ -140,3 +137,16 @@ def _decode(header: dict[str, Any], tensors: dict[str, np.ndarray]) -> Contents:
     if f"{SUMMARY}mean" in tensors:
         summary = Summary(**{name: tensors[SUMMARY + name] for name in Summary.__dataclass_fields__})
     return Contents(routes[0], routes[1:], width, header, fitted, summary)
+
+
+def _decode_sketch(header: dict[str, Any], tensors: dict[str, np.ndarray]) -> Sketch | None:
+    if (hashes := tensors.pop("fitted", None)) is not None:  # formats 1 to 3
+        if hashes.dtype != np.uint64 or hashes.ndim != 1:
+            raise ValueError("its row hashes are malformed")
+        return Sketch.of_smallest_hashes(hashes) if len(hashes) else None
+    if SKETCH not in tensors:
+        return None
+    rows, limit = map(int, header.pop("sketch"))
+    if tensors[SKETCH].shape != (BUCKETS,) or not 0 <= limit <= EVERY_HASH:
+        raise ValueError("its sketch is malformed")
+    return Sketch(tensors[SKETCH].astype(np.float32), rows, limit)

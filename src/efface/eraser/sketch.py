@@ -1,9 +1,16 @@
-"""A small sample of row hashes, by which an audit notices rows that the eraser was fitted on."""
+"""A sketch of the fitted rows. It tells an audit what share of its rows were fitted on, and confirms no single one."""
+
+import hashlib
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-SIZE = 2048
-BLOCK = 1024
+BUCKETS, BLOCK = 2**14, 1024
+MIN_VARIANCE = 6.0  # of a bucket, to which a row adds 1: too much to tell whether one row is there
+SIGNIFICANT = 3.5  # standard errors
+PROJECTIONS, STEP = 8, 1 / 32  # near copies agree in this many projections, rounded to this share of their length
+EVERY_HASH, FORMER_SIZE = 2**64 - 1, 2048
 
 
 def scramble(values: np.ndarray) -> np.ndarray:
@@ -23,18 +30,78 @@ def row_hashes(X: np.ndarray) -> np.ndarray:
     return scramble(sums)
 
 
-def merge(*hashes: np.ndarray) -> np.ndarray:
-    """The smallest hashes: a uniform sample of the rows that is the same in any order."""
-    return np.unique(np.concatenate(hashes))[:SIZE]
+def coarse_hashes(X: np.ndarray) -> np.ndarray:
+    """Like `row_hashes`, but mostly the same for a row that was embedded again, or stored in half precision."""
+    bits = scramble(np.arange(1, X.shape[1] * PROJECTIONS + 1, dtype=np.uint64)).reshape(-1, PROJECTIONS)
+    directions = (bits >> np.uint64(40)).astype(np.float32) / 2**23 - 1
+    with np.errstate(all="ignore"):
+        X = X.astype(np.float32, copy=False)
+        lengths = np.sqrt(np.vecdot(X, X))[:, None] + np.float32(1e-30)
+        return row_hashes(np.rint(np.c_[X @ directions / lengths, np.log(lengths)] / STEP) + 0)
+
+
+def _signs_and_buckets(hashes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    return (hashes >> np.uint64(20) & np.uint64(1)) * 2.0 - 1, (hashes % np.uint64(BUCKETS)).astype(int)
+
+
+def _counted(hashes: np.ndarray) -> np.ndarray:
+    signs, buckets = _signs_and_buckets(np.unique(hashes))
+    return np.bincount(buckets, signs, BUCKETS).astype(np.float32)
+
+
+@dataclass(frozen=True, eq=False)
+class Sketch:
+    """A count sketch: each row adds 1 or −1 to a bucket, once by its exact hash and once by its coarse one.
+
+    It holds only exact hashes up to `limit`, which is every one unless it comes from an earlier format.
+    """
+
+    counts: np.ndarray
+    rows: int
+    limit: int = EVERY_HASH
+
+    @classmethod
+    def of(cls, X: np.ndarray) -> "Sketch":
+        return cls(_counted(np.r_[row_hashes(X), coarse_hashes(X)]), len(X))
+
+    @classmethod
+    def of_smallest_hashes(cls, hashes: np.ndarray) -> "Sketch":
+        """From what earlier formats hold: the smallest exact hashes, sorted."""
+        return cls(_counted(hashes), len(hashes), int(hashes[-1]) if len(hashes) >= FORMER_SIZE else EVERY_HASH)
+
+    def __add__(self, other: "Sketch") -> "Sketch":
+        return Sketch(self.counts + other.counts, self.rows + other.rows, min(self.limit, other.limit))
+
+    def blurred(self) -> "Sketch":
+        """With as much noise as it takes to hide one row. Only one who has all the rows can recompute the noise."""
+        rng = np.random.default_rng(list(hashlib.sha256(self.counts.tobytes()).digest()))
+        variance = float(np.mean(self.counts**2))
+        noisy = self.counts + np.sqrt(max(MIN_VARIANCE - variance, 0)) * rng.standard_normal(BUCKETS)
+        reach = 3 * np.sqrt(max(variance, MIN_VARIANCE))  # a row that recurs in many batches must not stand out
+        return replace(self, counts=noisy.clip(-reach, reach).astype(np.float16).astype(np.float32))
+
+    def share_of(self, batches: Iterable[np.ndarray]) -> float:
+        """Estimate the share of these distinct rows that were sketched. It is 0 unless it is significant."""
+        hashes = np.concatenate([np.c_[row_hashes(X), coarse_hashes(X)] for X in batches])
+        exact, first = np.unique(hashes[:, 0], return_index=True)
+        coarse = np.unique(hashes[first, 1])
+        # Crowded rows share coarse hashes by chance, with each other and so with the sketched rows.
+        by_chance = 2 * (1 - len(coarse) / len(exact)) * self.rows / len(coarse)
+        return max(self._share(exact[exact <= np.uint64(self.limit)]), self._share(coarse, by_chance))
+
+    def _share(self, hashes: np.ndarray, by_chance: float = 0.0) -> float:
+        if not len(hashes):
+            return 0.0
+        signs, buckets = _signs_and_buckets(hashes)
+        share = float(signs @ self.counts[buckets]) / len(hashes) - by_chance
+        # A sparse sketch has counts far from normal, so the error is at least that of one row.
+        error = max(np.sqrt(np.mean(self.counts**2) / len(hashes)), 1 / len(hashes))
+        return min(share, 1.0) if share > SIGNIFICANT * error else 0.0
 
 
 def of(X: np.ndarray) -> np.ndarray:
-    return merge(row_hashes(X))
+    return np.unique(row_hashes(X))[:FORMER_SIZE]
 
 
 def share_seen(sketch: np.ndarray, X: np.ndarray) -> float:
-    """Estimate the share of these rows that are among those sketched."""
-    hashes = row_hashes(X)
-    if len(sketch) == SIZE:
-        hashes = hashes[hashes <= sketch[-1]]
-    return float(np.isin(hashes, sketch).mean()) if len(hashes) else 0.0
+    return Sketch.of_smallest_hashes(sketch).share_of([X])

@@ -32,7 +32,6 @@ class Step:
     """A field named `layers` or `maps` is a tuple of arrays; any other is an array or a plain setting."""
 
     kind: ClassVar[str]
-    format_version: ClassVar[int] = 1  # the first version of the eraser file that has this kind
 
     def __call__(self, x: Array, ops: Ops = NUMPY) -> Array:
         raise NotImplementedError
@@ -199,7 +198,6 @@ class RoutedAffine(Step):
     """x W + p(x) B: one linear map, whose bias is mixed by the probabilities p of a ReLU router."""
 
     kind = "routed_affine"
-    format_version = 2
     layers: Layers
     weight: Array
     biases: Array
@@ -214,7 +212,6 @@ class Quantize(Step):
     """The row of `codebook` to which a ReLU network gives the highest score. One layer is a linear rule."""
 
     kind = "quantize"
-    format_version = 2
     layers: Layers
     codebook: Array
 
@@ -230,7 +227,6 @@ class Dither(Step):
     """
 
     kind = "dither"
-    format_version = 2
     frequencies: Array
     phases: Array
     mixing: Array
@@ -247,7 +243,6 @@ class Suppress(Step):
     """
 
     kind = "suppress"
-    format_version = 3
     layers: Layers
     weight: Array
     bias: Array
@@ -267,7 +262,6 @@ class EnterSubspace(Affine):
     """Coordinates in a subspace. A later `LeaveSubspace` puts them back; without one, the rest is dropped."""
 
     kind = "enter_subspace"
-    format_version = 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -275,7 +269,6 @@ class LeaveSubspace(Step):
     """Maps the change in the subspace's coordinates to a change of the row, which `forward` adds to it."""
 
     kind = "leave_subspace"
-    format_version = 2
     weight: Array
 
     def __call__(self, x: Array, ops: Ops = NUMPY) -> Array:

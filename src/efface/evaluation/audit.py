@@ -7,16 +7,17 @@ from typing import Any
 import numpy as np
 
 from efface._data.alignment import aligned_rows
-from efface._data.dataset import Dataset, read_rows
+from efface._data.dataset import Dataset, column_names, read_rows
 from efface._data.reader import array_reader
 from efface._data.split import Transform, with_erased
 from efface._utils.checks import seed_from
 from efface._utils.paths import locate
 from efface.eraser import Eraser, load
-from efface.errors import InputError
+from efface.errors import InputError, warn
 from efface.evaluation.auditor import Auditor, Settings
 from efface.evaluation.result import Audit
-from efface.evaluation.rows import MAX_ROWS, Rows
+from efface.evaluation.rows import Rows
+from efface.measures.protocols import MAX_ROWS
 from efface.measures.provenance import file_record
 
 
@@ -39,11 +40,11 @@ def audit(
     fit_groups: Any = None,
     max_leakage: float | None = None,
     certified: bool = False,
-    public_eraser: bool = False,
     normalize: bool = False,
     quick: bool = False,
     max_rows: int | None = MAX_ROWS,
     name: str | None = None,
+    device: str | None = None,
     verbose: bool | None = None,
     random_state: Any = 0,
 ) -> Audit:
@@ -58,7 +59,7 @@ def audit(
     y : array of shape (n_samples,), optional
         The task that erasure should keep.
     eraser : Eraser, path, fitted transformer or function, optional
-        What to apply to X. One adversary also calls it, on synthetic rows.
+        What to apply to X. Some adversaries call it too.
     erased : array or data frame, optional
         The rows after erasure, in place of an eraser. With neither, X is audited as it is.
     conditional : bool
@@ -66,7 +67,7 @@ def audit(
     attribute_type : {"classes", "continuous"}, optional
         By default floats are continuous, and other labels are classes. Many distinct integers are scored as both.
     groups : array of shape (n_samples,), optional
-        A person or source for each row. A group's rows stay on one side of every split.
+        A person or source for each row. A group's rows stay on one side of every split, and adversaries pool them.
     matches : sequence, optional
         An id, a list of ids, or None for each row. Rows that share an id are relevant to each other in search.
     queries : boolean array of shape (n_samples,), optional
@@ -85,8 +86,6 @@ def audit(
         A limit in points over chance. The report then states its verdict, as `gate`.
     certified : bool
         Apply `max_leakage` to the bound on every adversary.
-    public_eraser : bool
-        Count as leakage the attack that runs the eraser without its noise. Otherwise it is reported apart.
     normalize : bool
         Scale the erased rows to unit length, to score them as a cosine index serves them.
     quick : bool
@@ -95,6 +94,8 @@ def audit(
         How many rows to score. Larger inputs are sampled.
     name : str, optional
         What the report calls the attribute.
+    device : str, optional
+        A torch device, such as 'cuda', for the networks, the kernels and the votes.
     verbose : bool, optional
         Whether to show a progress bar. By default it shows on a terminal.
     random_state : int, Generator or None
@@ -110,12 +111,12 @@ def audit(
     transform = _as_transform(eraser)
     if attribute_type is None and isinstance(transform, Eraser):
         given = _typed_as_in_fit(given, sensitive_features, transform)
-    audited, fitted = _rows(given, aligned_rows(X, erased, "erased")), None
+    audited, fitted = rows_in_memory(given, aligned_rows(X, erased, "erased")), None
     if fit_X is not None:
         if (erased is None) != (fit_erased is None):
             raise InputError("Give fit_erased together with erased: the fitted rows after erasure.")
         given_fit = read_rows(fit_X, fit_sensitive_features, fit_y, groups=fit_groups, **options)
-        fitted = _rows(given_fit, aligned_rows(fit_X, fit_erased, "fit_erased"))
+        fitted = rows_in_memory(given_fit, aligned_rows(fit_X, fit_erased, "fit_erased"))
     settings = Settings(
         name=name or attribute_name(sensitive_features, given),
         seed=seed_from(random_state),
@@ -124,20 +125,25 @@ def audit(
         max_rows=max_rows,
         max_leakage=max_leakage,
         certified=certified,
-        public_eraser=public_eraser,
+        device=device,
         verbose=verbose,
     )
-    result = Auditor(audited, fitted, transform, settings).run()
+    result = warned(Auditor(audited, fitted, transform, settings).run())
     if isinstance(eraser, str | os.PathLike):
         files = [file_record("eraser", locate(eraser))]
         return replace(result, provenance=result.provenance | {"files": files})
     return result
 
 
+def warned(result: Audit) -> Audit:
+    """Issue the audit's warnings."""
+    for caution in result.warnings:
+        warn(caution.message)
+    return result
+
+
 def attribute_name(sensitive_features: Any, given: Dataset) -> str:
-    return " × ".join(given.attribute.columns) or str(
-        getattr(sensitive_features, "name", None) or "the attribute"
-    )
+    return " × ".join(column_names(sensitive_features, given)) or "the attribute"
 
 
 def _typed_as_in_fit(given: Dataset, column: Any, eraser: Eraser) -> Dataset:
@@ -151,9 +157,9 @@ def _typed_as_in_fit(given: Dataset, column: Any, eraser: Eraser) -> Dataset:
     return replace(given, attribute=classes) if set(classes.names) <= set(fitted_classes) else given
 
 
-def _rows(given: Dataset, erased: Any) -> Rows:
+def rows_in_memory(given: Dataset, erased: Any = None) -> Rows:
     after = None if erased is None else array_reader(with_erased(given, erased).X)
-    return Rows(given.with_rows(given.X[:, :0]), given.X.shape[1], array_reader(given.X), after)
+    return Rows(given.labels_only(), given.X.shape[1], array_reader(given.X), after)
 
 
 def _as_transform(eraser: Any) -> Transform | None:

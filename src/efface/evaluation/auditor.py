@@ -1,38 +1,41 @@
 """The work of an audit: every measure, before and after erasure, gathered in one result."""
 
 import hashlib
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from efface._data.attributes import Attribute, attributes_of
+from efface._data.dataset import labelled_mask
 from efface._data.reader import Reader, array_reader, mapped_reader
 from efface._data.split import Split, Transform
+from efface._numerics.backend import backend_for
 from efface._numerics.neighbours import unit_rows
 from efface._utils.checks import COUNT, NOT_NEGATIVE, check_settings, optional
 from efface._utils.progress import progress_bar
 from efface.eraser import Eraser
-from efface.errors import InputError, warn
+from efface.errors import InputError
 from efface.evaluation import cautions
-from efface.evaluation.attribute import AttributeResult, attack_attribute
 from efface.evaluation.fit_record import eraser_record, fit_outcome
 from efface.evaluation.result import Audit, Kept, Side
 from efface.evaluation.rounds import curve_over_rounds
-from efface.evaluation.rows import MAX_ROWS, Rows, complete_rows, draw_sample
+from efface.evaluation.rows import Rows, complete_rows, draw_sample
 from efface.measures import provenance
-from efface.measures.assessment import Attack, Reading
-from efface.measures.attacker import Access
 from efface.measures.certificate import Certificate, certify
 from efface.measures.compression import compression
-from efface.measures.denoised import without_noise
+from efface.measures.gate import Caution, rows_needed
+from efface.measures.judge import Case, Finding, Judge
 from efface.measures.kept import Measurement, measure_all, utilities_for
 from efface.measures.kept.search import SearchBenchmark, SearchResult
 from efface.measures.kept.task import Task
 from efface.measures.maps import draw_maps
+from efface.measures.matching import without_noise
 from efface.measures.movement import movement
+from efface.measures.pooling import Means, bag_keys
+from efface.measures.protocols import MAX_ROWS
+from efface.measures.reading import Reading
+from efface.measures.unlabelled import compare_unlabelled
 
 LEAN_ROWS = 2_000  # without matches, search is scored on this many rows
 TRIAL_ROWS = 7
@@ -49,7 +52,7 @@ class Settings:
     max_rows: int | None = MAX_ROWS
     max_leakage: float | None = None
     certified: bool = False
-    public_eraser: bool = False
+    device: str | None = None
     verbose: bool | None = None
 
     def __post_init__(self) -> None:
@@ -68,10 +71,6 @@ class Auditor:
     ) -> None:
         if transform is not None and audited.erased is not None:
             raise InputError("Give either an eraser or the erased rows, not both.")
-        if settings.public_eraser and not isinstance(transform, Eraser):
-            raise InputError(
-                "public_eraser (--public-eraser) attacks an eraser's file, so it needs eraser (--eraser)."
-            )
         self._audited, self._transform, self._settings = audited, transform, settings
         self._eraser = transform if isinstance(transform, Eraser) else None
         # Built first, so that matches which cannot be scored are refused before the slow work.
@@ -81,48 +80,63 @@ class Auditor:
         self._sample = draw_sample(audited, fitted, transform, settings.max_rows, settings.seed)
         self._before = self._sample.before
         self._after = self._sample.after.mapped(unit_rows) if settings.normalize else self._sample.after
-        self._cautions = list(cautions.about_rows(self._sample, self._eraser))
+        backend = backend_for(settings.device)
+        self._judge = Judge(self._before, settings.name, settings.seed, backend, settings.max_rows)
+        self._cautions = list(cautions.about_rows(self._sample, self._eraser, self._judge.n_copies))
 
     def run(self) -> Audit:
-        settings, attributes = self._settings, attributes_of(self._before.test.attribute, self._settings.name)
-        with progress_bar("Audit", 4 * len(attributes) + 2, settings.verbose) as advance:
-            results, worst = [], None
-            for attribute, result, attack in self._attack(attributes):
-                results.append(result)
-                if worst is None or _severity(attribute, result) > _severity(*worst[:2]):
-                    worst = attribute, result, attack
-                advance(4)
-            assert worst is not None
-            audit = self._gather(results, worst[1])
+        settings = self._settings
+        with progress_bar("Audit", 8, settings.verbose) as advance:
+            cases = [replace(case, finding=self._completed(case)) for case in self._examine()]
+            worst = max(cases, key=_severity)
+            advance(6)
+            audit = self._gather([case.finding for case in cases], worst)
             advance()
             if not settings.quick:
-                audit = self._with_extras(audit, *worst)
+                audit = self._with_extras(audit, worst)
             advance()
-        for caution in audit.warnings:
-            warn(caution.message)
         if settings.max_leakage is None:
             return audit
         return replace(audit, gate=audit.verdict(settings.max_leakage, settings.certified))
 
-    def _attack(self, attributes: list[Attribute]) -> Iterator[tuple[Attribute, AttributeResult, Attack]]:
-        sides, access = (self._before, self._after), self._access()
-        for attribute in attributes:
-            result, attack = attack_attribute(
-                attribute, sides, access, self._sample.numbers, len(attributes), self._settings.seed
-            )
-            yield attribute, replace(result, certificate=self._certify(attribute, result.after)), attack
-
-    def _access(self) -> Access | None:
-        transform = self._transform
-        if transform is None:
-            return None
+    def _examine(self) -> list[Case]:
+        transform, noiseless = self._transform, self._eraser and without_noise(self._eraser)
         if not self._takes_new_rows:
-            message = "The eraser failed on new rows, so the adversary that calls it was left out."
-            self._cautions.append(cautions.Caution("eraser_not_callable", message))
+            message = "The eraser failed on new rows, so the adversaries that call it were left out."
+            self._cautions.append(Caution("eraser_not_callable", message))
+            transform = None
+        erased = None if self._after is self._before else self._after
+        served = (each and self._as_served(each) for each in (transform, noiseless))
+        return self._judge.examine(erased, *served, means=self._means())
+
+    def _means(self) -> Means | None:
+        """The scored people's mean rows, if the sample left out some of their rows."""
+        labels, scored = self._audited.labels, self._sample.scored
+        if labels.groups is None:
             return None
-        noiseless = None if self._eraser is None else without_noise(self._eraser)
-        quiet = None if noiseless is None else self._as_served(noiseless)
-        return Access(self._before, self._as_served(transform), quiet, self._settings.public_eraser)
+        keys = bag_keys(labels)
+        rows = np.flatnonzero(np.isin(keys, keys[scored]) & (labels.conditions >= 0))
+        return Means.of(self._served_reader()(rows), keys[rows]) if len(rows) > len(scored) else None
+
+    def _completed(self, case: Case) -> Finding:
+        """With what takes all the audited rows, and with the caller's numbers for the rows that it names."""
+        finding, audited, seed = case.finding, self._audited, self._settings.seed
+        numbers = self._sample.scored[case.attack.protocols.rows[: finding.rows]]
+        numbers = numbers if audited.numbers is None else audited.numbers[numbers]
+        finding = replace(finding, before=_numbered(finding.before, numbers), after=_numbered(finding.after, numbers))
+        if not finding.required:
+            return finding
+        labels = replace(case.attribute.of(audited.labels), matches=None)
+        certificate = certify(
+            replace(labels, groups=None) if case.attack.protocols.within_groups else labels,
+            audited.original,
+            self._erased_reader(),
+            fitted_sketch=self._eraser and self._eraser.fitted_sketch,
+            fitted_X=self._before.train.X if self._before.train else None,
+            seed=seed,
+        ).checked_against(score.interval[0] for score in finding.after.scores)
+        unlabelled = None if labelled_mask(labels).all() else compare_unlabelled(labels, self._served_reader(), seed)
+        return replace(finding, certificate=certificate, unlabelled=unlabelled)
 
     def _as_served(self, transform: Transform) -> Transform:
         return (lambda X: unit_rows(np.asarray(transform(X)))) if self._settings.normalize else transform
@@ -138,6 +152,10 @@ class Auditor:
         except (ValueError, LookupError, RuntimeError):
             return False
 
+    def _served_reader(self) -> Reader:
+        reader = self._erased_reader()
+        return mapped_reader(reader, unit_rows) if self._settings.normalize else reader
+
     def _erased_reader(self) -> Reader:
         audited = self._audited
         if self._transform is None:
@@ -147,20 +165,6 @@ class Auditor:
         if len(self._sample.after.test) < len(audited.labels):
             raise InputError("The eraser must work on any rows. If it cannot, pass its result as erased.")
         return array_reader(self._sample.after.test.X)
-
-    def _certify(self, attribute: Attribute, found: Reading) -> Certificate | None:
-        if not attribute.required:
-            return None
-        labels = self._audited.labels
-        certificate = certify(
-            replace(labels, attribute=attribute.read(labels.attribute), matches=None),
-            self._audited.original,
-            self._erased_reader(),
-            fitted_sketch=None if self._eraser is None else self._eraser.fitted_sketch,
-            fitted_X=self._sample.fitted_X,
-            seed=self._settings.seed,
-        )
-        return certificate.checked_against(score.interval[0] for score in found.scores)
 
     def _search(self, before: Split, after: Split) -> tuple[SearchResult, SearchResult, SearchResult]:
         """The scores before erasure, after it, and of the control."""
@@ -175,9 +179,10 @@ class Auditor:
         centre = (self._before.train or self._before.test).X.mean(0, dtype=np.float64)
         return first, second, benchmark.score_centred(original, centre.astype(np.float32))
 
-    def _gather(self, results: list[AttributeResult], worst: AttributeResult) -> Audit:
+    def _gather(self, results: list[Finding], case: Case) -> Audit:
+        worst = case.finding
         settings, changed = self._settings, self._after is not self._before
-        before, after = complete_rows(self._before), complete_rows(self._after)
+        before, after = (complete_rows(self._judge.apart(side)) for side in (self._before, self._after))
         # Rows that are served at unit length are compared with the original ones at unit length.
         baseline = before.mapped(unit_rows) if settings.normalize else before
         utilities = utilities_for(baseline, settings.seed)
@@ -194,7 +199,6 @@ class Auditor:
             *cautions.about_output(self._after.test.X, second.utility if changed else None, given),
             *cautions.about_merged_rows(self._before.test, self._after.test.X),
             *cautions.about_attributes(results, erased, settings.certified),
-            *cautions.about_noise(results),
             *self._cautions,
             *cautions.about_fit(self._eraser, fit),
             *cautions.about_search(search_before, search_after),
@@ -206,9 +210,9 @@ class Auditor:
             conditional=bool(before.test.conditional),
             chance=worst.chance,
             resolution=worst.after.resolution,
-            conclusive=all(each.rows_needed() is None for each in results if each.required),
+            conclusive=all(rows_needed(each, r) is None for each in results for r in each.readings if r.required),
             erased=changed,
-            rows=self._sample.counts,
+            rows=self._sample.counts | {"duplicates": self._judge.n_copies},
             before=first,
             after=second,
             kept=_kept(baseline, after, second, utilities.get("task")) if changed else None,
@@ -219,14 +223,15 @@ class Auditor:
             provenance=self._provenance(),
             worst=worst.name,
             attributes=results,
+            pooling_curve=case.attack.pooling_curve(),
             search_control=control,
             fit=fit,
         )
 
-    def _with_extras(
-        self, audit: Audit, attribute: Attribute, result: AttributeResult, attack: Attack
-    ) -> Audit:
-        seed, before, after = self._settings.seed, attribute.select(self._before).test, attack.data
+    def _with_extras(self, audit: Audit, case: Case) -> Audit:
+        seed, protocols = self._settings.seed, case.attack.protocols
+        rows = protocols.rows[: len(protocols.test)]
+        before, after = (protocols.test.with_rows(side.test.X[rows]) for side in (self._before, self._after))
         second = replace(audit.after, compression=compression(after, seed, light=True))
         first = (
             replace(audit.before, compression=compression(before, seed, light=True))
@@ -238,7 +243,7 @@ class Auditor:
             audit,
             before=first,
             after=second,
-            learning_curve=attack.learning_curve(result.after),
+            learning_curve=case.attack.learning_curve(case.finding.after),
             curve=[] if eraser is None else curve_over_rounds(before, eraser, normalize, seed),
             maps=draw_maps(before, after if audit.erased else before, seed),
         )
@@ -252,15 +257,22 @@ class Auditor:
         record |= provenance.provenance(settings.seed, hashes)
         return record | {
             "normalized": settings.normalize,
-            "public_eraser": settings.public_eraser,
             "max_rows": settings.max_rows,
         }
 
 
-def _severity(attribute: Attribute, result: AttributeResult) -> tuple[bool, float]:
+def _severity(case: Case) -> tuple[bool, float]:
     """A second reading of the labels leads the report only if it found something, before erasure or after."""
-    is_telling = result.after.found or (attribute.required and result.before.found)
-    return attribute.as_given or is_telling, result.after.excess
+    finding = case.finding
+    is_telling = finding.after.found or (finding.required and finding.before.found)
+    return case.attribute.as_given or is_telling, finding.excess
+
+
+def _numbered(reading: Reading, numbers: np.ndarray) -> Reading:
+    reading = replace(reading, pooled=reading.pooled and _numbered(reading.pooled, numbers))
+    if (subgroup := reading.subgroup) is None:
+        return reading
+    return replace(reading, subgroup=replace(subgroup, examples=sorted(numbers[subgroup.examples].tolist())))
 
 
 def _side(
@@ -283,6 +295,7 @@ def _side(
         bound=None if certificate is None else certificate.bound,
         certificate=certificate,
         with_eraser=reading.with_eraser,
+        pooled=reading.pooled.leakage if reading.pooled else None,
     )
 
 

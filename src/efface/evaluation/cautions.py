@@ -1,22 +1,20 @@
 """Signs that an audit's figures do not mean what they seem to."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
 from efface._data.dataset import Dataset
-from efface._utils.messages import some
 from efface.eraser import Eraser
 from efface.eraser.sketch import row_hashes
-from efface.evaluation.attribute import MAX_RESOLUTION, AttributeResult
 from efface.evaluation.fit_record import FitOutcome
 from efface.evaluation.rows import Sample
+from efface.measures.gate import MAX_RESOLUTION, Caution, rows_needed, too_few_rows
+from efface.measures.judge import Finding
 from efface.measures.kept.neighbours import N_NEIGHBOURS
 from efface.measures.kept.search import SearchResult
-from efface.measures.leakage import below_chance
 
-NOTED_FITTED_SHARE, BLOCKING_FITTED_SHARE = 0.05, 0.5  # real data repeats a few rows
+NOTED_FITTED_SHARE, BLOCKING_FITTED_SHARE = 0.05, 0.1  # real data repeats a few rows
 NOTED_DUPLICATE_SHARE, NOTED_MERGED_SHARE = 0.01, 0.005
 MIN_CLASS_ROWS = 20
 MAX_IDENTICAL_SHARE = 0.9
@@ -24,42 +22,19 @@ ROUNDING, JITTER = 1e-6, 1e-2  # spreads of the rows, relative to the length of 
 MAX_SEARCH_LOSS = 2.0
 
 
-@dataclass(frozen=True)
-class Caution:
-    """A warning. One that `blocks` shows a broken experiment, which no gate passes."""
-
-    code: str
-    message: str
-    blocks: bool = False
-
-
-def too_few_rows(attribute: AttributeResult) -> str:
-    needed = f"About {attribute.rows_needed():,} labelled rows like these are needed"
-    if attribute.groups < attribute.rows:
-        needed += " (duplicates, and the rows of one group, count once)"
-    if attribute.after.resolution > MAX_RESOLUTION:
-        return (
-            f"There are too few rows to tell: leakage of {attribute.name} of up to "
-            f"{min(attribute.after.resolution, 100):.0f} points could pass unnoticed. {needed}"
-            f"{', or fewer with more of the rarest class' if attribute.classes else ''}."
-        )
-    thin = some([exposure.name for exposure in attribute.thin_classes()], 5)
-    return (
-        f"There are too few rows to tell whether these classes of {attribute.name} are exposed: {thin}. "
-        f"{needed}. Adding rows of those classes, or merging them, also helps."
-    )
-
-
 def about_attributes(
-    attributes: Sequence[AttributeResult], erased: bool, certified: bool
+    attributes: Sequence[Finding], erased: bool, certified: bool
 ) -> Iterator[Caution]:
-    thin = [each for each in attributes if each.required and each.rows_needed() is not None]
-    if thin and not (
-        certified and thin[0].certificate and thin[0].certificate.bound
-    ):  # a bound has its own margin
-        yield Caution("too_few_rows", too_few_rows(thin[0]))
+    thin = [
+        (each, reading)
+        for each in attributes
+        for reading in each.readings[bool(certified and each.certificate and each.certificate.bound) :]
+        if reading.required and rows_needed(each, reading) is not None
+    ]  # a bound has its own margin
+    if thin:
+        yield Caution("too_few_rows", too_few_rows(*thin[0]))
     enough = any(each.after.resolution <= MAX_RESOLUTION for each in attributes if each.required)
-    if enough and not any(each.before.found or each.before.subgroup for each in attributes):
+    if enough and not any(r.found for each in attributes for r in (each.before, each.before.pooled) if r):
         message = (
             "Nothing was readable before erasure, so this audit says nothing of the eraser. That usually means "
             "that the labels belong to other rows."
@@ -69,10 +44,10 @@ def about_attributes(
         )
         remedy = "Check their order, or match them by an id column (--id-column) or a pandas index."
         yield Caution("nothing_readable", f"{message} {remedy}", blocks=erased)
-    if low := [score for each in attributes for score in below_chance(each.after.scores, each.chance)]:
+    if low := [score for each in attributes for score in each.after.below_chance]:
         worst = min(low, key=lambda score: score.score)
         cause = "as those that an eraser was fitted on do"
-        if any(below_chance(each.before.scores, each.chance) for each in attributes):
+        if any(each.before.below_chance for each in attributes):
             cause = "as pairs such as translations do. If so, name the pairs with groups (--group-column)"
         yield Caution(
             "below_chance",
@@ -81,7 +56,7 @@ def about_attributes(
         )
 
 
-def about_rows(sample: Sample, eraser: Eraser | None) -> Iterator[Caution]:
+def about_rows(sample: Sample, eraser: Eraser | None, copies: int) -> Iterator[Caution]:
     test = sample.before.test
     share = max(sample.fitted_share, 0.0 if eraser is None else eraser.share_fitted(test.X))
     if share > NOTED_FITTED_SHARE:
@@ -91,7 +66,7 @@ def about_rows(sample: Sample, eraser: Eraser | None) -> Iterator[Caution]:
             "overfit such rows, so these figures can hide much. Audit rows that it never saw.",
             blocks=share > BLOCKING_FITTED_SHARE and sample.after is not sample.before,
         )
-    if (copies := sample.counts["duplicates"]) > NOTED_DUPLICATE_SHARE * len(test):
+    if copies > NOTED_DUPLICATE_SHARE * len(test):
         yield Caution(
             "duplicates",
             f"{copies:,} of the {len(test):,} scored rows have duplicates or near-duplicates, which were kept on "
@@ -144,18 +119,6 @@ def about_merged_rows(original: Dataset, erased: np.ndarray) -> Iterator[Caution
         worst = max(shares, key=shares.__getitem__)
         message += f" The share is highest where {worst}: {shares[worst]:.0%}."
     yield Caution("merged_rows", f"{message} Nothing downstream can tell those rows apart.")
-
-
-def about_noise(attributes: Sequence[AttributeResult]) -> Iterator[Caution]:
-    for attribute in attributes:
-        score = attribute.after.with_eraser
-        if score is not None and score.interval[0] > max(attribute.after.leakage, attribute.chance):
-            yield Caution(
-                "eraser_must_be_private",
-                f"Keep the eraser's file private. Whoever has it, and labelled vectors from before erasure, can "
-                f"leave out its noise and read {attribute.name} at {score.score:.1f}%. To count that attack, pass "
-                "public_eraser (--public-eraser). If the file must be public, use Codebook (--method codebook).",
-            )
 
 
 def about_fit(eraser: Eraser | None, fit: FitOutcome | None) -> Iterator[Caution]:

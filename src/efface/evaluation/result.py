@@ -4,11 +4,10 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 from efface._utils.checks import NOT_NEGATIVE, SWITCH, check_settings
-from efface.evaluation.attribute import AttributeResult
-from efface.evaluation.cautions import Caution
 from efface.evaluation.fit_record import FitOutcome
-from efface.evaluation.gate import Gate, decide
-from efface.measures.assessment import LearningPoint
+from efface.measures.attack import CurvePoint
+from efface.measures.gate import Caution, Gate, decide
+from efface.measures.judge import Finding
 from efface.measures.certificate import Certificate
 from efface.measures.fairness import HeadResult
 from efface.measures.kept.search import SearchResult
@@ -33,7 +32,8 @@ class Side:
     search: SearchResult | None = None
     bound: float | None = None  # on every adversary
     certificate: Certificate | None = None
-    with_eraser: Score | None = None  # the attack on the eraser's noise, if it adds any
+    with_eraser: Score | None = None  # the strongest of the attacks that call the eraser
+    pooled: float | None = None  # the strongest attack on all of a person's rows
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class Kept:
 
 
 @dataclass(frozen=True)
-class CurvePoint:
+class RoundPoint:
     """The eraser cut to some rounds, as the light adversaries score it."""
 
     rounds: int
@@ -73,21 +73,22 @@ class Audit(Result):
     after: Side
     kept: Kept | None
     warnings: list[Caution]
-    curve: list[CurvePoint]
+    curve: list[RoundPoint]
     maps: list[Map]
     eraser: dict[str, Any] | None
     provenance: dict[str, Any]
     worst: str
-    attributes: list[AttributeResult]
-    learning_curve: list[LearningPoint] = field(default_factory=list)
+    attributes: list[Finding]
+    learning_curve: list[CurvePoint] = field(default_factory=list)
+    pooling_curve: list[CurvePoint] = field(default_factory=list)
     search_control: SearchResult | None = None  # of the original rows, only centred
     fit: FitOutcome | None = None
     gate: Gate | None = None
 
     @property
     def excess(self) -> float:
-        """The most points from chance: of any attribute, and of any significantly exposed class or task label."""
-        return max(attribute.after.excess for attribute in self.attributes)
+        """The most points from chance: of any attribute, and of any part of the rows that is significantly exposed."""
+        return max(attribute.excess for attribute in self.attributes)
 
     def verdict(self, max_leakage: float, certified: bool = False) -> Gate:
         """Judge the audit against a limit, and say why it passes or does not.

@@ -6,16 +6,16 @@ from efface._data.dataset import Dataset
 from efface._data.split import Split
 from efface._numerics.neighbours import unit_rows
 from efface.eraser import Eraser
-from efface.evaluation.result import CurvePoint
-from efface.measures.adversaries import LIGHT_ADVERSARIES
+from efface.evaluation.result import RoundPoint
+from efface.measures.attack import quick_reading
+from efface.measures.lineup import LIGHT_ADVERSARIES
 from efface.measures.kept.neighbours import Neighbours
 from efface.measures.kept.task import Task
-from efface.measures.leakage import attack, strongest
 
 ROWS, SHARES = 1_500, (0, 0.03, 0.1, 0.25, 0.5, 1)
 
 
-def curve_over_rounds(audited: Dataset, eraser: Eraser, normalize: bool, seed: int) -> list[CurvePoint]:
+def curve_over_rounds(audited: Dataset, eraser: Eraser, normalize: bool, seed: int) -> list[RoundPoint]:
     """Leakage and utility with the eraser cut to its first rounds, by light adversaries on a sample."""
     if eraser.rounds < 2:
         return []
@@ -25,8 +25,8 @@ def curve_over_rounds(audited: Dataset, eraser: Eraser, normalize: bool, seed: i
     for rounds in sorted({round(share * eraser.rounds) for share in SHARES}):
         erased = original.mapped(eraser.first(rounds))
         erased = erased.mapped(unit_rows) if normalize else erased
-        leakage = strongest(attack(erased.test, None, LIGHT_ADVERSARIES, seed, folds=2)).score
+        leakage = quick_reading(erased.test, LIGHT_ADVERSARIES, seed).leakage
         head = None if task is None else task.measure(erased).detail
         accuracy, gap = (None, None) if head is None else (head.accuracy, head.gap)
-        points.append(CurvePoint(rounds, leakage, neighbours.measure(erased).score, accuracy, gap))
+        points.append(RoundPoint(rounds, leakage, neighbours.measure(erased).score, accuracy, gap))
     return points

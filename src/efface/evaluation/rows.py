@@ -11,13 +11,14 @@ from efface._data.reader import Reader
 from efface._data.split import Split, Transform
 from efface.eraser.sketch import row_hashes
 from efface.errors import InputError
-from efface.measures.attacker import FOLDS
-from efface.measures.duplicates import MAX_SET_SHARE, copy_sets, grouped_by
+from efface.measures.duplicates import MAX_SET_SHARE
+from efface.measures.pooling import People, bag_keys
+from efface.measures.protocols import FOLDS, attribute_is_group
 
-MAX_ROWS = 7_500
 MIN_ROWS = 12
 RARE_CLASS_ROWS = 100  # a sample keeps this many rows of a rare class, so that it can be judged
-# The nearest-neighbour adversaries get more rows than the others, as far as memory allows.
+ENOUGH_PEOPLE = 1_500  # for the attack on all of a person's rows
+# The nearest-neighbour adversaries get more rows than the others, as far as memory allows. So do people.
 EXTRA_ROWS_FACTOR, MAX_EXTRA_VALUES = 4, 2**24
 
 
@@ -41,28 +42,29 @@ class Sample:
 
     before: Split
     after: Split
-    numbers: np.ndarray  # of the test rows
+    scored: np.ndarray  # the test rows' positions among all the audited rows
     counts: dict[str, int]
     fitted_share: float  # of the test rows, which are also among the fitted rows
-    fitted_X: np.ndarray | None
 
 
 def draw_sample(
     audited: Rows, fitted: Rows | None, transform: Transform | None, max_rows: int | None, seed: int
 ) -> Sample:
-    """No training row shares a group with a test row, or is a copy of one."""
     check_columns(audited.labels)
-    rng, labels = np.random.default_rng(seed), matches_as_groups(audited.labels)
-    extra = max_rows and int(
-        np.clip(MAX_EXTRA_VALUES // audited.dimension, max_rows, EXTRA_ROWS_FACTOR * max_rows)
-    )
+    rng, labels = np.random.default_rng(seed), with_matches_linked(audited.labels)
+    extra = max_rows and int(np.clip(MAX_EXTRA_VALUES // audited.dimension, max_rows, EXTRA_ROWS_FACTOR * max_rows))
     usable = np.flatnonzero(with_any_label(labels))
-    scored = _choose(labels, usable, max_rows, rng)
-    spare = _choose(labels, np.setdiff1d(usable, scored), extra, rng)
+    if max_rows and extra and _has_people(labels):
+        rows_each = len(usable) / len(np.unique(labels.person_ids[usable]))
+        scored = _choose_people(labels, usable, int(np.clip(ENOUGH_PEOPLE * rows_each, max_rows, extra)), rng)
+        others = usable[~np.isin(labels.person_ids[usable], labels.person_ids[scored])]
+        spare = _choose_people(labels, others, extra + max_rows - len(scored), rng)
+    else:
+        scored = _choose(labels, usable, max_rows, rng)
+        spare = _choose(labels, np.setdiff1d(usable, scored), extra, rng)
     loaded = np.union1d(scored, spare)
     is_scored = np.isin(loaded, scored)
-    both = _load(audited, labels, loaded)
-    sides = [Split(data[is_scored], None, data[~is_scored] or None) for data in both]
+    sides = [Split(data[is_scored], None, data[~is_scored] or None) for data in _load(audited, labels, loaded)]
     check_size(sides[0].test)
     if fitted is not None:
         labels = _numbered_like(fitted, audited)
@@ -71,31 +73,47 @@ def draw_sample(
         trains = _load(fitted, labels, _choose(labels, known, extra, rng))
         sides = [replace(side, train=train) for side, train in zip(sides, trains, strict=True)]
 
-    test, train = sides[0].test, sides[0].train
-    fitted_share = 0.0 if train is None else float(np.isin(row_hashes(test.X), row_hashes(train.X)).mean())
-    sides, copies = kept_apart(sides)
     before = sides[0]
-    check_size(before.test)
+    test, train = before.test, before.train
+    fitted_share = 0.0 if train is None else float(np.isin(row_hashes(test.X), row_hashes(train.X)).mean())
     counts = {
         "given": len(audited.labels),
         "unlabelled": len(audited.labels) - len(usable),
         "scored": len(scored),
         "fitted": len(train or ()),
-        "spare": len(before.spare or ()),
-        "duplicates": copies,
+        "spare": len(spare),
     }
     after = sides[-1] if transform is None else before.mapped(transform)
-    numbers = scored if audited.numbers is None else audited.numbers[scored]
-    return Sample(before, after, numbers, counts, fitted_share, None if train is None else train.X)
+    return Sample(before, after, scored, counts, fitted_share)
 
 
-def matches_as_groups(labels: Dataset) -> Dataset:
-    """Without the matches. Unless the caller gave groups, a few rows that match, as translations do, become one."""
+def with_matches_linked(labels: Dataset) -> Dataset:
+    """Without the matches. Unless the caller gave groups, a few rows that match, as translations do, are linked."""
     if labels.matches is not None and labels.groups is None:
         sets = labels.matches.components()
         is_small = np.bincount(sets)[sets] <= MAX_SET_SHARE * len(labels)
-        labels = grouped_by(labels, np.where(is_small, sets, sets.max() + 1 + np.arange(len(labels))))
+        labels = labels.linked_by(np.where(is_small, sets, sets.max() + 1 + np.arange(len(labels))))
     return replace(labels, matches=None)
+
+
+def _has_people(labels: Dataset) -> bool:
+    if labels.groups is None:
+        return False
+    columns = (each[labelled_mask(each)] for each in labels.labels_only().by_attribute().values())
+    return any(People.of(each, bag_keys(each)).share > 0.5 for each in columns)
+
+
+def _choose_people(labels: Dataset, rows: np.ndarray, limit: int, rng: np.random.Generator) -> np.ndarray:
+    """Whole people, as far as that leaves enough of them. If not, the same number of rows from each."""
+    if len(rows) <= limit:
+        return rows
+    rows, ids = rng.permutation(rows), labels.person_ids
+    firsts = np.sort(rows[np.unique(ids[rows], return_index=True)[1]])
+    n_people = max(limit * len(firsts) // len(rows), min(ENOUGH_PEOPLE, limit // 2))
+    rows = rows[np.isin(ids[rows], ids[_choose(labels, firsts, n_people, rng)])]
+    rows = rows[np.argsort(ids[rows], kind="stable")]
+    rank = np.arange(len(rows)) - np.searchsorted(ids[rows], ids[rows])
+    return np.sort(rows[np.argsort(rank, kind="stable")[:limit]])
 
 
 def _choose(labels: Dataset, rows: np.ndarray, limit: int | None, rng: np.random.Generator) -> np.ndarray:
@@ -106,14 +124,14 @@ def _choose(labels: Dataset, rows: np.ndarray, limit: int | None, rng: np.random
     for number, column in enumerate(columns):
         free = np.setdiff1d(rows[labelled_mask(column)[rows]], chosen)
         wanted = (limit - len(chosen)) // (len(columns) - number)
-        candidates = column.with_rows(column.X[:, :0])[free]
+        candidates = column.labels_only()[free]
         chosen = np.union1d(chosen, free[candidates.sample_rows(wanted, rng, RARE_CLASS_ROWS)])
     return chosen
 
 
 def _load(source: Rows, labels: Dataset, rows: np.ndarray) -> list[Dataset]:
     """These rows before erasure, and after it if the caller gave them."""
-    chosen = labels.with_rows(labels.X[:, :0])[rows]
+    chosen = labels.labels_only()[rows]
     readers = [source.original] if source.erased is None else [source.original, source.erased]
     return [chosen.with_rows(np.concatenate(list(read(rows)))) for read in readers]
 
@@ -134,31 +152,12 @@ def _numbered_like(fitted: Rows, audited: Rows) -> Dataset:
     else:
         attribute = own.attribute.numbered_like(model.attribute)
 
-    def renumbered(labels: Labels | None, like: Labels | None) -> Labels | None:
-        return None if labels is None or like is None else labels.numbered_like(like)
-
-    task, groups = renumbered(own.task, model.task), renumbered(own.groups, model.groups)
+    task = None if own.task is None or model.task is None else own.task.numbered_like(model.task)
+    groups = None
+    if own.groups is not None and model.groups is not None:
+        names = tuple(dict.fromkeys([*model.groups.names, *own.groups.names]))
+        groups = own.groups.numbered_like(Labels(model.groups.values, names))
     return replace(own, attribute=attribute, task=task, groups=groups, matches=None)
-
-
-def kept_apart(sides: list[Split]) -> tuple[list[Split], int]:
-    """Group the copies among the test rows, and drop other rows that belong with one. Also count the copies."""
-    test = sides[0].test
-    others = {name: part for name in ("train", "spare") if (part := getattr(sides[0], name)) is not None}
-    sets = copy_sets(test, list(others.values()))
-    test_sets, start, kept = sets[: len(test)], len(test), {}
-    for name, part in others.items():
-        shared = np.isin(sets[start : start + len(part)], test_sets)
-        if part.groups is not None and test.groups is not None:
-            shared |= part.groups.known & np.isin(part.groups.values, test.groups.values)
-        kept[name], start = ~shared, start + len(part)
-    groups = grouped_by(test, test_sets).groups
-
-    def apart(side: Split) -> Split:
-        parts = {name: getattr(side, name)[mask] or None for name, mask in kept.items() if not mask.all()}
-        return replace(side, test=replace(side.test, groups=groups), **parts)
-
-    return [apart(side) for side in sides], int((np.bincount(sets)[test_sets] > 1).sum())
 
 
 def complete_rows(rows: Split) -> Split:
@@ -185,7 +184,7 @@ def check_size(audited: Dataset) -> None:
             raise InputError(
                 f"{prefix}An audit needs at least {MIN_ROWS} labelled rows, and there are {count}."
             )
-        if (count := len(np.unique(each.group_ids[usable]))) < FOLDS:
+        if (count := len(np.unique(each.group_ids[usable]))) < FOLDS and not attribute_is_group(each):
             raise InputError(
                 f"{prefix}An audit needs at least {FOLDS} groups to split the rows by, and there are {count}."
             )

@@ -1,22 +1,25 @@
 """The certificate: count an eraser's outputs on every audited row, and check what the bound assumes."""
 
 import hashlib
+import itertools
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
 import numpy as np
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
+from scipy.sparse import csr_array
 
-from efface._data.dataset import Dataset, labelled_mask
-from efface._data.reader import Reader
-from efface.eraser import sketch
+from efface._data.dataset import Dataset, joined, labelled_mask
+from efface._data.reader import BATCH_ROWS, Reader
+from efface.eraser.sketch import Sketch
 from efface.measures.bound import CONFIDENCE, compute_bound
+from efface.measures.duplicates import near_sets
 
 MIN_ROWS_PER_OUTPUT = 2
 TRIAL_ROWS, TRIAL_DISTINCT_SHARE = 10_000, 0.99  # counting stops early if the first rows hardly repeat
 MAX_FITTED_SHARE = 0.05  # real data repeats a few rows
 RECHECKED_ROWS, MAX_CHANGED_SHARE = 256, 0.02  # rounding may move a row that lies on a cell's boundary
+NEAR = 0.35  # wider than the audit's own search for copies, since joining too many rows only widens the bound
+MIN_PURITY = 0.8
 FORECAST_FACTORS = (4, 16, 100)
 
 
@@ -94,11 +97,11 @@ def certify(
     labels: Dataset,
     original: Reader,
     erased: Reader,
-    fitted_sketch: np.ndarray | None = None,
+    fitted_sketch: Sketch | None = None,
     fitted_X: np.ndarray | None = None,
     seed: int = 0,
 ) -> Certificate:
-    """Bound every adversary, from all the labelled rows. Memory holds a few numbers a row, and one batch.
+    """Bound every adversary, from all the labelled rows. Memory holds 48 numbers a row, and one batch.
 
     Parameters
     ----------
@@ -106,7 +109,7 @@ def certify(
         The labels of all the audited rows, some of which may be missing. Its vectors are not used.
     original, erased : Reader
         The vectors of those rows before and after erasure.
-    fitted_sketch : array, optional
+    fitted_sketch : Sketch, optional
         The eraser's sketch of the rows that it was fitted on.
     fitted_X : array, optional
         Rows that the eraser was fitted on.
@@ -130,8 +133,7 @@ def certify(
         return Certificate(withheld="outputs_differ", reason=reason)
     counted = Certificate(chance=labels.chance, rows=len(rows), outputs=n_outputs)
 
-    # Only the first rows are read again, so that a large file is not scanned for them.
-    again = np.arange(0, min(len(rows), 2 * RECHECKED_ROWS), 2)
+    again = np.sort(np.random.default_rng(seed).permutation(len(codes))[:RECHECKED_ROWS])
     if np.mean(_output_codes(erased(rows[again])) != codes[again]) > MAX_CHANGED_SHARE:
         reason = (
             "The eraser gave other outputs when it was given the same rows in another batch. The bound needs a "
@@ -139,18 +141,21 @@ def certify(
         )
         return replace(counted, withheld="not_a_function", reason=reason)
 
-    inputs = np.concatenate([sketch.row_hashes(batch) for batch in original(rows)])
-    fitted_share = _fitted_share(inputs, labels.weights, fitted_sketch, fitted_X)
-    counted = replace(counted, fitted_checked=fitted_share is not None)
-    fitted_share = fitted_share or 0.0
+    fitted = [] if fitted_X is None else np.array_split(fitted_X, len(fitted_X) // BATCH_ROWS + 1)
+    sets, fitted_sets = np.split(near_sets(itertools.chain(original(rows), fitted), NEAR), [len(rows)])
+    sets = _without_common_values(sets, labels, fitted_sets)
+    fitted_share = float(np.average(np.isin(sets, fitted_sets), weights=labels.weights))
+    if fitted_sketch is not None:
+        fitted_share = max(fitted_share, fitted_sketch.share_of(original(rows)))
+    counted = replace(counted, fitted_checked=fitted_X is not None or fitted_sketch is not None)
     if fitted_share > MAX_FITTED_SHARE:
         reason = (
-            f"About {fitted_share:.0%} of the audited rows were used to fit the eraser. Rows that chose an "
+            f"About {fitted_share:.0%} of the audited rows, or near copies of them, were used to fit the eraser. Rows that chose an "
             "eraser cannot certify it. Audit rows that it never saw."
         )
         return replace(counted, withheld="fitted_rows", reason=reason)
 
-    groups = _independent_groups(labels, inputs, n_outputs)
+    groups = joined(labels.group_ids, sets)
     bound = compute_bound(codes, labels, groups, seed)
     allowance = 100 * fitted_share
 
@@ -184,34 +189,11 @@ def _output_codes(batches: Iterable[np.ndarray]) -> np.ndarray:
     return np.concatenate(parts)
 
 
-def _fitted_share(
-    inputs: np.ndarray, weights: np.ndarray, fitted_sketch: np.ndarray | None, fitted_X: np.ndarray | None
-) -> float | None:
-    """The share of the weight on rows that the eraser was fitted on, or None if those rows are unknown."""
-    shares = []
-    if fitted_X is not None:
-        shares.append(np.average(np.isin(inputs, sketch.row_hashes(fitted_X)), weights=weights))
-    if fitted_sketch is not None and len(fitted_sketch):
-        # A full sketch holds only the smallest hashes, so it can answer only for rows in that range.
-        in_range = (inputs <= fitted_sketch[-1]) | (len(fitted_sketch) < sketch.SIZE)
-        seen = np.isin(inputs, fitted_sketch)
-        shares.append(weights[seen].sum() / weights[in_range].sum() if weights[seen].any() else 0.0)
-    return float(max(shares)) if shares else None
+def _without_common_values(sets: np.ndarray, labels: Dataset, taken: np.ndarray) -> np.ndarray:
+    """Copies of a row are no new evidence. A vector that occurs with several classes is a common value instead.
 
-
-def _independent_groups(labels: Dataset, inputs: np.ndarray, n_outputs: int) -> np.ndarray:
-    """Join the caller's groups with copies of one row, which are no new evidence.
-
-    A vector that occurs with several classes is a common value and not a copy. So are inputs that were
-    already codes, which the eraser left distinct.
+    Its rows get numbers of their own, none of which is `taken`.
     """
-    groups = np.unique(labels.group_ids, return_inverse=True)[1]
-    distinct, first, value = np.unique(inputs, return_index=True, return_inverse=True)
-    if len(distinct) == len(inputs) or len(distinct) <= n_outputs:
-        return groups
-    classes = labels.attribute.values
-    is_mixed = np.bincount(value, classes != classes[first][value]) > 0
-    copies = np.flatnonzero(~is_mixed[value])
-    links = (groups[copies], groups[first[value[copies]]])
-    graph = coo_array((np.ones(len(copies), bool), links), (groups.max() + 1,) * 2)
-    return np.asarray(connected_components(graph, directed=False)[1][groups])
+    weights = csr_array((labels.weights, (sets, labels.attribute.values)))
+    is_copy = weights.max(1).toarray().ravel() >= MIN_PURITY * weights.sum(1)
+    return np.where(is_copy[sets], sets, max(sets.max(), taken.max(initial=0)) + 1 + np.arange(len(sets)))

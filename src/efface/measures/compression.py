@@ -42,14 +42,14 @@ def _early_stopped_logits(
 ) -> np.ndarray:
     """The MLP's tempered logits when held-out rows rated them best; zeros if it never beat guessing."""
     inner, held = train.split(0.2, rng)
-    n_logits = Examples(train).outputs
+    n_logits = Examples.of(train).outputs
     logits, stale = np.zeros((len(X_test), n_logits)), 0
     if not len(held) or not len(inner):
         return logits
     lowest, _ = _tempered(held, np.zeros((len(held), n_logits)))
     hidden = list(mlp_hidden(inner.X.shape[1]))
     hidden = [max(size // 4, 32) for size in hidden] if light else hidden
-    probe = Probe(inner.X.shape[1], hidden, Examples(inner), rng)
+    probe = Probe(inner.X.shape[1], hidden, Examples.of(inner), rng)
     for _ in range(MLP_STEPS // CHUNK_STEPS):
         probe.train(inner.X, Schedule(CHUNK_STEPS, rate=2e-3 if light else 1e-3))
         loss, factor = _tempered(held, probe.output(held.X))

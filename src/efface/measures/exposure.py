@@ -7,6 +7,7 @@ The adversary is chosen on other rows than it is scored on, so the figure is not
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import ndtri, rel_entr
@@ -31,6 +32,7 @@ class Exposure:
 
     `kind` is "class" (against the rest), "classes" (the mean of those), "range" (a quartile of a continuous
     attribute) or "task_label". `resolution` is about the least excess over chance that would be significant.
+    The test for `significant` allows for every adversary, and the weaker one for `suspected` does not.
     """
 
     kind: str
@@ -40,10 +42,23 @@ class Exposure:
     chance: float
     significant: bool
     resolution: float
+    suspected: bool = False
 
     @property
     def excess(self) -> float:
         return self.score - self.chance
+
+
+class _Test(NamedTuple):
+    """An exposure's figures, how many standard `errors` its score lies above chance, and one such `error`."""
+
+    kind: str
+    name: str
+    rows: int
+    score: float
+    chance: float
+    errors: float
+    error: float  # for R², that of a correlation, squared
 
 
 def critical_value(tests: int) -> float:
@@ -60,18 +75,26 @@ def divergence(rate: float, expected: float) -> float:
 def find_exposures(data: Dataset, outputs: Outputs, parts: np.ndarray, n_attributes: int) -> list[Exposure]:
     """`parts` divide the rows, for choosing adversaries. The tests allow for there being `n_attributes`."""
     labels = dict(_task_labels(data))
-    tests = (targets.n_outputs(data) + len(labels)) * len(outputs) * n_attributes
-    critical, found = critical_value(tests), []
+    tests = (targets.n_outputs(data) + len(labels)) * n_attributes
+    found: list[_Test] = []
     if data.n_classes > 2:
-        found += _classes(data, outputs, parts, critical)
+        found += _classes(data, outputs, parts)
     elif not data.n_classes:
-        found += _ranges(data, outputs, parts, critical)
+        found += _ranges(data, outputs, parts)
     measure = _label_accuracy if data.n_classes else _label_r_squared
     for name, members in labels.items():
-        within = replace(data.with_rows(data.X[:, :0])[members], conditional=False)
-        candidates = [output[members] for output in outputs.values()]
-        found.append(measure(name, within, candidates, parts[members], critical))
-    return found
+        within = replace(data.labels_only()[members], conditional=False)
+        found.append(measure(name, within, [output[members] for output in outputs.values()], parts[members]))
+    critical, weaker = critical_value(tests * len(outputs)), critical_value(tests)
+    return [
+        Exposure(
+            *each[:5],
+            significant=each.errors > critical,
+            resolution=min(100.0, each.error * critical ** (1 if each.chance else 2)),
+            suspected=each.errors > weaker,
+        )
+        for each in found
+    ]
 
 
 def _task_labels(data: Dataset) -> Iterator[tuple[str, np.ndarray]]:
@@ -92,7 +115,7 @@ def _best_on_other_parts(hits: np.ndarray, weights: np.ndarray, parts: np.ndarra
     return np.asarray(hits[best[parts], np.arange(len(parts))])
 
 
-def _classes(data: Dataset, outputs: Outputs, parts: np.ndarray, critical: float) -> list[Exposure]:
+def _classes(data: Dataset, outputs: Outputs, parts: np.ndarray) -> list[_Test]:
     found = []
     own_rank = np.zeros((len(outputs), len(data)))  # of each row, by the output for its own class
     for number, name in enumerate(data.attribute.names):
@@ -104,8 +127,8 @@ def _classes(data: Dataset, outputs: Outputs, parts: np.ndarray, critical: float
         if weights.any():
             flagged = np.concatenate([ranks > 1 - share for share in FLAGGED_SHARES])
             hits = _best_on_other_parts(flagged == is_member, weights, parts)
-            found.append(_class_exposure(name, is_member, hits, weights, data.group_ids, critical))
-    return [_mean_over_classes(data, own_rank, parts, critical), *found]
+            found.append(_class_exposure(name, is_member, hits, weights, data.group_ids))
+    return [_mean_over_classes(data, own_rank, parts), *found]
 
 
 def _class_weights(data: Dataset, number: int) -> np.ndarray:
@@ -121,8 +144,7 @@ def _class_exposure(
     hits: np.ndarray,
     weights: np.ndarray,
     groups: np.ndarray,
-    critical: float,
-) -> Exposure:
+) -> _Test:
     """A likelihood-ratio test that the class is flagged more often than the rest."""
     flagged = hits == is_member
     sides = [is_member, ~is_member]
@@ -130,13 +152,12 @@ def _class_exposure(
     sizes = [effective_rows(flagged[side], weights[side], groups[side]) for side in sides]
     common = float(np.average(rates, weights=sizes))
     statistic = 2 * sum(size * divergence(rate, common) for size, rate in zip(sizes, rates, strict=True))
-    significant = rates[0] > rates[1] and statistic > critical**2
-    resolution = 50 * critical * math.sqrt(clustered_variance(groups, weights / weights.sum()))
-    score = 50 * (1 + rates[0] - rates[1])
-    return Exposure("class", name, int(is_member.sum()), score, 50.0, significant, resolution)
+    errors = math.sqrt(max(statistic, 0)) * (rates[0] > rates[1])
+    error = 50 * math.sqrt(clustered_variance(groups, weights / weights.sum()))
+    return _Test("class", name, int(is_member.sum()), 50 * (1 + rates[0] - rates[1]), 50.0, errors, error)
 
 
-def _mean_over_classes(data: Dataset, own_rank: np.ndarray, parts: np.ndarray, critical: float) -> Exposure:
+def _mean_over_classes(data: Dataset, own_rank: np.ndarray, parts: np.ndarray) -> _Test:
     """Many small classes can each be readable, yet too small to show it alone.
 
     Half of the rows are flagged for each class, so its own rows' rate gives the balanced accuracy.
@@ -145,40 +166,38 @@ def _mean_over_classes(data: Dataset, own_rank: np.ndarray, parts: np.ndarray, c
     rate = float(np.average(hits, weights=data.weights))
     error = 0.5 / math.sqrt(effective_rows(hits, data.weights, data.group_ids))
     scale = 50 / (1 - data.chance / 100)
-    score, significant = min(50 + scale * (rate - 0.5), 100), rate - 0.5 > critical * error
-    return Exposure(
-        "classes", "the average class", len(data), score, 50.0, significant, scale * critical * error
-    )
+    score = min(50 + scale * (rate - 0.5), 100)
+    return _Test("classes", "the average class", len(data), score, 50.0, (rate - 0.5) / error, scale * error)
 
 
 def _label_accuracy(
-    name: str, data: Dataset, candidates: list[np.ndarray], parts: np.ndarray, critical: float
-) -> Exposure:
+    name: str, data: Dataset, candidates: list[np.ndarray], parts: np.ndarray
+) -> _Test:
     predictions = np.stack([targets.predicted_classes(data, output) for output in candidates])
     hits = _best_on_other_parts(predictions == data.target, data.weights, parts)
     rate, chance = float(np.average(hits, weights=data.weights)), data.chance / 100
     rows = effective_rows(hits, data.weights, data.group_ids)
-    significant = rate > chance and 2 * rows * divergence(rate, chance) > critical**2
-    resolution = 100 * critical * math.sqrt(chance * (1 - chance) / rows)
-    return Exposure("task_label", name, len(data), 100 * rate, 100 * chance, significant, resolution)
+    errors = math.sqrt(max(2 * rows * divergence(rate, chance), 0)) * (rate > chance)
+    error = 100 * math.sqrt(chance * (1 - chance) / rows)
+    return _Test("task_label", name, len(data), 100 * rate, 100 * chance, errors, error)
 
 
-def _ranges(data: Dataset, outputs: Outputs, parts: np.ndarray, critical: float) -> Iterator[Exposure]:
+def _ranges(data: Dataset, outputs: Outputs, parts: np.ndarray) -> Iterator[_Test]:
     """Rows may tell the middle from the extremes, and still say nothing of the mean."""
     wanted = targets.targets(data)
     for column, name in enumerate(RANGE_NAMES, targets.FIRST_RANGE):
         if wanted[:, column].any():
             candidates = np.stack([output[:, column] for output in outputs.values()], axis=1)
-            found = _explained("range", name, data, candidates, wanted[:, column], parts, critical)
-            yield replace(found, rows=int((wanted[:, column] > 0).sum()))
+            found = _explained("range", name, data, candidates, wanted[:, column], parts)
+            yield found._replace(rows=int((wanted[:, column] > 0).sum()))
 
 
 def _label_r_squared(
-    name: str, data: Dataset, candidates: list[np.ndarray], parts: np.ndarray, critical: float
-) -> Exposure:
+    name: str, data: Dataset, candidates: list[np.ndarray], parts: np.ndarray
+) -> _Test:
     columns = np.stack([output[:, targets.RANK] for output in candidates], axis=1)
     ranks = targets.targets(data)[:, targets.RANK]
-    return _explained("task_label", name, data, columns, ranks, parts, critical)
+    return _explained("task_label", name, data, columns, ranks, parts)
 
 
 def _explained(
@@ -188,15 +207,11 @@ def _explained(
     candidates: np.ndarray,
     target: np.ndarray,
     parts: np.ndarray,
-    critical: float,
-) -> Exposure:
+) -> _Test:
     """R², with a test that the predictions are correlated with the target."""
     predictions = targets.calibrated(candidates, target, parts)
     score, _ = r_squared(target, predictions, data.group_ids)
     products = target * predictions
-    significant = score > 0 and products.sum() > critical * math.sqrt(
-        clustered_variance(data.group_ids, products)
-    )
-    variance = clustered_variance(data.group_ids, np.full(len(data), 1 / len(data)))
-    resolution = min(100.0, 100 * critical**2 * variance)
-    return Exposure(kind, name, len(data), score, 0.0, bool(significant), resolution)
+    errors = float(products.sum()) / math.sqrt(clustered_variance(data.group_ids, products)) if score > 1e-9 else 0.0
+    error = 100 * clustered_variance(data.group_ids, np.full(len(data), 1 / len(data)))
+    return _Test(kind, name, len(data), score, 0.0, errors, error)

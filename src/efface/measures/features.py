@@ -6,9 +6,12 @@ from typing import Literal
 import numpy as np
 import scipy.linalg
 
-View = Literal["standardised", "whitened", "lengths", "whitened_lengths"]
+from efface.eraser.sketch import row_hashes
+
+View = Literal["codes", "standardised", "rotated", "whitened", "lengths", "whitened_lengths", "precision"]
 QUANTILE_ROWS, BLOCK_ROWS = 2_000, 256
 OUTLIER_DISTANCE = 10.0  # from the median, in widths of a coordinate's central 90%
+PRECISION_COORDINATES = 96
 WHITENING_FLOOR = 1e-9  # a direction with less variance than this holds only rounding
 
 
@@ -46,20 +49,35 @@ def _blocks(X: np.ndarray) -> list[np.ndarray]:
 
 
 class Features:
-    """Each view of some rows, computed when it is first needed."""
+    """Each view of the distinct rows, computed when it is first needed. Row i of `X` is their row `numbers[i]`."""
 
     def __init__(self, X: np.ndarray) -> None:
-        self._original_lengths = _length_ranks(X)
-        self.scaler = RobustScaler(X)
-        self.standardised = self.scaler(X)
+        hashes = row_hashes(np.ascontiguousarray(X).view(np.float32) if X.itemsize == 8 else X)
+        _, first, inverse = np.unique(hashes, return_index=True, return_inverse=True)
+        self.numbers = np.argsort(np.argsort(first))[inverse]
+        self.distinct = X if len(first) == len(X) else X[np.sort(first)]
 
     def view(self, name: View) -> np.ndarray:
         return np.asarray(getattr(self, name))
 
+    @property
+    def codes(self) -> np.ndarray:
+        return np.arange(len(self.distinct))[:, None]
+
+    @cached_property
+    def standardised(self) -> np.ndarray:
+        return RobustScaler(self.distinct)(self.distinct)
+
+    @cached_property
+    def rotated(self) -> np.ndarray:
+        """Standardised rows with the same inner products, in no more coordinates than there are rows."""
+        X = self.standardised
+        return X if len(X) >= X.shape[1] else np.ascontiguousarray(np.linalg.qr(X.T, "r").T)
+
     @cached_property
     def whitened(self) -> np.ndarray:
         """Unit variance in every direction. A Cholesky factor costs far less than the principal axes."""
-        centred = self.standardised.astype(np.float64)
+        centred = self.rotated.astype(np.float64)
         centred -= centred.mean(0)
         covariance = centred.T @ centred / len(centred)
         covariance[np.diag_indices_from(covariance)] += WHITENING_FLOOR
@@ -72,12 +90,31 @@ class Features:
     @cached_property
     def lengths(self) -> np.ndarray:
         """The rank of each row's distance from the origin, and from the mean once it is standardised."""
-        return np.c_[self._original_lengths, _length_ranks(self.standardised)]
+        return np.c_[_length_ranks(self.distinct), _length_ranks(self.standardised)]
 
     @cached_property
     def whitened_lengths(self) -> np.ndarray:
         """It shows a difference in spread along directions of little variance, however many they are."""
         return _length_ranks(self.whitened)[:, None]
+
+    @cached_property
+    def precision(self) -> np.ndarray:
+        """Traces of how each row was stored: in a narrower float, to a few decimals, or quantised."""
+        step = -(-self.distinct.shape[1] // PRECISION_COORDINATES)
+        return np.concatenate([_storage_traces(block, step) for block in _blocks(self.distinct)])
+
+
+def _storage_traces(X: np.ndarray, step: int) -> np.ndarray:
+    """Summaries of each row, and the number of zero bits that end every `step`-th value."""
+    bits = np.ascontiguousarray(X).view(f"u{X.itemsize}")
+    zero_bits = np.bitwise_count((bits & -bits) - 1)
+    values, rounding = X[:, ::step].astype(np.float64), np.finfo(np.float32).eps
+    scaled = (values * 10**decimals for decimals in range(1, 8, 2))
+    is_rounded = [(abs(each - each.round()) <= rounding * abs(each)).mean(1) for each in scaled]
+    gaps = np.diff(np.sort(X, axis=1), axis=1, prepend=-np.inf)
+    least_gap = np.where(gaps > 0, gaps, np.inf).min(1).clip(max=np.finfo(X.dtype).max, dtype=np.float64)
+    summaries = [zero_bits.mean(1), zero_bits.min(1), *is_rounded, (gaps == 0).sum(1), np.log(least_gap)]
+    return np.c_[np.transpose(summaries), zero_bits[:, ::step]].astype(np.float32)
 
 
 def _length_ranks(X: np.ndarray) -> np.ndarray:

@@ -1,33 +1,40 @@
 """The adversary that may call the eraser, as anyone who has its file can.
 
-It multiplies its labelled rows: it makes synthetic ones like them, erases those, and trains a network on them.
+It multiplies its labelled rows: it makes synthetic ones like them, erases those, and trains a network on both.
 """
 
 import numpy as np
 
-from efface._data.dataset import Dataset
+from efface._data.dataset import Dataset, concatenated
 from efface._data.split import Transform, with_erased
-from efface.measures.adversaries import Informed, mlp
-from efface.measures.features import RobustScaler
+from efface._numerics.backend import Backend
+from efface.measures.adversaries import Training, small_mlp
+from efface.measures.features import Features, RobustScaler
 
-MAX_VALUES = 50_000 * 768  # in all the synthetic rows, which bounds memory and time at any dimension
+MAX_ROWS, MAX_STEPS = 15_000, 900
+MAX_VALUES = MAX_ROWS * 768  # in all the synthetic rows, which bounds memory and time at any dimension
 ROWS_PER_LABELLED_ROW = 12
 NOISE_TERMS = 4
 
 
 def informed_output(
-    adversary: Informed, original: Dataset, transform: Transform, X_test: np.ndarray, rng: np.random.Generator
+    original: Dataset,
+    erased: np.ndarray,
+    eraser: Transform,
+    X_test: np.ndarray,
+    effort: float,
+    backend: Backend,
+    rng: np.random.Generator,
 ) -> np.ndarray:
-    """`original` are labelled rows before erasure, and `X_test` erased rows."""
-    wanted = min(adversary.rows, ROWS_PER_LABELLED_ROW * len(original))
-    if not original.n_classes:  # a regression stops within an epoch or two
-        wanted = max(wanted // 4, len(original))
+    """`original` and `erased` are the same labelled rows, and `effort` is a share of the most work."""
+    wanted = min(int(effort * MAX_ROWS), ROWS_PER_LABELLED_ROW * len(original))
     synthetic = synthetic_rows(original, min(wanted, MAX_VALUES // original.X.shape[1]), rng)
-    erased = with_erased(synthetic, transform(synthetic.X))
+    rows = concatenated([with_erased(synthetic, eraser(synthetic.X)), original.with_rows(erased)])
     del synthetic
-    scale = RobustScaler(erased.X[:5000])
-    steps = max(100, adversary.steps * wanted // max(adversary.rows, 1))
-    return mlp(erased.with_rows(scale(erased.X)), scale(X_test), rng, steps)
+    features = Features(rows.X)
+    scale = RobustScaler(features.distinct[:5000])
+    train = Training.of(scale(features.distinct), features.numbers, rows, backend)
+    return small_mlp(train, scale(X_test), rng, steps=int(effort * MAX_STEPS))
 
 
 def synthetic_rows(data: Dataset, count: int, rng: np.random.Generator) -> Dataset:

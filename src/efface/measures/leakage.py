@@ -8,19 +8,18 @@ import numpy as np
 from scipy.special import ndtri
 
 from efface._data.dataset import Dataset
-from efface._data.split import Split
-from efface.measures.adversaries import AnyAdversary
-from efface.measures.attacker import FOLDS, FRESH, Attacker, Outputs
+from efface.measures.attacker import Outputs
+from efface.measures.protocols import FRESH
 from efface.measures.targets import RANK, VALUE, calibrated, predicted_classes, targets
 
-SELECTION_PARTS = 5
+NOISE_ERRORS = 3.2
 
 
 @dataclass(frozen=True)
 class Score:
     """One adversary's result in percent: balanced accuracy, or R².
 
-    `protocol` says which rows it was trained on; see `Attacker`. `on_ranks` is true if the R² is that of
+    `protocol` says which rows it was trained on; see `Protocols`. `on_ranks` is true if the R² is that of
     the attribute's ranks, which outliers cannot lower, because it was higher than that of the values.
     """
 
@@ -31,17 +30,9 @@ class Score:
     on_ranks: bool = False
 
 
-def attack(
-    data: Dataset, fitted: Dataset | None, adversaries: Sequence[AnyAdversary], seed: int, folds: int = FOLDS
-) -> list[Score]:
-    """Train each adversary, within `data` and on the `fitted` rows, and score it on `data`."""
-    return score_outputs(data, Attacker(Split(data, fitted), seed, folds).outputs(adversaries), seed)
-
-
-def score_outputs(data: Dataset, outputs: Outputs, seed: int) -> list[Score]:
+def score_outputs(data: Dataset, outputs: Outputs, parts: np.ndarray) -> list[Score]:
     """The intervals hold for all the adversaries at once, with 95% confidence."""
-    scores = []
-    wanted, parts = targets(data), selection_parts(data, seed)
+    scores, wanted = [], targets(data)
     for (name, protocol), output in outputs.items():
         deviations = _deviations(len(outputs), protocol)
         if data.n_classes:
@@ -58,11 +49,6 @@ def score_outputs(data: Dataset, outputs: Outputs, seed: int) -> list[Score]:
             both.append(Score(name, protocol, score, reach, on_ranks=column == RANK))
         scores.append(strongest(both))
     return scores
-
-
-def selection_parts(data: Dataset, seed: int) -> np.ndarray:
-    """Parts of the test rows. Whatever is chosen by its score is chosen on some, and scored on the others."""
-    return data.folds(SELECTION_PARTS, np.random.default_rng([seed, 1]))
 
 
 def _deviations(tests: int, protocol: str) -> float:
@@ -109,21 +95,42 @@ def interval(data: Dataset, predictions: np.ndarray, deviations: float) -> tuple
     return 100 * max(centre - reach, 0), 100 * min(centre + reach, 1)
 
 
-def resolution(data: Dataset, tests: int) -> float:
-    """The least leakage, in points above chance, that these rows can tell from none."""
+def effective_size(data: Dataset, outputs: Outputs) -> float:
+    """How many independent rows of equal weight these are worth, given how alike a group's results are."""
+    shares = data.weights / data.weights.sum()
+    if len(np.unique(data.group_ids)) == len(data):
+        return 1 / float(shares @ shares)
+    ratios, wanted = [], targets(data)
+    for output in outputs.values():
+        if data.n_classes:
+            results = predicted_classes(data, output) == data.target
+        else:
+            results = (output[:, RANK] - output[:, RANK].mean()) * wanted[:, RANK]
+        influence = shares * (results - shares @ results)
+        ratios.append(clustered_variance(data.group_ids, influence) / (influence @ influence + 1e-300))
+    return 1 / float(shares @ shares) / max(1.0, float(np.median(ratios)))
+
+
+def resolution(data: Dataset, size: float, tests: int) -> float:
+    """The least leakage, in points above chance, that rows of this effective size can tell from none."""
     spread = _deviations(tests, FRESH)
-    variance = clustered_variance(data.group_ids, data.weights / data.weights.sum())
     if not data.n_classes:
         # An R² of r² stands r √n / 2 standard errors above zero.
-        return min(100.0, 100 * (2 * spread) ** 2 * variance)
+        return min(100.0, 100 * (2 * spread) ** 2 / size)
     chance = data.chance / 100
-    return 100 * spread * math.sqrt(chance * (1 - chance) * variance)
+    return 100 * spread * math.sqrt(chance * (1 - chance) / size)
+
+
+def noise_level(data: Dataset, size: float) -> float:
+    """About the most points above chance that the best of all the adversaries scores on pure noise."""
+    chance = data.chance / 100
+    return 100 * (NOISE_ERRORS * math.sqrt(chance * (1 - chance) / size) if chance else NOISE_ERRORS**2 / size)
+
+
+def standard_error(noise: float, chance: float, excess: float) -> float:
+    """Of a score this many points above chance, on rows with this `noise_level`."""
+    return noise / NOISE_ERRORS if chance else 2 * math.sqrt(excess * noise) / NOISE_ERRORS
 
 
 def strongest(scores: Sequence[Score]) -> Score:
     return max(scores, key=lambda score: score.score)
-
-
-def below_chance(scores: Sequence[Score], chance: float) -> list[Score]:
-    """Scores clearly below chance. A negative R², where chance is 0, is only a poor fit."""
-    return [score for score in scores if chance > 0 and score.interval[1] < chance]

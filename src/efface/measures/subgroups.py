@@ -11,8 +11,8 @@ from efface.measures.attacker import Outputs
 from efface.measures.exposure import critical_value, divergence
 from efface.measures.leakage import clustered_variance, effective_rows
 
-SHARES = (0.01, 0.02, 0.035, 0.05, 0.1, 0.2)
-MIN_ROWS = 20
+MIN_ROWS, MAX_SHARE, N_SIZES = 20, 0.2, 8
+WHOLLY_EXPOSED = 90.0  # a subgroup that is read at least this well counts in the gate
 MIN_LEAD = 15.0  # points over the strongest adversary's score on all rows
 MIN_SHIFT = 1.0  # standard deviations, for a coordinate to be said to set the rows apart
 N_EXAMPLES = 8
@@ -34,27 +34,30 @@ class Subgroup:
     coordinate: int | None
     examples: list[int]
 
+    @property
+    def counts(self) -> bool:
+        return self.score >= WHOLLY_EXPOSED
+
 
 def find_subgroup(data: Dataset, outputs: Outputs, n_attributes: int) -> Subgroup | None:
-    """The most clearly exposed subgroup, if one is significant."""
+    """The most clearly exposed subgroup, if one is significant. One that counts in the gate comes first."""
     if not data.n_classes:
         data, outputs = _above_the_median(data, outputs)
-    best, threshold = None, critical_value(len(outputs) * len(SHARES) * n_attributes) ** 2
+    sizes = np.unique(np.geomspace(MIN_ROWS, max(MAX_SHARE * len(data), MIN_ROWS), N_SIZES).round().astype(int))
+    found, threshold = [], critical_value(len(outputs) * len(sizes) * n_attributes) ** 2
     chances = 1 / np.maximum((data.cell_counts > 0).sum(1), 1)[data.conditions]
     all_rows = 1 / clustered_variance(data.group_ids, data.weights / data.weights.sum())
     usable = np.flatnonzero(data.weights > 0)
     overall = max(data.score(targets.predicted_classes(data, output)) for output in outputs.values())
-    if overall > (100 + data.chance) / 2:  # most rows are exposed, and not a subgroup
+    if overall >= WHOLLY_EXPOSED:  # all the rows are exposed, and not a subgroup
         return None
     for (adversary, _), output in outputs.items():
         scores = targets.possible_scores(data, output)
         hits = scores.argmax(1) == data.target
         second, first = np.partition(scores[usable], -2, axis=1)[:, -2:].T
         most_confident = usable[np.argsort(second - first)]
-        for count in (round(share * len(data)) for share in SHARES):
+        for count in sizes[sizes <= len(usable)]:
             rows = most_confident[:count]
-            if len(rows) < MIN_ROWS:
-                continue
             weights = data.weights[rows]
             rate, chance = (float(np.average(each[rows], weights=weights)) for each in (hits, chances))
             # A few rows may lack a rare class by luck, so they count for no more than their share of all.
@@ -62,11 +65,13 @@ def find_subgroup(data: Dataset, outputs: Outputs, n_attributes: int) -> Subgrou
                 effective_rows(hits[rows], weights, data.group_ids[rows]), all_rows * count / len(data)
             )
             statistic = 2 * size * divergence(rate, chance)
-            if 100 * rate - max(overall, 100 * chance) >= MIN_LEAD and statistic > threshold:
-                threshold, best = statistic, (adversary, rows, rate, chance)
-    if best is None:
+            counts = 100 * rate >= WHOLLY_EXPOSED
+            leads = 100 * rate - max(overall, 100 * chance) >= MIN_LEAD
+            if (counts or leads) and rate > chance and statistic > threshold:
+                found.append(((counts, statistic), adversary, rows, rate, chance))
+    if not found:
         return None
-    adversary, rows, rate, chance = best
+    _, adversary, rows, rate, chance = max(found, key=lambda each: each[0])
     share, coordinate = 100 * len(rows) / len(data), _telling_coordinate(data.X, rows)
     return Subgroup(
         adversary, len(rows), share, 100 * rate, 100 * chance, coordinate, rows[:N_EXAMPLES].tolist()
@@ -80,6 +85,8 @@ def _above_the_median(data: Dataset, outputs: Outputs) -> tuple[Dataset, Outputs
 
 
 def _telling_coordinate(X: np.ndarray, rows: np.ndarray) -> int | None:
+    if not X.size:
+        return None
     deviation = X.std(0, dtype=np.float64)
     shift = np.abs(X[rows].mean(0, dtype=np.float64) - X.mean(0, dtype=np.float64))
     shift /= np.where(deviation > 0, deviation, np.inf)

@@ -4,6 +4,8 @@ An adversary's output has a column for each class, and the highest is its predic
 attribute the columns predict its value, its rank, and whether it lies in each quartile.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 from scipy.stats import rankdata
 
@@ -23,9 +25,13 @@ def targets(data: Dataset) -> np.ndarray:
     return standardised_within(np.c_[data.target, ranks, in_range], data.conditions)
 
 
+def clipped_targets(data: Dataset) -> np.ndarray:
+    return np.asarray(targets(data).clip(-MAX_DEVIATIONS, MAX_DEVIATIONS))
+
+
 def training_targets(data: Dataset) -> np.ndarray:
     """The targets, clipped and with a weighted mean of zero."""
-    clipped = targets(data).clip(-MAX_DEVIATIONS, MAX_DEVIATIONS)
+    clipped = clipped_targets(data)
     return np.asarray(clipped - np.average(clipped, axis=0, weights=data.weights), np.float32)
 
 
@@ -75,3 +81,16 @@ def calibrated(candidates: np.ndarray, target: np.ndarray, parts: np.ndarray) ->
         best = (slopes * products).argmax()
         predictions[held] = slopes[best] * candidates[held, best]
     return predictions
+
+
+def best_on_other_parts(data: Dataset, candidates: Sequence[np.ndarray], parts: np.ndarray) -> np.ndarray:
+    """One output from several: each part of the rows gets the one that did best on the other parts."""
+    outputs = np.stack([(each - each.mean(0) * (not data.n_classes)) / (each.std() or 1) for each in candidates])
+    if data.n_classes:
+        gains = np.stack([predicted_classes(data, each) == data.target for each in outputs]) * data.weights
+    else:
+        columns = outputs[:, :, RANK]
+        gains = columns / (columns.std(1, keepdims=True) + 1e-12) * targets(data)[:, RANK]
+    by_part = gains @ (parts[:, None] == np.arange(parts.max() + 1))
+    best = (by_part.sum(1, keepdims=True) - by_part).argmax(0)
+    return np.asarray(outputs[best[parts], np.arange(len(parts))])

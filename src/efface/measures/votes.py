@@ -5,55 +5,52 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from efface._data.dataset import Dataset, concatenated
+from efface._numerics.backend import CPU, Backend
 from efface._numerics.neighbours import largest, queries_per_block, unit_rows
 from efface._utils.threads import parallel_map
-from efface.measures.targets import training_targets
 
 
 @dataclass(frozen=True)
 class Nearest:
-    """For each test row, its nearest rows among some `labelled` ones, nearest first."""
+    """For each test row, the numbers of its nearest `rows` among some `candidates`, nearest first."""
 
-    labelled: Dataset
+    candidates: np.ndarray
     rows: np.ndarray
     similarity: np.ndarray  # -inf where too few rows were allowed
 
-    def vote(self, k: int) -> np.ndarray:
-        """The sum of the `k` nearest rows' weighted targets. With few labelled rows, fewer vote."""
-        k = max(1, min(k, len(self.labelled) // 4))
-        ballots = training_targets(self.labelled) * self.labelled.weights[:, None].astype(np.float32)
+    def vote(self, ballots: np.ndarray, k: int) -> np.ndarray:
+        """The sum of the `k` nearest rows' ballots, which go with `candidates`. With few of those, fewer vote."""
+        k = max(1, min(k, len(self.candidates) // 4))
+        places = np.searchsorted(self.candidates, self.rows.T[:k])
         output = np.zeros((len(self.rows), ballots.shape[1]))
-        for rows, similarity in zip(self.rows.T[:k], self.similarity.T[:k], strict=True):
-            output += ballots[rows] * np.isfinite(similarity)[:, None]
+        for place, similarity in zip(places, self.similarity.T[:k], strict=True):
+            output += ballots[place] * np.isfinite(similarity)[:, None]
         return output
 
 
 def find_nearest(
-    X_test: np.ndarray, labelled: Dataset, k: int, groups: tuple[np.ndarray, np.ndarray] | None = None
+    X: np.ndarray, queries: np.ndarray, candidates: np.ndarray, groups: np.ndarray, k: int, backend: Backend = CPU
 ) -> Nearest:
-    """`groups` are those of the test rows and of the labelled rows. A row never sees its own group."""
-    queries, among = unit_rows(X_test), unit_rows(labelled.X)
-    k, block = min(k, len(among)), queries_per_block(len(among))
+    """By cosine, among the rows of X with these numbers, in increasing order. A row never sees its own group."""
+    asked, among = (backend.put(unit_rows(X[rows])) for rows in (queries, candidates))
+    k, block = min(k, len(candidates)), queries_per_block(len(candidates))
+    may_share = np.flatnonzero(np.isin(groups[candidates], groups[queries]))
 
     def search(start: int) -> tuple[np.ndarray, np.ndarray]:
-        similarity = queries[start : start + block] @ among.T
-        if groups is not None:
-            similarity[groups[0][start : start + block, None] == groups[1]] = -np.inf
-        rows = largest(similarity, k)
-        return _nearest_first(rows, np.take_along_axis(similarity, rows, 1))
+        similarity = backend.get(asked[start : start + block] @ among.T)
+        own, columns = (groups[queries[start : start + block], None] == groups[candidates[may_share]]).nonzero()
+        similarity[own, may_share[columns]] = -np.inf
+        places = largest(similarity, k)
+        return _nearest_first(candidates[places], np.take_along_axis(similarity, places, 1))
 
     rows, similarities = zip(*parallel_map(search, range(0, len(queries), block)), strict=True)
-    return Nearest(labelled, np.concatenate(rows), np.concatenate(similarities))
+    return Nearest(candidates, np.concatenate(rows), np.concatenate(similarities))
 
 
-def pooled(parts: Sequence[Nearest]) -> Nearest:
-    """The nearest rows among all the parts' labelled rows together."""
-    starts = np.cumsum([0, *(len(part.labelled) for part in parts)])
-    rows = np.hstack([part.rows + start for part, start in zip(parts, starts, strict=False)])
-    similarity = np.hstack([part.similarity for part in parts])
-    labels = concatenated([part.labelled.with_rows(part.labelled.X[:, :0]) for part in parts])
-    return Nearest(labels, *_nearest_first(rows, similarity))
+def merged(parts: Sequence[Nearest]) -> Nearest:
+    """The nearest rows among all the parts' candidates together."""
+    rows, similarity = (np.hstack([getattr(part, name) for part in parts]) for name in ("rows", "similarity"))
+    return Nearest(np.sort(np.concatenate([part.candidates for part in parts])), *_nearest_first(rows, similarity))
 
 
 def _nearest_first(rows: np.ndarray, similarity: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

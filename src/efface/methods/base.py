@@ -2,22 +2,26 @@
 
 import inspect
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from efface._data.dataset import Dataset, labelled, labelled_mask, read_rows
+from efface._data.attributes import with_any_label
+from efface._data.dataset import Dataset, column_names, labelled, labelled_mask, read_rows
 from efface._utils.checks import COUNT, SWITCH, Rule, check_settings, optional, seed_from
 from efface._version import __version__
-from efface.eraser import Eraser, sketch
+from efface.eraser import Eraser
 from efface.eraser.eraser import run_steps
 from efface.eraser.rows import unwrapped
+from efface.eraser.sketch import Sketch
 from efface.eraser.steps import Step
 from efface.errors import InputError, warn
 from efface.measures.kept.search import sample_for_search
+from efface.measures.protocols import attribute_is_group
+from efface.methods.labelling import with_model_labels
 
 FLOATS = [np.float64, np.float32, np.float16]
 COMMON_RULES = {"conditional": SWITCH, "combine": SWITCH, "max_rows": optional(COUNT)}
@@ -64,6 +68,31 @@ class Fit:
     finished: bool = True
     points: Sequence[Sequence[Step]] = ()
     extra: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Rows:
+    """A fit's checked rows, some of which may lack a label, and what it records of them."""
+
+    data: Dataset
+    combine: bool
+    columns: list[str]  # the names of the attribute's columns, if it has any
+    counts: dict[str, int]
+    seed: int
+    rng: np.random.Generator
+
+    @property
+    def name(self) -> str:
+        return " × ".join(self.columns) or "the attribute"
+
+    @property
+    def n_labelled(self) -> int:
+        return self.counts["given"] - self.counts["unlabelled"]
+
+    def for_training(self, part: Dataset) -> tuple[Dataset, dict[str, Any]]:
+        """Those of these rows that have a label or can be given one, and a record of the labels that were given."""
+        part, record = with_model_labels(for_fitting(part), self.rng)
+        return usable_rows(part, self.combine, allow_lone=True)[0], record
 
 
 class Estimator(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
@@ -113,25 +142,39 @@ class Estimator(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
             Which rows are queries. The others are documents. By default every row is both.
         """
         given = self._read(X, y, sensitive_features, True, groups=groups, matches=matches, queries=queries)
-        self._fit_given(given)
+        self._fit_given(given, column_names(sensitive_features, given))
         return self
 
-    def _fit_given(self, given: Dataset) -> None:
-        data, usable = usable_rows(given, self.combine)
+    def _fit_given(self, given: Dataset, columns: list[str]) -> None:
+        for name in ("eraser_", "report_"):  # a fit that raises must not leave an earlier result behind
+            self.__dict__.pop(name, None)
+        usable = usable_rows(given.labels_only(), self.combine)[1]
         seed = seed_from(self.random_state)
-        rng = np.random.default_rng(seed)
-        limit = getattr(self, "max_rows", None)
-        used = sample_for_search(data, limit, rng)
-        spare = np.flatnonzero(~usable)[: None if limit is None else limit - len(used)]
-        rows = {"given": len(given), "unlabelled": len(given) - len(data), "used": len(used)}
-        fit = self._fit_all(used, given[spare], rng)
-        if not fit.steps:
-            fit.extra.setdefault("failure", f"{CHANGES_NOTHING} {fit.stopped}")
-        elif _collapses(fit.steps, used.X):
-            fit.extra.setdefault("failure", f"{ALL_ALIKE} {fit.stopped}")
-        self._finish(fit, class_names(used, self.combine), rows, sketch.of(used.X), seed, used.X)
+        rng, limit = np.random.default_rng(seed), getattr(self, "max_rows", None)
+        data = given
+        if limit is not None and len(given) > limit:  # labelled rows come first
+            numbered = given.with_rows(np.arange(len(given))[:, None])
+            chosen = sample_for_search(numbered[usable], limit, rng).X[:, 0]
+            data = given[np.union1d(chosen, rng.permutation(np.flatnonzero(~usable))[: limit - len(chosen)])]
+        counts = {"given": len(given), "unlabelled": int((~usable).sum())}
+        self._fit_rows(Rows(data, self.combine, columns, counts, seed, rng))
 
-    def _fit_all(self, data: Dataset, unlabelled: Dataset, rng: np.random.Generator) -> Fit:
+    def _fit_rows(self, rows: Rows) -> None:
+        data, labelling = rows.for_training(rows.data)
+        fit = self._fit_all(data, rows.rng)
+        fit.extra |= labelling
+        self._keep(self._eraser_of(fit, rows, data))
+
+    def _eraser_of(self, fit: Fit, rows: Rows, used: Dataset) -> Eraser:
+        if not fit.steps:
+            fit.extra.setdefault("failure", f"{CHANGES_NOTHING} {fit.stopped}".strip())
+        elif _collapses(fit.steps, used.X):
+            fit.extra.setdefault("failure", f"{ALL_ALIKE} {fit.stopped}".strip())
+        counts = rows.counts | {"used": len(used)}
+        classes = class_names(used, self.combine)
+        return self._recorded(fit, rows.columns, classes, counts, Sketch.of(used.X), rows.seed, used.X)
+
+    def _fit_all(self, data: Dataset, rng: np.random.Generator) -> Fit:
         """Separate attributes are erased in turn: no later step can bring back what an earlier one removed."""
         if self.combine or not data.attribute.columns:
             return self._fit(data, rng)
@@ -185,17 +228,18 @@ class Estimator(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         # A data frame goes on as it is, so that labels can be aligned with its index.
         return read_rows(X if hasattr(X, "iloc") else rows, sensitive_features, y, **options, **more)
 
-    def _finish(
+    def _recorded(
         self,
         fit: Fit,
+        columns: Sequence[str],
         classes: Sequence[str],
         rows: dict[str, int],
-        fitted: np.ndarray,
+        fitted: Sketch,
         seed: int | None,
         sample: np.ndarray | None,
-    ) -> None:
-        """`fitted` are the rows' hashes, and `sample` the rows that `Eraser.check` will compare others with."""
-        settings = self.get_params() | {"random_state": seed}
+    ) -> Eraser:
+        """`sample` are the rows that `Eraser.check` will compare others with."""
+        settings = self.checked_settings() | {"random_state": seed}
         settings.pop("verbose", None)
         info = {
             "method": self.method,
@@ -207,22 +251,17 @@ class Estimator(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
             "stopped": fit.stopped,
             "finished": fit.finished,
         }
-        self.eraser_ = Eraser(
-            fit.steps, self.n_features_in_, info | fit.extra, points=fit.points, fitted=fitted
-        )
-        if sample is not None:
-            self.eraser_ = self.eraser_.with_summary(sample)
-        self.n_unlabelled_ = rows["unlabelled"]
-        if not fit.finished:
-            warn(f"The eraser is unfinished. {fit.stopped}")
-        elif "failure" in fit.extra:
-            warn(fit.extra["failure"])
+        info |= fit.extra | ({"attribute_columns": list(columns)} if columns else {})
+        eraser = Eraser(fit.steps, self.n_features_in_, info, points=fit.points, fitted=fitted.blurred())
+        return eraser if sample is None else eraser.with_summary(sample)
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        """An estimator that an earlier release stored gets the defaults of the settings added since."""
-        parameters = inspect.signature(type(self)).parameters.values()
-        defaults = {each.name: each.default for each in parameters if each.default is not each.empty}
-        super().__setstate__(defaults | state)
+    def _keep(self, eraser: Eraser) -> None:
+        info = eraser.info
+        self.eraser_, self.n_unlabelled_ = eraser, info["rows"]["unlabelled"]
+        if not eraser.finished:
+            warn(f"The eraser is unfinished. {info['stopped']}")
+        elif "failure" in info:
+            warn(info["failure"])
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -230,19 +269,23 @@ class Estimator(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         return tags
 
 
-def attributes_of(data: Dataset, combine: bool) -> dict[str, Dataset]:
+def for_fitting(data: Dataset) -> Dataset:
+    """Where the attribute is the group, as a speaker is, a method's own splits must cut through the groups."""
+    return replace(data, groups=None) if any(map(attribute_is_group, data.by_attribute().values())) else data
+
+
+def to_erase(data: Dataset, combine: bool) -> dict[str, Dataset]:
     """What is to be erased, by name: the columns' combination, or each column."""
     return {"": data} if combine else data.by_attribute()
 
 
-def usable_rows(given: Dataset, combine: bool) -> tuple[Dataset, np.ndarray]:
+def usable_rows(given: Dataset, combine: bool, allow_lone: bool = False) -> tuple[Dataset, np.ndarray]:
     """The checked rows that have a label, and their mask. For separate attributes, one label is enough."""
     if combine or not given.attribute.columns:
-        return labelled(given), labelled_mask(given)
-    columns = given.by_attribute().values()
-    for column in columns:
-        labelled(column.with_rows(given.X[:, :0]))
-    usable = np.any([labelled_mask(column) for column in columns], axis=0)
+        return labelled(given, allow_lone=allow_lone), labelled_mask(given)
+    for column in given.labels_only().by_attribute().values():
+        labelled(column, allow_lone=allow_lone)
+    usable = with_any_label(given)
     return (given if usable.all() else given[usable]), usable
 
 

@@ -11,11 +11,11 @@ import numpy as np
 from efface._data.dataset import Dataset, labelled_mask
 from efface._numerics.moments import Moments, Scatter
 from efface._utils.threads import parallel_map
-from efface.eraser import sketch
 from efface.eraser.sample import Sample
+from efface.eraser.sketch import Sketch
 from efface.eraser.steps import LowRankAffine
 from efface.errors import InputError, warn
-from efface.methods.base import ALL_ALIKE, Estimator, Fit, attributes_of, separate_names, usable_rows
+from efface.methods.base import ALL_ALIKE, Estimator, Fit, Rows, separate_names, to_erase
 
 Part = TypeVar("Part", Moments, Sample)
 PART_ROWS = 16_384
@@ -63,8 +63,8 @@ class Tally:
     ----------
     moments : Moments or None
         Those of the attribute. None if no row had a label, or if `columns` holds them.
-    hashes : array
-        A sample of the rows' hashes.
+    sketch : Sketch
+        A sketch of the rows.
     given : int
         The number of rows seen, labelled or not.
     columns : tuple of (str, Moments or None)
@@ -76,7 +76,7 @@ class Tally:
     """
 
     moments: Moments | None
-    hashes: np.ndarray
+    sketch: Sketch
     given: int
     columns: tuple[tuple[str, Moments | None], ...] = ()
     used: int = 0
@@ -97,14 +97,14 @@ class Tally:
             raise InputError(
                 "In batches, conditional erasure needs a task of classes. Use fit, or bin the task."
             )
-        attributes = attributes_of(given, combine)
+        attributes = to_erase(given, combine)
         usable = np.any([labelled_mask(data) for data in attributes.values()], axis=0)
         X = given.X if usable.all() else given.X[usable]
-        hashes, sample = sketch.of(X), Sample(X)
+        sketch, sample = Sketch.of(X), Sample(X)
         if len(attributes) == 1:
-            return cls(_moments(given), hashes, len(given), sample=sample)
+            return cls(_moments(given), sketch, len(given), sample=sample)
         columns = tuple((name, _moments(data)) for name, data in attributes.items())
-        return cls(None, hashes, len(given), columns, int(usable.sum()), sample)
+        return cls(None, sketch, len(given), columns, int(usable.sum()), sample)
 
     def __add__(self, other: "Tally") -> "Tally":
         ours, theirs = dict(self.columns), dict(other.columns)
@@ -112,7 +112,7 @@ class Tally:
             raise InputError("Every batch must have the same attribute columns.")
         return Tally(
             _merged(self.moments, other.moments),
-            sketch.merge(self.hashes, other.hashes),
+            self.sketch + other.sketch,
             self.given + other.given,
             tuple((name, _merged(ours[name], theirs[name])) for name in ours),
             self.used + other.used,
@@ -160,13 +160,16 @@ class LEACE(Estimator):
         self.attribute_type = attribute_type
         self.random_state = random_state
 
-    def _fit_given(self, given: Dataset) -> None:
-        data = usable_rows(given, self.combine)[0].with_binned_conditions()
+    def _fit_rows(self, rows: Rows) -> None:
+        data, labelling = rows.for_training(rows.data)
+        data = data.with_binned_conditions()
         parts = [data[start : start + PART_ROWS] for start in range(0, len(data), PART_ROWS)]
         run = parallel_map if len(parts) > 1 else map
         tallies = run(lambda part: Tally.of(part, self.combine), parts)
-        self.fit_tally(replace(reduce(operator.add, tallies), given=len(given)))
-        self._solve()
+        self.fit_tally(replace(reduce(operator.add, tallies), given=rows.counts["given"]))
+        self._solve(rows.columns, labelling)
+        self.eraser_ = self.eraser_.with_info(rows=self.eraser_.info["rows"] | rows.counts)
+        self.n_unlabelled_ = rows.counts["unlabelled"]
 
     def partial_fit(self, X: Any, y: Any = None, *, sensitive_features: Any = None) -> Self:
         """Add a batch of rows to those seen so far.
@@ -205,7 +208,7 @@ class LEACE(Estimator):
         self._solve()
         return self.__dict__[name]
 
-    def _solve(self) -> None:
+    def _solve(self, columns: Sequence[str] = (), labelling: dict[str, Any] | None = None) -> None:
         tally, attributes = self.tally_, {}
         for name, moments in tally.attributes.items():
             if moments is None or len(moments.classes) == 1:
@@ -221,7 +224,9 @@ class LEACE(Estimator):
             classes = separate_names({name: moments.classes for name, moments in attributes.items()})
         used = tally.used or round(first.scatter.weight)
         rows = {"given": tally.given, "unlabelled": tally.given - used, "used": used}
-        self._finish(fit, classes, rows, tally.hashes, None, tally.sample.rows if tally.sample else None)
+        fit.extra |= labelling or {}
+        sample = tally.sample.rows if tally.sample else None
+        self._keep(self._recorded(fit, columns, classes, rows, tally.sketch, None, sample))
 
 
 def _check_rank(step: LowRankAffine, scatter: Scatter, combine: bool) -> dict[str, str]:

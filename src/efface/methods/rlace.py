@@ -59,7 +59,7 @@ def play(
     The loss is convex in θ, so the classifier can gain nothing exactly when its gradient at zero vanishes.
     That gradient's length picks the best of the rounded projections, and ends the game.
     """
-    examples, everyone = Examples(data), np.arange(len(data))
+    examples, everyone = Examples.of(data), np.arange(len(data))
     weights = data.weights.astype(np.float32)[:, None]
     X = data.X - np.average(data.X, axis=0, weights=data.weights).astype(np.float32)
 

@@ -40,7 +40,7 @@ def train_rounds(
     Between restarts, each probe goes on from the last one. It then spends its few batches on what the
     move left behind, rather than on finding the same features again.
     """
-    examples, rows = Examples(data, backend), backend.put(normalizer.transform(data.X))
+    examples, rows = Examples.of(data, backend), backend.put(normalizer.transform(data.X))
     while True:
         probe = Probe(data.X.shape[1], config.hidden, examples, rng)
         for _ in range(config.restart_every):

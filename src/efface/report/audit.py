@@ -5,14 +5,13 @@ from dataclasses import replace
 from typing import Any
 
 from efface._utils.messages import in_points
-from efface.evaluation.gate import describe_exposure
+from efface.measures.gate import describe_exposure
 from efface.evaluation.result import Audit
 from efface.measures.kept import TITLES
-from efface.measures.leakage import below_chance
 from efface.report import leakage
 from efface.report.bound import bound_section, bound_sentence, rounded_up
 from efface.report.document import Document, Grid, Plot, Section, Verdict, number, repeat_section
-from efface.report.eraser import trade_off_grid
+from efface.report.eraser import model_labels_sentence, trade_off_grid
 from efface.report.kept import gaps_section, kept_section
 from efface.report.names import glossary, title_of
 from efface.report.search import search_section, search_sentence
@@ -43,6 +42,7 @@ def describe(audit: Audit) -> Document:
     sections = [
         leakage.attributes_section(audit),
         leakage.leakage_section(audit),
+        leakage.pooling_section(audit),
         None if certificate is None else bound_section(certificate, audit.after.leakage, audit.conditional),
         leakage.exposure_section(audit),
         leakage.learning_section(audit),
@@ -63,6 +63,7 @@ def describe(audit: Audit) -> Document:
         [caution.message for caution in audit.warnings],
         _figures(audit),
         _verdict(audit),
+        list(_notes(audit)),
     )
     terms = glossary(document.text(), (score.adversary for score in audit.after.scores))
     return replace(document, sections=[*document.sections, terms])
@@ -82,26 +83,29 @@ def _verdict(audit: Audit) -> Verdict | None:
 
 
 def _figures(audit: Audit) -> dict[str, str]:
-    after, figures = audit.after, {}
-    if audit.erased:
-        figures["Leakage before"] = f"{number(audit.before.leakage)}%"
-    figures["Leakage after" if audit.erased else "Leakage"] = f"{number(after.leakage)}%"
-    if after.with_eraser is not None:
-        figures["With the eraser's file"] = f"{number(after.with_eraser.score)}%"
+    """The strongest attacks, beside all that the erasure cost."""
+    after = audit.after
+
+    def change(before: float | None, after: float) -> str:
+        return f"{number(before)} → {number(after)}%" if audit.erased and before is not None else f"{number(after)}%"
+
+    figures = {"Leakage": change(audit.before.leakage, after.leakage)}
+    if after.pooled is not None:
+        figures["Pooled by person"] = change(audit.before.pooled, after.pooled)
     if after.bound is not None and not _is_vacuous(audit):
         figures["No adversary can exceed"] = f"{rounded_up(after.bound)}%"
     figures["Chance"] = f"{number(audit.chance)}%"
-    if audit.erased:
-        figures |= {TITLES[name]: f"{number(score)}%" for name, score in after.utility.items()}
+    for name, score in after.utility.items() if audit.erased else ():
+        figures[TITLES[name]] = change(audit.before.utility.get(name) if name in ("task", "search") else None, score)
     return figures
 
 
 def _headline(audit: Audit) -> str:
     subject = audit.worst + (", beyond what the task label explains," if audit.conditional else "")
     after = audit.after
-    if below_chance(after.scores, audit.chance) and after.interval[0] <= audit.chance:
+    if any(each.after.below_chance for each in audit.attributes if each.name == audit.worst) and after.interval[0] <= audit.chance:
         return f"These adversaries scored below chance on {audit.worst}, which is leakage too."
-    if any(each.after.found or each.after.subgroup for each in audit.attributes):
+    if any(reading.found for each in audit.attributes for reading in each.readings):
         subject = subject if after.found else audit.attribute
         return f"These adversaries {'still ' * audit.erased}found {subject} in the vectors."
     if any(caution.blocks for caution in audit.warnings):
@@ -117,7 +121,7 @@ def _headline(audit: Audit) -> str:
 
 
 def _finding(audit: Audit) -> Iterator[str]:
-    after, rows = audit.after, audit.rows
+    after = audit.after
     yield _headline(audit)
     yield (
         f"The strongest ({title_of(after.adversary)}) scored {number(after.leakage)}% {audit.metric} "
@@ -126,11 +130,12 @@ def _finding(audit: Audit) -> Iterator[str]:
     )
     if audit.erased:
         yield f"Before erasure the strongest scored {number(audit.before.leakage)}%."
-    if after.with_eraser is not None:
-        yield (
-            "An adversary who has the eraser's file and labelled vectors from before erasure can leave out the "
-            f"eraser's noise, and then reads {number(after.with_eraser.score)}%."
-        )
+    if after.pooled is not None:
+        yield f"From all of a person's rows, the strongest attack read {number(after.pooled)}%."
+
+
+def _notes(audit: Audit) -> Iterator[str]:
+    after, rows = audit.after, audit.rows
     exposed = [
         (each, found) for each in audit.attributes for found in each.after.exposures if found.significant
     ]
@@ -170,11 +175,11 @@ def _fit(audit: Audit) -> Section | None:
         ("budget met, for what it keeps", YES_OR_NO[fit.budget_met]),
     ]
     if fit.target is not None:
-        rows.append((f"target of {in_points(fit.target)} met, by its own measure", YES_OR_NO[fit.target_met]))
-    rows += [(name, text) for name, text in (("outcome", fit.stopped), ("settings", settings)) if text]
-    return Section(
-        "The eraser's fit", grids=[Grid("", ("What", "Value"), rows, in_terminal=False, prose=True)]
-    )
+        rows.append((f"target of {in_points(fit.target)} met in its own audit", YES_OR_NO[fit.target_met]))
+    texts = ("outcome", fit.stopped), ("labels", model_labels_sentence(audit.eraser)), ("settings", settings)
+    rows += [(name, text) for name, text in texts if text]
+    grid = Grid("", ("What", "Value"), rows, in_terminal=False, prose=True)
+    return Section("The eraser's fit", grids=[grid], folded=True)
 
 
 def _rounds(audit: Audit) -> Section | None:
@@ -203,7 +208,7 @@ def _rounds(audit: Audit) -> Section | None:
         for key, title in titles.items()
         if all(getattr(p, key) is not None for p in audit.curve)
     ]
-    return Section("Round by round", text, plots=shown)
+    return Section("Round by round", text, plots=shown, folded=True)
 
 
 def _trade_off(audit: Audit) -> Section | None:
@@ -220,11 +225,11 @@ def _trade_off(audit: Audit) -> Section | None:
         )
 
     text = (
-        "The eraser's own measurements while it was fitted, by lighter adversaries on rows that it held out. "
+        "What the fit measured on its validation rows. "
         "The star is the point audited here. To use another without refitting: efface pick ERASER --point N -o NEW."
     )
     shown = [plot(key, title) for key, title in TITLES.items() if all(p.get(key) is not None for p in points)]
-    return Section("The trade-off", text, [trade_off_grid(info, in_terminal=False)], shown)
+    return Section("The trade-off", text, [trade_off_grid(info, in_terminal=False)], shown, folded=True)
 
 
 def _maps(audit: Audit) -> Section | None:

@@ -1,5 +1,7 @@
 """What a report says about the bound on every adversary."""
 
+from dataclasses import replace
+
 from efface.measures.certificate import Certificate
 from efface.report.document import Grid, Section, number
 
@@ -70,6 +72,7 @@ def bound_section(certificate: Certificate, found: float, conditional: bool) -> 
     )
     if found > certificate.bound:
         text += " The score that was found lies above the bound, by less than its own sampling error."
+    grids[1:] = [replace(grid, folded=True) for grid in grids[1:]]
     return Section("A bound on every adversary", text, grids)
 
 
@@ -83,7 +86,7 @@ def _assumptions(certificate: Certificate, conditional: bool) -> list[tuple[str,
         )
     eraser = "It was chosen without these rows. "
     if certificate.fitted_checked:
-        eraser += "They were checked for exact copies of the rows that it was fitted on."
+        eraser += "They were checked against the rows that it was fitted on, or its sketch of them."
     else:
         eraser += "That could not be checked, since the rows that it was fitted on are unknown."
     knows = "one erased row and its task label" if conditional else "one erased row"

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from efface.evaluation.comparison import Comparison, Summary
+from efface.comparison.compare import Comparison, Summary
 from efface.measures.kept import TITLES
 from efface.report.audit import LIMITS
 from efface.report.document import Document, Grid, Plot, Section, number, repeat_section
@@ -11,8 +11,8 @@ from efface.report.names import glossary
 COLUMNS = {
     "gap": "TPR gap ↓",
     "leakage": "Leakage ↓",
+    "pooled": "Pooled ↓",
     "excess": "Excess ↓",
-    "with_eraser": "With the file ↓",
     "linear_leakage": "Linear ↓",
     "compression": "Compression ↓",
     **{name: f"{name.capitalize()} ↑" for name in TITLES},
@@ -36,6 +36,10 @@ def describe(comparison: Comparison) -> Document:
         (s.method, *(_cell(s, figure, 2 if figure == "compression" else 1) for figure in columns))
         for s in methods
     ]
+    if comparison.max_leakage is not None:
+        columns["verdict"] = f"Verdict at {comparison.max_leakage:g}"
+        verdicts = (", ".join(dict.fromkeys(run["verdict"] for run in each.runs)) for each in methods)
+        results = [(*row, verdict) for row, verdict in zip(results, verdicts, strict=True)]
     times = [(s.method, _cell(s, "fit_seconds"), f"{s.mean['rows_per_second']:,.0f}") for s in methods[1:]]
 
     def plot(figure: str, title: str) -> Plot:
@@ -53,8 +57,8 @@ def describe(comparison: Comparison) -> Document:
         " The excess is the most points from chance of any attribute, or of any significantly exposed class "
         "or task label."
     )
-    if "with_eraser" in columns:
-        text += " With the file is the score of an adversary who has the eraser, and leaves out its noise."
+    if "pooled" in columns:
+        text += " Pooled is the strongest attack on all of a person's rows."
     if comparison.search_control is not None:
         text += (
             " Search is mean average precision. Centring alone, which erases nothing, gives "

@@ -28,6 +28,7 @@ class Grid:
     rows: Sequence[Sequence[str | Bar]]
     in_terminal: bool = True
     prose: bool = False  # whether its cells are words rather than numbers
+    folded: bool = False  # whether the page shows only its caption until it is opened, as it does for long tables
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,7 @@ class Section:
     text: str = ""
     grids: Sequence[Grid] = ()
     plots: Sequence[Plot] = ()
+    folded: bool = False  # whether the page shows only its title until it is opened
 
 
 @dataclass(frozen=True)
@@ -65,10 +67,11 @@ class Document:
     warnings: Sequence[str] = ()
     figures: dict[str, str] = field(default_factory=dict)  # the headline numbers
     verdict: Verdict | None = None
+    notes: Sequence[str] = ()  # the finding's details, which follow the figures
 
     def text(self) -> str:
         """The prose and the headings of tables."""
-        words = [*self.finding, *self.figures, self.verdict.title if self.verdict else ""]
+        words = [*self.finding, *self.notes, *self.figures, self.verdict.title if self.verdict else ""]
         for section in self.sections:
             words += [section.title, section.text]
             for grid in section.grids:
@@ -95,7 +98,7 @@ def repeat_section(provenance: dict[str, Any], **more: str) -> Section:
     arrays = list(provenance["sha256"].items())
     caption = "The values in memory, which do not depend on the files' format"
     grids.append(Grid(caption, ("What", "SHA-256"), arrays, in_terminal=False, prose=True))
-    return Section("To repeat this", grids=grids)
+    return Section("To repeat this", grids=grids, folded=True)
 
 
 def document_of(result: Any) -> Document:

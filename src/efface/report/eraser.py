@@ -9,7 +9,6 @@ from efface.report.document import Grid, number
 COLUMNS = {
     "leakage": "Leakage",
     "excess": "Worst excess",
-    "with_eraser": "With the eraser",
     "retained": "Variance",
     "neighbours": "Neighbours",
     "task": "Task",
@@ -17,22 +16,10 @@ COLUMNS = {
 }
 
 
-def _candidate(point: dict[str, Any]) -> str:
-    """Files of the first release have no `kind`."""
-    mark = "" if point.get("whole", True) else " †"
-    if point.get("kind") == "linear":
-        return f"LEACE{mark}"
-    if point["axes"] is None:
-        return f"untouched{mark}"
-    ratio = point.get("signal_to_noise")
-    parts = [f"{point['axes']} axes" if ratio is None else f"noise, SNR {ratio:.2g}"]
-    if point["level"]:
-        parts.append(f"level {point['level']}")
-    if point.get("suppressed"):
-        parts.append(f"{point['suppressed']:.0%} of rows suppressed")
-    if point.get("drops_rest"):
-        parts.append("the rest dropped")
-    return ", ".join(parts) + mark
+def _name(point: dict[str, Any]) -> str:
+    """Files of formats 1 to 3 describe a point by its settings."""
+    settings = ("kind", "axes", "level", "signal_to_noise", "suppressed")
+    return point.get("name") or _pairs({key: point[key] for key in settings if point.get(key)})
 
 
 def trade_off_grid(info: dict[str, Any], in_terminal: bool = True) -> Grid:
@@ -42,23 +29,20 @@ def trade_off_grid(info: dict[str, Any], in_terminal: bool = True) -> Grid:
         (
             f"{point['point']}{' ★' * (point['point'] == info['point'])}",
             *(number(point.get(key)) for key in keys),
-            _candidate(point),
+            _name(point),
         )
         for point in points
     ]
-    caption = "Points on the trade-off (%), on the fit's held-out rows."
-    if "excess" in keys:
-        caption += (
-            " Worst excess is the points over chance of the most exposed attribute, class or task label."
-        )
-    if not all(point.get("whole", True) for point in points):
-        caption += " † Measured on a random projection of the rows. Whole rows may leak more."
+    caption = (
+        "The erasers that were tried, on the fit's validation rows (%). Those that were ruled out early may leak "
+        "more. The worst excess is in points over chance."
+    )
     return Grid(caption, ("Point", *(COLUMNS[key] for key in keys), "Eraser"), rows, in_terminal)
 
 
-def eraser_grids(eraser: Eraser) -> list[Grid]:
+def eraser_grids(eraser: Eraser, with_outcome: bool = True) -> list[Grid]:
     info, kinds = eraser.info, Counter(step.kind.replace("_", " ") for step in eraser.steps)
-    state = "unfinished" if not eraser.finished else "failed" if "failure" in info else "finished"
+    state = "unfinished" if not eraser.finished else "fell short" if "failure" in info else "finished"
     rows = [
         ("method", eraser.method),
         ("dimension", str(eraser.width)),
@@ -76,8 +60,11 @@ def eraser_grids(eraser: Eraser) -> list[Grid]:
         rows.append(
             ("encoder", _pairs(info["encoder"]) if isinstance(info["encoder"], dict) else info["encoder"])
         )
-    if outcome := info.get("failure") or info.get("stopped"):
-        rows.append(("outcome", outcome))
+    if note := model_labels_sentence(info):
+        rows.append(("labels", note))
+    outcome = [info.get("failure", ""), info.get("stopped", "")]
+    if with_outcome and any(outcome):
+        rows.append(("outcome", outcome[0] if outcome[1] in outcome[0] else " ".join(outcome).strip()))
     if eraser.settings:
         rows.append(("settings", _pairs(eraser.settings)))
     summary = Grid("", ("Eraser", ""), rows, prose=True)
@@ -86,3 +73,12 @@ def eraser_grids(eraser: Eraser) -> list[Grid]:
 
 def _pairs(entries: dict[str, Any]) -> str:
     return ", ".join(f"{name}={value}" for name, value in entries.items())
+
+
+def model_labels_sentence(info: dict[str, Any]) -> str:
+    """Which of the fit's labels a model gave, if any."""
+    return " ".join(
+        f"{each['rows']:,} rows of {name} were model-labelled from {each['from_labels']:,} true labels, by a "
+        f"classifier that cross-validates at {each['accuracy']:.0f}%."
+        for name, each in info.get("model_labelled", {}).items()
+    )

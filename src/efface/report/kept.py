@@ -67,7 +67,7 @@ def gaps_section(audit: Audit) -> Section | None:
             for index, label in enumerate(labels)
             for group, count in label.rows.items()
         ]
-        return Grid(caption, ("Label: group", *["Rows"] * counted, *heads), rows, in_terminal=False)
+        return Grid(caption, ("Label: group", *["Rows"] * counted, *heads), rows, in_terminal=False, folded=True)
 
     return Section(
         "The task for each group",

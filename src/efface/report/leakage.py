@@ -1,14 +1,17 @@
 """The sections of an audit's report on what the adversaries read."""
 
-from efface.evaluation.attribute import AttributeResult
+from collections.abc import Sequence
+
+from efface.measures.attack import CurvePoint
 from efface.evaluation.result import Audit
-from efface.measures.assessment import Reading
+from efface.measures.judge import Finding
+from efface.measures.reading import Reading
 from efface.measures.exposure import Exposure
 from efface.measures.subgroups import Subgroup
 from efface.report.document import MISSING, Bar, Grid, Plot, Section, number
 from efface.report.names import PROTOCOLS, title_of
 
-TERMINAL_EXPOSURES = 12
+SHOWN_EXPOSURES, SHOWN_ADVERSARIES = 8, 6
 MIN_RISE = 0.5  # points, when the labelled rows are tripled
 EXPOSURE_TITLES = {
     "class": "Class {}, against the rest",
@@ -18,7 +21,7 @@ EXPOSURE_TITLES = {
 }
 
 
-def _readings(audit: Audit, attribute: AttributeResult) -> dict[str, Reading]:
+def _readings(audit: Audit, attribute: Finding) -> dict[str, Reading]:
     return (
         {"Before": attribute.before, "After": attribute.after} if audit.erased else {"Score": attribute.after}
     )
@@ -34,7 +37,7 @@ def attributes_section(audit: Audit) -> Section | None:
             f"{each.rows:,}",
             number(each.chance),
             *(number(reading.leakage) for reading in _readings(audit, each).values()),
-            number(each.after.excess),
+            number(each.excess),
         )
         for each in audit.attributes
     ]
@@ -46,21 +49,35 @@ def attributes_section(audit: Audit) -> Section | None:
     return Section("Each attribute", text, [Grid("Leakage of each attribute (%)", columns, rows)])
 
 
-def leakage_section(audit: Audit) -> Section:
-    worst = next(each for each in audit.attributes if each.name == audit.worst)
-    readings, grids = _readings(audit, worst), []
+def _worst(audit: Audit) -> Finding:
+    return next(each for each in audit.attributes if each.name == audit.worst)
+
+
+def _score_grids(readings: dict[str, Reading], caption: str) -> list[Grid]:
+    """The strongest adversaries, each at its best, and then every score by protocol."""
     bars = [
         {
-            (s.adversary, s.protocol): Bar(s.score, s.interval, audit.chance, s.score == reading.leakage)
+            (s.adversary, s.protocol): Bar(s.score, s.interval, reading.chance, s.score == reading.leakage)
             for s in reading.scores
         }
         for reading in readings.values()
     ]
-    for protocol, caption in PROTOCOLS.items():
+    best = [{key[0]: side[key] for key in sorted(side, key=lambda key: side[key].value)} for side in bars]
+    leaders = sorted(best[-1], key=lambda name: -best[-1][name].value)[:SHOWN_ADVERSARIES]
+    # The strongest before erasure may not be among them.
+    leaders += [name for name, bar in best[0].items() if bar.strongest and name not in leaders][:1]
+    columns = ("Adversary", *readings)
+    grids = [Grid(caption, columns, [(title_of(name), *(side.get(name, MISSING) for side in best)) for name in leaders])]
+    for protocol, title in PROTOCOLS.items():
         keys = [key for key in bars[-1] if key[1] == protocol]
-        rows = [(title_of(key[0]), *(side.get(key, MISSING) for side in bars)) for key in keys]
-        if rows:
-            grids.append(Grid(caption, ("Adversary", *readings), rows))
+        if rows := [(title_of(key[0]), *(side.get(key, MISSING) for side in bars)) for key in keys]:
+            grids.append(Grid(title, columns, rows, in_terminal=False, folded=True))
+    return grids
+
+
+def leakage_section(audit: Audit) -> Section:
+    readings = _readings(audit, _worst(audit))
+    grids = _score_grids(readings, "The strongest adversaries, on single rows")
     if audit.after.compression is not None:
         sides = (audit.before, audit.after) if audit.erased else (audit.after,)
         row = ("MDL compression", *(number(side.compression, 2) for side in sides))
@@ -75,7 +92,7 @@ def leakage_section(audit: Audit) -> Section:
         f"Each figure is {audit.metric} in percent. The dashed line is chance, the thin line is the interval, "
         "and the strongest score is in bold. The intervals allow for taking the best of all these adversaries."
     )
-    if bars[0].keys() != bars[-1].keys():
+    if len(audit.before.scores) < len(audit.after.scores):
         text += (
             " The verdict does not rest on the original rows, so they got a lighter attack, and their figure may "
             f"be low. {MISSING} marks an adversary that was not run."
@@ -83,7 +100,38 @@ def leakage_section(audit: Audit) -> Section:
     return Section(f"Leakage of {audit.worst}" if len(audit.attributes) > 1 else "Leakage", text, grids)
 
 
-def subgroup_sentence(attribute: AttributeResult, subgroup: Subgroup) -> str:
+def pooling_section(audit: Audit) -> Section | None:
+    """With groups, what a person's rows give away together. Without, what they might."""
+    pooled = {name: each.pooled for name, each in _readings(audit, _worst(audit)).items() if each.pooled}
+    if audit.after.pooled is not None:
+        text = (
+            f"Each of {list(pooled.values())[-1].rows:,} people counts once. Adversaries sum their scores over a "
+            "person's rows, or are trained on people's mean rows. Where the attribute is the group, up to 30 of "
+            "its rows stand for a person."
+        )
+        return Section("Pooling a person's rows", text, _score_grids(pooled, "The strongest adversaries, on people"))
+    if len(points := audit.pooling_curve) < 2:
+        return None
+    text = (
+        "No groups were given, so the verdict is about single rows. This is what adversaries read when they sum their "
+        "scores over random rows of one class. If a person has several rows, name them with groups (--group-column)."
+    )
+    return _curve_section("Pooling several rows", text, points, "Rows pooled", audit.chance)
+
+
+def _curve_section(title: str, text: str, points: Sequence[CurvePoint], counted: str, chance: float) -> Section:
+    rows = [(f"{point.rows:,}", Bar(point.score, point.interval, chance)) for point in points]
+    counts, scores, intervals = zip(*((p.rows, p.score, p.interval) for p in points), strict=True)
+    summary = f"Leakage goes from {scores[0]:.1f} to {scores[-1]:.1f} as the {counted.lower()} go from {counts[0]:,} to {counts[-1]:,}."
+    return Section(
+        title,
+        text,
+        [Grid(f"Leakage by the {counted.lower()}", (counted, "Leakage"), rows, folded=True)],
+        [Plot(summary, lambda plots: plots.band(counts, scores, intervals, chance, counted))],
+    )
+
+
+def subgroup_sentence(attribute: Finding, subgroup: Subgroup) -> str:
     what = attribute.name if attribute.classes else f"whether {attribute.name} is above its median"
     sentence = (
         f"A subgroup is exposed: in {subgroup.rows:,} rows ({subgroup.share:.0f}%) that an adversary "
@@ -104,12 +152,13 @@ def exposure_section(audit: Audit) -> Section | None:
         grids.append(Grid("", ("Recognisable subgroups",), subgroups, in_terminal=False, prose=True))
     text = (
         "An average can hide rows that are fully exposed. Each figure here is that of the adversary that suits it "
-        "best, chosen on other rows. The gate counts the significant ones, but not subgroups."
+        "best, chosen on other rows. The gate counts the significant ones, and any subgroup that is read at 90% "
+        "or more."
     )
     return Section("Who is exposed", text, grids) if grids else None
 
 
-def _exposure_grids(audit: Audit, attribute: AttributeResult) -> list[Grid]:
+def _exposure_grids(audit: Audit, attribute: Finding) -> list[Grid]:
     before = {(each.kind, each.name): each.score for each in attribute.before.exposures}
 
     def row(exposure: Exposure) -> tuple[str, ...]:
@@ -129,9 +178,9 @@ def _exposure_grids(audit: Audit, attribute: AttributeResult) -> list[Grid]:
         f"Exposure of {attribute.name}, worst first ({attribute.metric}, %)",
         f"{attribute.name}, continued",
     )
-    parts = ranked[:TERMINAL_EXPOSURES], ranked[TERMINAL_EXPOSURES:]
+    parts = ranked[:SHOWN_EXPOSURES], ranked[SHOWN_EXPOSURES:]
     return [
-        Grid(caption, columns, list(map(row, part)), in_terminal=part is parts[0])
+        Grid(caption, columns, list(map(row, part)), in_terminal=part is parts[0], folded=part is not parts[0])
         for caption, part in zip(captions, parts, strict=True)
         if part
     ]
@@ -148,12 +197,5 @@ def learning_section(audit: Audit) -> Section | None:
         if is_rising
         else "It shows no clear rise at the end, though more labelled rows may still read more."
     )
-    rows = [(f"{p.rows:,}", Bar(p.score, p.interval, audit.chance)) for p in points]
-    summary = f"Leakage goes from {points[0].score:.1f} to {last.score:.1f} as the labelled rows grow."
-    counts, scores, intervals = zip(*((p.rows, p.score, p.interval) for p in points), strict=True)
-    return Section(
-        "Leakage against the number of labelled rows",
-        f"The strongest adversary ({title_of(audit.after.adversary)}), trained on fewer rows. {trend}",
-        [Grid("The strongest adversary, by its number of labelled rows", ("Labelled rows", "Leakage"), rows)],
-        [Plot(summary, lambda plots: plots.learning_curve(counts, scores, intervals, audit.chance))],
-    )
+    text = f"The strongest adversary ({title_of(audit.after.adversary)}), trained on fewer rows. {trend}"
+    return _curve_section("Leakage against the number of labelled rows", text, points, "Labelled rows", audit.chance)

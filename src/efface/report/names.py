@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from efface.measures.attack import MEAN_ROW
 from efface.report.document import Grid, Section
 
 # Each adversary's title, and what it is.
@@ -29,25 +30,28 @@ ADVERSARIES = {
     ),
     "whitened_mlp": ("Whitened MLP", "The neural network, on rows that are scaled in the same way."),
     "whitened_length": ("Whitened length", "Decision trees that see how long each scaled row is."),
-    "informed_mlp": (
-        "MLP that calls the eraser",
-        "It makes many synthetic labelled rows, erases them, and is trained on those.",
-    ),
-    "denoised_vote": (
-        "Denoised vote",
-        "It erases its labelled rows without the eraser's noise, and lets the similar ones vote.",
-    ),
-    "denoised_vote_broad": ("Denoised vote, broad", "The denoised vote, spread over more rows."),
-    "denoised_vote_sharp": ("Denoised vote, sharp", "The denoised vote, of fewer rows."),
+    "small_mlp": ("Small MLP", "A narrower network, on a faster schedule."),
+    "lookup": ("Lookup", "Predicts the commonest label of the labelled rows that are identical to a row."),
+    "by_task_lookup": ("Lookup, per task label", "It knows the task label, and has a lookup table for each."),
+    "precision": ("Float precision", "Decision trees that see how each row was rounded, or quantised."),
+    "soft_vote": ("Soft vote", "All the labelled erased rows vote, each by a softmax of its cosine."),
+    "reference_match": ("Matching, by originals", "A soft vote of labelled original rows. It needs no eraser."),
+    "pairs_match": ("Matching, by pairs", "A soft vote of where a map learnt from original and erased pairs puts rows."),
+    "copies_match": ("Matching, by copies", "A soft vote of the mean of many erased near copies of each labelled row."),
+    "denoised_vote": ("Matching, without noise", "A soft vote of labelled rows, erased without the eraser's noise."),
+    "inversion": ("Inversion", "It undoes the eraser once for each class, and sees which result looks like a real row."),
+    "informed_mlp": ("MLP that calls the eraser", "It erases many synthetic labelled rows, and is trained on those too."),
 }
+UNIT_NAMES = {"rbf": "rbf_svm", "mlp": "small_mlp", "nearest_40": "nearest_neighbours"}
 PROTOCOLS = {
     "fresh": "Trained on other audited rows, by cross-validation",
     "seen": "Trained on the rows that the eraser was fitted on",
-    "pooled": "Given all the labelled rows",
+    "pooled": "Given all the other labelled rows",
 }
 TERMS = {
     "Adversary": "A model that is trained to predict the attribute from the vectors, and is scored on other rows.",
     "Leakage": "The score of the strongest adversary.",
+    "Pooled": "An attack on several rows of one person at once.",
     "Balanced accuracy": "The share of each class that is predicted correctly, averaged over the classes.",
     "R²": (
         "The share of a continuous attribute's variance that is predicted. It is also taken on the "
@@ -59,8 +63,8 @@ TERMS = {
     "Significant": "Too far from chance to be sampling noise, after allowing for the number of tests.",
     "Resolution": "About the least leakage, in points, that these rows can tell from none.",
     "Gate": (
-        "A limit on leakage. It applies to each attribute, and to each class and task label that is "
-        "significantly exposed."
+        "A limit on leakage. It applies to each attribute, from single rows and from all of a person's, and to "
+        "each class, task label and subgroup that is significantly exposed."
     ),
     "Task label": (
         "The label that the vectors should still predict. A conditional audit counts only what it does not "
@@ -102,14 +106,20 @@ TERMS = {
 }
 
 
+def _base(adversary: str) -> str:
+    name = adversary.removeprefix(MEAN_ROW)
+    return UNIT_NAMES.get(name[5:], name[5:]) if name.startswith("unit_") else name
+
+
 def title_of(adversary: str) -> str:
-    return ADVERSARIES[adversary][0]
+    form = ", at unit length" * ("unit_" in adversary) + ", on the mean row" * adversary.startswith(MEAN_ROW)
+    return ADVERSARIES[_base(adversary)][0] + form
 
 
 def glossary(text: str, adversaries: Iterable[str] = ()) -> Section:
     """The terms that occur in `text`, and these adversaries."""
     terms = [(term, meaning) for term, meaning in TERMS.items() if term.lower() in text.lower()]
     grids = [Grid("", ("Term", "Meaning"), terms, in_terminal=False, prose=True)]
-    if models := [ADVERSARIES[name] for name in dict.fromkeys(adversaries)]:
+    if models := [ADVERSARIES[name] for name in dict.fromkeys(map(_base, adversaries))]:
         grids.append(Grid("", ("Adversary", "What it is"), models, in_terminal=False, prose=True))
-    return Section("Terms", grids=grids)
+    return Section("Terms", grids=grids, folded=True)

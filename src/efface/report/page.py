@@ -9,6 +9,8 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from efface.report import plots
 from efface.report.document import Bar, Plot, document_of
 
+LONG_TABLE = 12  # rows, beyond which a table is folded
+
 
 def _picture(plot: Plot) -> str:
     return "data:image/svg+xml;base64," + base64.b64encode(plots.as_svg(lambda: plot.draw(plots))).decode()
@@ -24,7 +26,7 @@ def render(result: Any) -> str:
     )
     environment.filters |= {"picture": _picture, "along": lambda value: f"{min(max(value, 0), 100):.1f}%"}
     environment.tests["bar"] = lambda cell: isinstance(cell, Bar)
-    return environment.get_template("page.html").render(document=document_of(result))
+    return environment.get_template("page.html").render(document=document_of(result), long_table=LONG_TABLE)
 
 
 def render_frame(result: Any) -> str:

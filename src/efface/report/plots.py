@@ -61,10 +61,10 @@ def curve(rounds: Sequence[int], values: Sequence[float], title: str, chance: fl
     return figure
 
 
-def learning_curve(
-    rows: Sequence[int], scores: Sequence[float], intervals: Sequence[Sequence[float]], chance: float
+def band(
+    rows: Sequence[int], scores: Sequence[float], intervals: Sequence[Sequence[float]], chance: float, counted: str
 ) -> Figure:
-    figure, axes = _panel("Labelled rows", "Leakage (%)")
+    figure, axes = _panel(counted, "Leakage (%)")
     low, high = np.transpose(intervals)
     axes.fill_between(rows, low, high, color=COLOURS[0], alpha=0.15, linewidth=0)
     axes.plot(rows, scores, marker="o", color=COLOURS[0])

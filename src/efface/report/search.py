@@ -50,7 +50,7 @@ def search_section(before: SearchResult, centred: SearchResult, after: SearchRes
             for name, scores in before.by_class.items()
         ]
         caption = f"{measures[key]} (%), by the query's class"
-        grids.append(Grid(caption, ("Class", "Queries", *sides), rows, in_terminal=key == "map"))
+        grids.append(Grid(caption, ("Class", "Queries", *sides), rows, in_terminal=key == "map", folded=True))
     text = (
         f"Each of {before.queries:,} queries ranked {before.documents:,} documents. Subtracting the mean vector "
         "often improves search and erases nothing, so credit erasure only with its gain over that control."

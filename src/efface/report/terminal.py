@@ -40,7 +40,7 @@ def show(result: Any, console: Console | None = None) -> None:
     console = console or Console()
     document = document_of(result)
     console.print(plain(document.finding[0], "bold"))
-    console.print(plain(" ".join(document.finding[1:])))
+    console.print(plain(" ".join([*document.finding[1:], *document.notes])))
     show_grids((grid for section in document.sections for grid in section.grids if grid.in_terminal), console)
     console.print()
     console.print(plain(document.limits, "dim"))

@@ -8,8 +8,9 @@ import numpy as np
 from efface._utils.paths import StrPath
 from efface.eraser import load
 from efface.errors import InputError
+from efface.evaluation.audit import warned
 from efface.evaluation.auditor import Auditor, Settings
-from efface.evaluation.comparison import Comparison, compare
+from efface.comparison.compare import Comparison, compare
 from efface.evaluation.result import Audit
 from efface.evaluation.rows import Rows
 from efface.io.folders import files_under
@@ -49,7 +50,7 @@ def audit_file(
         return Rows(part, file.source.width, file_reader(file, numbers), reader, numbers)
 
     scored = file.is_test if selection.split_column else np.ones(len(labels), bool)
-    result = Auditor(rows_of(scored), None if scored.all() else rows_of(~scored), loaded, settings).run()
+    result = warned(Auditor(rows_of(scored), None if scored.all() else rows_of(~scored), loaded, settings).run())
     record = _record(command, selection, eraser=eraser, erased=erased)
     return replace(result, rows=result.rows | file.unmatched, provenance=result.provenance | record)
 

@@ -1,6 +1,6 @@
 """How well a cosine search works, and how far its results lean to the query's own class."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -169,9 +169,7 @@ def with_matches_grouped(data: Dataset) -> Dataset:
         return data
     components = data.matches.components(data.group_ids)
     too_large = np.bincount(components)[components] > MAX_COMPONENT_SHARE * len(data)
-    groups = np.where(too_large, data.group_ids + len(data), components)
-    distinct, numbers = np.unique(groups, return_inverse=True)
-    return replace(data, groups=Labels(numbers, tuple(map(str, range(len(distinct))))))
+    return data.linked_by(np.where(too_large, data.group_ids + len(data), components))
 
 
 def sample_for_search(data: Dataset, limit: int | None, rng: np.random.Generator) -> Dataset:

@@ -11,53 +11,61 @@ from typing import NamedTuple
 import numpy as np
 from scipy.optimize import Bounds, minimize
 from scipy.sparse import csr_array
-from sklearn.cluster import KMeans
-from sklearn.exceptions import ConvergenceWarning
+from scipy.stats import chi2
 
 from efface._data.dataset import Dataset, labelled_mask
-from efface._utils.threads import ignoring_warnings
-from efface.methods.codebook.features import Features
+from efface._numerics.neighbours import largest
 
 
 class Round(NamedTuple):
     temperature: float  # a multiple of the typical lead of a row's nearest centre
-    penalty: float  # on the imbalance, where the vectors' variance is 1
+    penalty: float  # on the imbalance, where the points' variance is 1
     moves_centres: bool
+    steps: int = 15
 
 
 # A high penalty at the start would empty cells rather than balance them.
-SHAPING = (Round(1.0, 0.1, True), Round(1.0, 0.2, True), Round(0.7, 0.4, True), Round(0.5, 0.8, True))
-SETTLING = (Round(0.4, 1.5, True), Round(0.3, 2.0, False), *[Round(0.2, 3.0, False)] * 3)
+SHAPING = (
+    *[[Round(1.0, 0.1, True, 4)] * 4] * 3,
+    [Round(0.7, 0.4, True, 6)] * 4,
+    [Round(0.5, 1.5, True, 10)] * 2,
+)
+SETTLING = [Round(0.5, 3.0, False)] * 3  # colder rounds would balance these very rows, and new ones less
+MIN_CELL = 10  # different rows, or people; the mean of fewer would give them away
+MIN_SIZE_SHARE = 0.3  # of the mean size; a smaller cell cannot be balanced reliably
+LOPSIDED = 1e-3  # the p-value below which a cell's mix of classes is beyond repair
 CANDIDATES = 10  # the cells among which a row can move in one round
-STEPS_PER_ROUND = 15
 MAX_MOVE = 1.5  # temperatures that a bias may move in a round; further, the candidates would be out of date
-KMEANS_ROWS, KMEANS_ROWS_PER_CODE = 10_000, 50
 BLOCK_CELLS = 2**22
 
 
 @dataclass(frozen=True)
 class Cells:
-    """Centres in the space of targets, and for each router probability a bias on each cell's score."""
+    """Centres, and for each of a row's probabilities, a bias on each cell's score."""
 
     centres: np.ndarray
     biases: np.ndarray
 
-    def layer(self, features: Features) -> tuple[np.ndarray, np.ndarray]:
-        """The weight and the bias of the linear layer that scores the cells."""
-        weight = features.projection @ self.centres.T
-        weight[features.n_axes :] += self.biases
-        return weight, (-0.5 * np.square(self.centres).sum(1)).astype(np.float32)
+    def __getitem__(self, kept: np.ndarray) -> "Cells":
+        return Cells(self.centres[kept], self.biases[:, kept])
 
-    def best(self, features: Features, rows: np.ndarray, count: int = 1) -> np.ndarray:
-        """Each of these rows' highest-scoring cells, the best first."""
-        weight, bias = self.layer(features)
-        found = np.empty((len(rows), min(count, len(bias))), int)
-        for part in np.array_split(np.arange(len(rows)), len(rows) * len(bias) // BLOCK_CELLS + 1):
-            scores = features.values[rows[part]] @ weight + bias
-            for place in range(found.shape[1]):
-                found[part, place] = top = scores.argmax(1)
-                scores[np.arange(len(top)), top] = -np.inf
-        return found
+    @property
+    def offsets(self) -> np.ndarray:
+        return np.asarray(-0.5 * np.square(self.centres).sum(1))
+
+    def best(self, points: np.ndarray, probabilities: np.ndarray, count: int = 1) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's highest-scoring cells, and half its squared distance from each, less a constant."""
+        centres, biases, offsets = (each.astype(np.float32) for each in (self.centres, self.biases, self.offsets))
+        found, costs = [], []
+        for part in np.array_split(np.arange(len(points)), len(points) * len(centres) // BLOCK_CELLS + 1):
+            nearness = points[part] @ centres.T + offsets
+            scores = nearness + probabilities[part] @ biases
+            found.append(scores.argmax(1)[:, None] if count == 1 else largest(scores, min(count, len(centres))))
+            costs.append(-np.take_along_axis(nearness, found[-1], 1))
+        return np.concatenate(found), np.concatenate(costs)
+
+    def codes(self, points: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
+        return self.best(points, probabilities)[0][:, 0]
 
 
 class Imbalance:
@@ -88,41 +96,62 @@ class Imbalance:
         return distance, shares_grad
 
 
-def initial_cells(features: Features, rows: np.ndarray, n_codes: int, rng: np.random.Generator) -> Cells:
-    sample = rng.permutation(rows)[: max(KMEANS_ROWS, KMEANS_ROWS_PER_CODE * n_codes)]
-    kmeans = KMeans(n_codes, n_init=1, max_iter=40, random_state=int(rng.integers(2**31)))
-    with ignoring_warnings(ConvergenceWarning):
-        kmeans.fit(features.values[sample] @ features.projection)
-    return Cells(kmeans.cluster_centers_, np.zeros((features.values.shape[1] - features.n_axes, n_codes)))
+def fit_cells(
+    points: np.ndarray,
+    probabilities: np.ndarray,
+    attributes: Sequence[Dataset],
+    n_codes: int,
+    rng: np.random.Generator,
+) -> Cells:
+    """Between phases, cells that are small or lopsided make way for halves of the largest."""
+    seeds = points[rng.permutation(len(points))[:n_codes]]
+    cells = Cells((seeds + points.mean(0)) / 2, np.zeros((probabilities.shape[1], len(seeds))))
+    for phase in SHAPING:
+        cells = balance(cells, points, probabilities, attributes, phase)
+        codes = cells.codes(points, probabilities)
+        sizes = np.bincount(codes, minlength=len(cells.centres))
+        is_bad = sizes < max(MIN_CELL, MIN_SIZE_SHARE * len(points) / n_codes)
+        if phase[0].penalty > SHAPING[0][0].penalty:  # the first phases hardly balance
+            is_bad |= np.any([_lopsided(data, codes, len(sizes)) for data in attributes], axis=0)
+        is_bad[sizes.argmax()] &= not is_bad.all()
+        halved = np.argsort(-np.where(is_bad, 0, sizes))[: min(is_bad.sum(), (~is_bad).sum())]
+        halved = halved[: 0 if phase is SHAPING[-1] else None]
+        cells = cells[np.r_[halved, np.flatnonzero(~is_bad)]]
+        for place, cell in enumerate(halved):
+            cells.centres[place] += 0.05 * (points[rng.choice(np.flatnonzero(codes == cell))] - cells.centres[place])
+    return balance(cells, points, probabilities, attributes, SETTLING)
+
+
+def _lopsided(data: Dataset, codes: np.ndarray, n_codes: int) -> np.ndarray:
+    """For each cell, Pearson's test that its rows have the classes' usual shares, within each condition."""
+    known = labelled_mask(data)
+    counts = np.zeros((n_codes, data.conditions.max() + 1, data.n_classes))
+    np.add.at(counts, (codes[known], data.conditions[known], data.attribute.values[known]), 1)
+    totals = counts.sum(0)
+    expected = counts.sum(2, keepdims=True) * totals / totals.sum(1, keepdims=True).clip(1)
+    statistic = ((counts - expected) ** 2 / expected.clip(1)).sum((1, 2))
+    freedom = ((totals > 0).sum(1) - 1).clip(0).sum()
+    return np.asarray(statistic > chi2.isf(LOPSIDED, max(freedom, 1)))
 
 
 def balance(
-    cells: Cells, features: Features, rows: np.ndarray, attributes: Sequence[Dataset], rounds: Sequence[Round]
+    cells: Cells, points: np.ndarray, probabilities: np.ndarray, attributes: Sequence[Dataset], rounds: Sequence[Round]
 ) -> Cells:
-    """Improve the cells on these rows, for each of the attributes."""
-    imbalances = [Imbalance(data[rows]) for data in attributes if labelled_mask(data)[rows].any()]
-    targets = features.values[rows] @ features.projection
-    probabilities = features.values[rows, features.n_axes :].astype(np.float64)
+    """Improve the cells for each of the attributes, which label these rows."""
+    imbalances = [Imbalance(data) for data in attributes if labelled_mask(data).any()]
 
     def exact_imbalance(cells: Cells) -> float:
-        codes = cells.best(features, rows)
+        codes = cells.codes(points, probabilities)[:, None]
         return sum(each(codes, np.ones(codes.shape), len(cells.centres))[0] for each in imbalances)
 
-    for current in rounds:
+    for current in rounds if len(cells.centres) > 1 else ():
         if current.moves_centres:
-            codes = cells.best(features, rows)[:, 0]
-            cells = Cells(cell_means(targets, codes, cells.centres), cells.biases)
-        candidates = cells.best(features, rows, CANDIDATES)
-        costs = np.stack(
-            [np.square(targets - cells.centres[each]).sum(1) / 2 for each in candidates.T], axis=1
-        )
+            cells = Cells(cell_means(points, cells.codes(points, probabilities), cells.centres), cells.biases)
+        candidates, costs = cells.best(points, probabilities, CANDIDATES)
         move = _fit_biases(cells.biases, probabilities, candidates, costs, imbalances, current) - cells.biases
-        if current.moves_centres:
-            cells = Cells(cells.centres, cells.biases + move)
-        else:
-            # The softened problem only approximates the real one, which therefore picks the step's length.
-            steps = (Cells(cells.centres, cells.biases + length * move) for length in (0, 0.5, 1))
-            cells = min(steps, key=exact_imbalance)
+        # The softened problem only approximates the real one, which therefore picks a last step's length.
+        steps = [Cells(cells.centres, cells.biases + length * move) for length in (1, 0.5, 0)]
+        cells = steps[0] if current.moves_centres else min(steps, key=exact_imbalance)
     return cells
 
 
@@ -162,7 +191,7 @@ def _fit_biases(
         by_cell = csr_array((logits_grad.ravel(), candidates.ravel(), row_starts), (n_rows, n_codes))
         return loss, (by_cell.T @ probabilities).ravel()
 
-    options = {"maxiter": STEPS_PER_ROUND, "maxfun": 2 * STEPS_PER_ROUND, "gtol": 1e-8}
+    options = {"maxiter": current.steps, "maxfun": 2 * current.steps, "gtol": 1e-8}
     flat = start.T.ravel() / temperature
     reach = Bounds(flat - MAX_MOVE, flat + MAX_MOVE)
     found = minimize(loss_and_grad, flat, method="L-BFGS-B", jac=True, bounds=reach, options=options)

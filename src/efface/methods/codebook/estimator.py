@@ -1,62 +1,74 @@
 """The Codebook estimator, and its choice of the number of codes."""
 
 import math
+from bisect import bisect_left
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any, ClassVar
 
 import numpy as np
 
 from efface._data.dataset import Dataset, labelled_mask
 from efface._utils.checks import COUNT, POSITIVE, Rule, optional
-from efface._utils.progress import progress_bar
-from efface.eraser.steps import Quantize, Step
+from efface.eraser.eraser import run_steps
+from efface.eraser.sketch import row_hashes
+from efface.eraser.steps import Step
 from efface.errors import InputError
 from efface.measures.bound import Bound, compute_bound
-from efface.methods.base import Estimator, Fit, attributes_of
-from efface.methods.codebook.cells import SETTLING, SHAPING, Cells, balance, cell_means, initial_cells
-from efface.methods.codebook.features import Features, fit_features
+from efface.methods.base import Estimator, Fit, Rows, for_fitting, to_erase
+from efface.methods.codebook.builder import CodeBuilder
+from efface.methods.ladder import LadderEstimator, Rung, Validation
 
 DEFAULT_LEAKAGE = 7.0
-HELD_FOLDS = 3  # one of them is held out
-AUDIT_SHARE = 0.4  # the audit's size, unless it is given, as a share of the fitted rows
-MIN_GROUPS = 10
-MAX_CODES, MIN_ROWS_PER_CODE, SIZES_PER_DOUBLING = 1_024, 20, 4
+AUDIT_SHARE = 0.4  # the audit's size, unless it is given, as a share of the given rows
+MIN_ROWS = 10
+MAX_CODES, MIN_ROWS_PER_CODE, SIZES_PER_DOUBLING = 1_024, 20, 2
+TASK_SHARE = 0.96
 DEVIATION = 0.28  # the standard deviation of a bound, as a share of its margin
 RESERVE = 1.5  # standard deviations by which the expected bound stays under the limit
 LARGE_AUDIT = 100  # times the expected size
 
 
 @dataclass(frozen=True)
-class Trial:
-    """Cells that were fitted on the training rows, with each attribute's bound on the held-out rows."""
+class Forecast:
+    """Each attribute's bound on the validation rows, from which that of a larger audit follows."""
 
-    cells: Cells
     bounds: list[Bound]
-    n_held: int
     n_fitted: int
 
     def excess(self, audit_rows: int) -> float:
-        """Forecast the points by which an audit's bound will exceed chance, for the worst attribute."""
+        """The points by which an audit's bound will exceed chance, for the worst attribute."""
         forecasts = []
         for bound in self.bounds:
             # Cells are balanced on a finite sample, whose noise is real leakage on new rows. The held-out
             # rows raise that estimate only by what exceeds their own sampling error.
             seen = replace(bound, memorised=max(bound.memorised - DEVIATION * bound.margin, bound.chance))
-            signal = max(seen.signal, bound.noise * math.sqrt(self.n_held / self.n_fitted))
-            shrink = math.sqrt(self.n_held / audit_rows)
-            excess = (
-                math.hypot(signal, shrink * bound.noise) + (1 + RESERVE * DEVIATION) * shrink * bound.margin
-            )
+            signal = max(seen.signal, bound.noise * math.sqrt(bound.rows / self.n_fitted))
+            shrink = math.sqrt(bound.rows / audit_rows)
+            excess = math.hypot(signal, shrink * bound.noise) + (1 + RESERVE * DEVIATION) * shrink * bound.margin
             forecasts.append(min(excess, 100 - bound.chance))
         return max(forecasts)
 
+    def record(self, audit_rows: int, limit: float) -> dict[str, Any]:
+        record: dict[str, Any] = {"audit_rows": audit_rows, "forecast": (excess := self.excess(audit_rows))}
+        if excess > limit:
+            larger = (audit_rows * factor for factor in range(2, LARGE_AUDIT + 1))
+            enough = next((rows for rows in larger if self.excess(rows) <= limit), None)
+            advice = f"audit about {enough:,} rows and set audit_rows" if enough else "fit on more rows"
+            record["failure"] = (
+                f"The bound from an audit of {audit_rows:,} rows would be about {excess:.1f} points above chance, "
+                f"not {limit:g}: {advice}, or raise max_leakage."
+            )
+        return record
 
-class Codebook(Estimator):
+
+class Codebook(LadderEstimator):
     """Map each row to one of a few vectors, into whose cells every class falls alike.
 
     Because its outputs repeat, an audit can bound what any adversary reads from them. It keeps coarse
     segments and a task, not search. The fit only forecasts that bound: the certificate comes from an audit
-    of other rows.
+    of other rows. With a target it is fitted as `Shield` is, so it has `report_` and may raise `TargetNotMet`.
 
     Parameters
     ----------
@@ -64,7 +76,7 @@ class Codebook(Estimator):
         Use as many codes as should keep an audit's bound within this many points of chance. It is 7 unless
         `n_codes` is given. A continuous attribute is cut into quartiles.
     n_codes : int or None
-        The number of codes, in place of that choice. Cells that end up empty are dropped.
+        The number of codes, in place of that choice. Cells of fewer than ten rows are dropped.
     audit_rows : int or None
         How many rows the audit will have. More rows allow more codes. By default, 40% as many as are fitted.
     """
@@ -99,110 +111,59 @@ class Codebook(Estimator):
         self.verbose = verbose
         self.random_state = random_state
 
-    def _fit_all(self, data: Dataset, unlabelled: Dataset, rng: np.random.Generator) -> Fit:
-        data = data.with_rows(data.X.astype(np.float32, copy=False)).with_binned_conditions()
-        columns = list(attributes_of(data, self.combine).values())
-        attributes = [replace(each, attribute=each.attribute.as_classes()) for each in columns]
-        is_train = self._split(attributes, rng)
-        features = fit_features(attributes, is_train, rng)
-        limit = self.max_leakage or (None if self.n_codes else DEFAULT_LEAKAGE)
-        audit_rows = self.audit_rows or math.ceil(AUDIT_SHARE * len(data))
+    def _target(self) -> float | None:
+        return self.max_leakage or (None if self.n_codes else DEFAULT_LEAKAGE)
 
-        # Bisect for the most codes that meet the limit. If none does, the search ends at the fewest.
-        sizes = [self.n_codes] if self.n_codes else _sizes(int(is_train.sum()))
-        trials: dict[int, Trial] = {}
-        low, high = 0, len(sizes) - 1
-        with progress_bar("Codebook", len(sizes).bit_length() + 1, self.verbose) as advance:
-            while low <= high:
-                middle = (low + high) // 2
-                trials[sizes[middle]] = trial = _try(sizes[middle], features, attributes, is_train, rng)
-                if limit is None or trial.excess(audit_rows) <= limit:
-                    low = middle + 1
-                else:
-                    high = middle - 1
-                advance()
-            trial = (
-                trials[sizes[high]] if high >= 0 else min(trials.values(), key=lambda t: t.excess(audit_rows))
-            )
-            cells = balance(trial.cells, features, np.arange(len(data)), attributes, SETTLING[1:])
-            quantize = _quantizer(cells, features, data.X)
-
-        steps: list[Step] = [*features.steps, quantize]
-        history = [{"codes": size, "forecast": trials[size].excess(audit_rows)} for size in sorted(trials)]
-        stopped, extra = _outcome(trial, len(quantize.codebook), audit_rows, limit)
-        if any(each.attribute.is_continuous for each in columns):
-            stopped += " That is for the attribute's quartiles: audit those to get a bound."
-        return Fit(steps, stopped, history, extra=extra)
-
-    def _split(self, attributes: list[Dataset], rng: np.random.Generator) -> np.ndarray:
-        """Return a mask of the training rows."""
-        data = attributes[0]
-        if (n_groups := len(np.unique(data.group_ids))) < MIN_GROUPS:
+    def _fit_rows(self, rows: Rows) -> None:
+        if rows.n_labelled < MIN_ROWS:
             # scikit-learn's checks look for "n_samples =" in this message.
-            unit, found = ("labelled rows", "n_samples = ") if data.groups is None else ("groups", "")
-            raise InputError(f"Codebook needs at least {MIN_GROUPS} {unit}, but there are {found}{n_groups}.")
-        is_train = data.folds(HELD_FOLDS, rng) > 0
-        for each in attributes:
-            for side in (is_train, ~is_train):
-                if len(np.unique(each.attribute.values[side & labelled_mask(each)])) < 2:
-                    raise InputError(
-                        "Codebook needs more rows or groups of each class, so that it can hold some out."
-                    )
-        if self.n_codes and self.n_codes > is_train.sum():
-            raise InputError(
-                f"n_codes is {self.n_codes}, but there are only {is_train.sum()} rows to train on."
-            )
-        return np.asarray(is_train)
+            raise InputError(f"Codebook needs at least {MIN_ROWS} labelled rows, but n_samples = {rows.n_labelled}.")
+        if self.n_codes and self.n_codes > len(rows.data):
+            raise InputError(f"n_codes is {self.n_codes}, but there are only {len(rows.data)} rows to train on.")
+        self._audit_rows = self.audit_rows or math.ceil(AUDIT_SHARE * rows.n_labelled)
+        (Estimator if self._target() is None else LadderEstimator)._fit_rows(self, rows)
+
+    def _fit_all(self, data: Dataset, rng: np.random.Generator) -> Fit:
+        assert self.n_codes is not None
+        steps = CodeBuilder(data.with_binned_conditions(), self.combine, TASK_SHARE, rng).steps(self.n_codes)
+        return Fit(steps, f"It has {_count(steps)} codes, and no target.", extra={"codes": _count(steps)})
+
+    def _ladder(self, train: Dataset, validation: Validation | None, rng: np.random.Generator) -> Iterator[Rung]:
+        """From the most codes whose forecast meets the target, which bisection finds, down to two."""
+        builder = CodeBuilder(train, self.combine, TASK_SHARE, rng)
+        sizes = [self.n_codes] if self.n_codes else _sizes(len(train))
+        if validation is None:
+            yield _rung(builder.steps(sizes[0]))
+            return
+
+        @cache
+        def rung(size: int) -> Rung:
+            steps = builder.steps(size)
+            forecast = Forecast(self._bounds(steps, validation.rows), len(train))
+            return _rung(steps, **forecast.record(self._audit_rows, validation.limit))
+
+        n_meeting = bisect_left(sizes, True, key=lambda size: "failure" in rung(size).record)
+        yield from map(rung, sizes[: max(n_meeting, 1)][::-1])
+
+    def _bounds(self, steps: Sequence[Step], held: Dataset) -> list[Bound]:
+        codes = row_hashes(run_steps(steps, held.X.astype(np.float32, copy=False)))
+        bounds = []
+        for column in to_erase(for_fitting(held).labels_only(), self.combine).values():
+            known = labelled_mask(column)
+            labels = column.with_attribute(column.attribute.as_classes())[known]
+            bounds.append(compute_bound(codes[known], labels, labels.group_ids))
+        return bounds
+
+
+def _count(steps: Sequence[Step]) -> int:
+    return len(steps[-1].arrays()["codebook"])
+
+
+def _rung(steps: list[Step], **record: Any) -> Rung:
+    return Rung(f"{_count(steps)} codes", steps, "cautious", record | {"codes": _count(steps)})
 
 
 def _sizes(n_rows: int) -> list[int]:
     most = np.clip(n_rows // MIN_ROWS_PER_CODE, 2, MAX_CODES)
     exponents = np.arange(SIZES_PER_DOUBLING, SIZES_PER_DOUBLING * math.log2(most) + 1e-9)
     return sorted({round(2 ** (exponent / SIZES_PER_DOUBLING)) for exponent in exponents})
-
-
-def _try(
-    n_codes: int,
-    features: Features,
-    attributes: list[Dataset],
-    is_train: np.ndarray,
-    rng: np.random.Generator,
-) -> Trial:
-    train = np.flatnonzero(is_train)
-    cells = balance(
-        initial_cells(features, train, n_codes, rng), features, train, attributes, SHAPING + SETTLING
-    )
-    bounds = []
-    for data in attributes:
-        rows = np.flatnonzero(~is_train & labelled_mask(data))
-        held = data[rows]
-        bounds.append(compute_bound(cells.best(features, rows)[:, 0], held, held.group_ids))
-    return Trial(cells, bounds, len(is_train) - len(train), len(is_train))
-
-
-def _quantizer(cells: Cells, features: Features, X: np.ndarray) -> Quantize:
-    """Each cell's output is the mean of its rows."""
-    used, codes = np.unique(cells.best(features, np.arange(len(X)))[:, 0], return_inverse=True)
-    weight, bias = cells.layer(features)
-    return Quantize((weight[:, used], bias[used]), cell_means(X, codes, np.zeros((len(used), 1))))
-
-
-def _outcome(trial: Trial, n_codes: int, audit_rows: int, limit: float | None) -> tuple[str, dict[str, Any]]:
-    excess = trial.excess(audit_rows)
-    stopped = (
-        f"With {n_codes} codes, an audit of {audit_rows:,} other rows should bound every adversary within about "
-        f"{excess:.1f} points of chance. This is a forecast, and only that audit can certify it."
-    )
-    extra: dict[str, Any] = {"codes": n_codes, "audit_rows": audit_rows, "forecast": excess}
-    if limit is None:
-        return stopped, extra
-    extra["target"] = {"max_leakage": limit, "met": excess <= limit}
-    if excess > limit:
-        larger = (audit_rows * factor for factor in range(2, LARGE_AUDIT + 1))
-        enough = next((rows for rows in larger if trial.excess(rows) <= limit), None)
-        advice = f"audit about {enough:,} rows and set audit_rows" if enough else "fit on more rows"
-        extra["failure"] = (
-            f"The bound from an audit of {audit_rows:,} rows would be about {excess:.1f} points above chance, not "
-            f"{limit:g}: {advice}, or raise max_leakage."
-        )
-    return stopped, extra

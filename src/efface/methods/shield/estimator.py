@@ -1,69 +1,71 @@
-"""Shield: builds erasers from stages, measures them on held-out rows, and keeps the best."""
+"""Shield, and its ladder of erasers. `methods/ladder.py` has the procedure that climbs it."""
 
+import inspect
 import math
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
 
 from efface._data.dataset import Dataset
 from efface._numerics.backend import backend_for
+from efface._numerics.linear_models import has_task
 from efface._utils import checks
-from efface._utils.progress import progress_bar
-from efface.errors import InputError, warn
-from efface.measures.duplicates import with_copies_grouped
-from efface.measures.kept.search import with_matches_grouped
-from efface.methods.base import Estimator, Fit
-from efface.methods.shield.candidates import Candidate, ShieldConfig
-from efface.methods.shield.measurements import Measurements, OutOfTime
-from efface.methods.shield.outcome import Outcome
-from efface.methods.shield.retrieval import fit_for_search
-from efface.methods.shield.search import Search
-from efface.methods.shield.target import TargetSearch
+from efface.eraser.steps import Step
+from efface.errors import InputError
+from efface.methods.base import Estimator, Fit, Rows
+from efface.methods.codebook.builder import CodeBuilder
+from efface.methods.ladder import DEFAULT_LEAKAGE, LadderEstimator, Rung, Validation, is_faint
+from efface.methods.search import fit_for_search
+from efface.methods.shield.continuous import ContinuousBuilder
+from efface.methods.shield.single_pass import PENALTIES
 
-STAGES = ("task", "narrow", "transport", "rounds", "suppress", "noise")
+STAGES = ("task", "transport", "rounds", "suppress", "codes")
+UNSTATED = np.float64(DEFAULT_LEAKAGE)  # its type tells it from a target of 5 that the caller asked for
+NOT_FOR_SEARCH = ("min_task", "min_neighbours", "time_limit", "single_pass", "rounds", "stages", "device")
 MIN_ROWS = 8
-SEARCH_SHARE = 0.75  # of a time limit; the rest is for refitting
-AUTO_NEIGHBOURS_ALONE, AUTO_NEIGHBOURS = 0.55, 0.25  # the first when nothing else says what to keep
+AUTO_NEIGHBOURS_ALONE, AUTO_NEIGHBOURS = 0.5, 0.25  # the first when nothing else says what to keep
+TASK_SPENT = 0.85  # of the loss that min_task allows, since a rung's score is only an estimate
+RESTORED = (0.0, 0.2, 0.5, 1.0)
+FIRST_ROUNDS = 20
+SUPPRESSED, CAUTIOUS_SHARE = (0.1, 0.17, 0.25, 0.5), 0.25  # of the rows
+# Cells that are balanced on m rows each leak about 40 / √m points on new rows, however many an audit has.
+CELL_NOISE, MIN_ROWS_PER_CODE, MAX_CODES, FEWER_CODES = 44.0, 25, 1_024, 1.5
 
 
-class Shield(Estimator):
-    """Builds erasers from stages, measures them on held-out rows, and keeps the best that the budget allows.
+class Shield(LadderEstimator):
+    """Builds erasers of rising strength, takes the first that meets a target, and audits it on reserved rows.
 
-    `eraser_.history` lists the trade-off that was measured, and `eraser_.at(i)` is any point on it.
-    If the fit could not do what was asked, `eraser_.info["failure"]` says so, as does a warning.
+    That audit is `report_`. If it fails, `fit` raises `TargetNotMet`. If the rows are too few to tell, the
+    eraser is a cautious one, and a warning and `eraser_.info["failure"]` say how many are needed.
 
     Parameters
     ----------
     max_leakage : float or None
-        A target, in points over chance. Of the erasers that meet it, the one that retains most variance
-        is kept. None asks for the least leakage that the budget allows without noise.
-    public_eraser : bool
-        Whether the target must also hold against an adversary who has the eraser and labelled original
-        vectors, and so can see through its noise. That costs much more variance.
+        The target, in points over chance. None keeps most of each vector, and promises nothing.
     goal : str
         "erase", or "search" for the eraser that gives the best search, whatever leakage it leaves.
     min_task : float or None
         The share to keep of the task's accuracy, given `y`, and of mean average precision, given `matches`.
         None sets no limit.
     min_neighbours : float, "auto" or None
-        The share of each row's ten nearest neighbours to keep. None sets no limit. "auto" is 0.55,
-        or 0.25 with a task or matches, or no limit with a target.
+        The share of each row's ten nearest neighbours to keep. None sets no limit. "auto" sets none with a
+        target. Without one it is 0.5, or 0.25 with a task or matches.
     time_limit : float or None
-        Seconds that the fit may take. The result then depends on the machine's speed.
+        Seconds after which no more mild erasers are tried. The result then depends on the machine's speed.
     single_pass : bool
         Use one network in place of the rounds, so that applying takes a few matrix products.
     rounds : int
         The most rounds of IGBP.
     stages : sequence of str
-        Which of "task", "narrow", "transport", "rounds", "suppress" and "noise" to use.
+        Which of "task", "transport", "rounds", "suppress" and "codes" to use. The last two need a target.
     """
 
     method = "shield"
     rules: ClassVar = {
         "max_leakage": checks.optional(checks.NOT_NEGATIVE),
-        "public_eraser": checks.SWITCH,
         "goal": checks.one_of("erase", "search"),
         "min_task": checks.optional(checks.SHARE),
         "min_neighbours": checks.either(checks.SHARE, checks.one_of("auto", None)),
@@ -79,8 +81,7 @@ class Shield(Estimator):
     def __init__(
         self,
         *,
-        max_leakage: float | None = None,
-        public_eraser: bool = False,
+        max_leakage: float | None = UNSTATED,
         goal: str = "erase",
         min_task: float | None = 0.96,
         min_neighbours: float | str | None = "auto",
@@ -97,7 +98,6 @@ class Shield(Estimator):
         random_state: Any = None,
     ) -> None:
         self.max_leakage = max_leakage
-        self.public_eraser = public_eraser
         self.goal = goal
         self.min_task = min_task
         self.min_neighbours = min_neighbours
@@ -113,76 +113,111 @@ class Shield(Estimator):
         self.verbose = verbose
         self.random_state = random_state
 
-    def _fit_all(self, data: Dataset, unlabelled: Dataset, rng: np.random.Generator) -> Fit:
-        if len(data) < MIN_ROWS:
-            raise InputError(f"Shield needs at least {MIN_ROWS} labelled rows, and there are {len(data)}.")
+    def checked_settings(self) -> dict[str, Any]:
+        settings = super().checked_settings()
         if self.goal == "search":
-            if self.max_leakage is not None:
+            defaults = inspect.signature(Shield).parameters
+            stated = [name for name in NOT_FOR_SEARCH if not np.array_equal(settings[name], defaults[name].default)]
+            if self.max_leakage is not None and not (type(self.max_leakage) is np.float64 and self.max_leakage == UNSTATED):
+                stated.insert(0, "max_leakage")
+            if stated:
                 raise InputError(
-                    "goal='search' does not hide the attribute, so it takes no max_leakage. To erase to a "
-                    "target and keep search, leave the goal out and give matches."
+                    f"goal='search' does not hide the attribute, and takes no {stated[0]}. To erase to a target "
+                    "and keep search, leave the goal out and give matches."
                 )
-            return fit_for_search(data, rng, self.combine)
-        data = with_matches_grouped(with_copies_grouped(data.with_binned_conditions()))
-        started, limit = time.monotonic(), self.time_limit or math.inf
-        search = self._search(data, unlabelled, started + SEARCH_SHARE * limit, rng)
-        measurements = search.measurements
-        with progress_bar("Shield", 5, self.verbose) as measurements.advance:
-            chosen, finished, out_of_time = self._run(search)
-            points = dict(sorted(measurements.points.items(), key=lambda item: -item[1].excess))
-            builder = measurements.first_builder
-            n_axes = {each: builder.n_axes(each.share) if each.kind == "staged" else None for each in points}
-            routes = {each: builder.steps(each) for each in points}
-            refit = finished and time.monotonic() + 1.3 * measurements.seconds_building < started + limit
-            if refit:
-                measurements.advance(0, note="refitting on all the rows")
-                try:
-                    builder = measurements.final_builder()
-                    routes = {each: builder.steps(each) for each in points}
-                except KeyboardInterrupt:
-                    finished = refit = False
-            measurements.advance(5)
+            settings["max_leakage"] = None
+        return settings
 
-        outcome = Outcome(points, chosen, search.budget, self.max_leakage, measurements.n_held, out_of_time)
-        record = outcome.record()
-        if finished and "failure" not in record and outcome.needs_attention:
-            warn(outcome.explain())
-        stopped = outcome.explain() if finished else "It was interrupted."
-        return Fit(
-            routes[chosen], stopped, outcome.history(n_axes, refit), finished, list(routes.values()), record
-        )
+    def _fit_rows(self, rows: Rows) -> None:
+        if rows.n_labelled < MIN_ROWS:
+            raise InputError(f"Shield needs at least {MIN_ROWS} labelled rows, and there are {rows.n_labelled}.")
+        (Estimator if self.goal == "search" else LadderEstimator)._fit_rows(self, rows)
 
-    def _search(
-        self, data: Dataset, unlabelled: Dataset, deadline: float, rng: np.random.Generator
-    ) -> Search:
-        stages, backend = tuple(self.stages), backend_for(self.device)
-        config = ShieldConfig(
-            stages, self.single_pass, self.rounds, self.combine, self.public_eraser, backend
-        )
-        if self.max_leakage is None:
-            return Search(Measurements(data, unlabelled, config, Dataset.folds, deadline, rng))
-        measurements = Measurements(data, unlabelled, config, Dataset.block_folds, deadline, rng)
-        return TargetSearch(measurements, self.max_leakage)
+    def _fit_all(self, data: Dataset, rng: np.random.Generator) -> Fit:
+        return fit_for_search(data, rng, self.combine)
 
-    def _run(self, search: Search) -> tuple[Candidate, bool, bool]:
-        """Returns the choice, whether the search ran without interruption, and whether the time limit ended it."""
-        search.start(self._shares)
-        out_of_time = False
-        try:
-            try:
-                search.explore()
-            except OutOfTime:
-                out_of_time = True
-            return search.check_whole_rows(), True, out_of_time
-        except KeyboardInterrupt:
-            return search.choose(), False, out_of_time
+    def _target(self) -> float | None:
+        return None if self.max_leakage is None else float(self.max_leakage)
 
-    def _shares(self, untouched: Mapping[str, float]) -> dict[str, float]:
-        """The share to keep of each utility that applies."""
+    def _shares(self, train: Dataset) -> dict[str, float]:
         neighbours = self.min_neighbours
         if isinstance(neighbours, str):
-            alone = not {"task", "search"} & untouched.keys()
-            neighbours = AUTO_NEIGHBOURS_ALONE if alone else AUTO_NEIGHBOURS
-            neighbours = neighbours if self.max_leakage is None else None
+            auto = AUTO_NEIGHBOURS if has_task(train) or train.matches is not None else AUTO_NEIGHBOURS_ALONE
+            neighbours = auto if self.max_leakage is None else None
         shares = {"task": self.min_task, "search": self.min_task, "neighbours": neighbours}
-        return {name: share for name, share in shares.items() if share is not None and name in untouched}
+        return {name: share for name, share in shares.items() if share is not None}
+
+    def _ladder(self, train: Dataset, validation: Validation | None, rng: np.random.Generator) -> Iterator[Rung]:
+        has_codes = self.max_leakage is not None and "codes" in self.stages
+        deadline = time.monotonic() + (self.time_limit or math.inf)
+        suppresses = self.max_leakage is not None and "suppress" in self.stages
+        suppresses = suppresses and is_faint(train, int(rng.integers(2**31)))
+        if validation or suppresses or not has_codes:
+            for rung in self._mild_rungs(train, validation, suppresses, rng):
+                yield rung
+                if time.monotonic() > deadline:
+                    break
+        if has_codes:
+            yield from self._code_rungs(train, rng)
+
+    def _mild_rungs(
+        self, train: Dataset, validation: Validation | None, suppresses: bool, rng: np.random.Generator
+    ) -> Iterator[Rung]:
+        backend, levels = backend_for(self.device), self._levels()
+        builder = ContinuousBuilder(train, self.stages, self.combine, self.single_pass, backend, rng)
+
+        def rung(level: int, share: float = 0.0) -> Rung:
+            steps = _with_task(partial(builder.steps, level, suppressed=share), validation)
+            name = self._name(level) + f", {share:.0%} of rows suppressed" * bool(share)
+            return Rung(name, steps, "cautious" if share >= CAUTIOUS_SHARE else "never" if suppresses else "plausible")
+
+        if validation is None:
+            yield rung(levels[0], SUPPRESSED[-1] * suppresses)
+            return
+        yield Rung("LEACE", builder.linear(), "never" if suppresses else "plausible")
+        for level in levels:
+            yield (latest := rung(level))
+            if level != levels[-1] and not validation.affords(validation.kept(latest.steps, "neighbours")):
+                return  # more rounds keep still fewer
+        yield from (rung(levels[-1], share) for share in SUPPRESSED if suppresses)
+
+    def _levels(self) -> list[int]:
+        """How many rounds, or phases of the single-pass network, each rung has."""
+        if "rounds" not in self.stages:
+            return [0]
+        if self.single_pass:
+            return [2] if self.max_leakage is not None else list(range(1, len(PENALTIES) + 1))
+        if self.max_leakage is not None:
+            return [min(self.rounds, FIRST_ROUNDS)]
+        return sorted({math.ceil(self.rounds * share) for share in (1 / 16, 1 / 4, 1 / 2, 3 / 4, 1)})
+
+    def _name(self, level: int) -> str:
+        parts = ["transport"] * ("transport" in self.stages)
+        parts += [f"network, phase {level}" if self.single_pass else f"{level} rounds"] * bool(level)
+        return ", ".join(parts) or "no stage"
+
+    def _code_rungs(self, train: Dataset, rng: np.random.Generator) -> Iterator[Rung]:
+        assert self.max_leakage is not None
+        share = None if self.min_task is None else 1 - TASK_SPENT * (1 - self.min_task)
+        builder = CodeBuilder(train if "task" in self.stages or train.conditional else replace(train, task=None), self.combine, share, rng)
+        rows_per_code = max(MIN_ROWS_PER_CODE, (CELL_NOISE / max(self.max_leakage, 1)) ** 2)
+        fewest = max(2, builder.n_labels)
+        n_codes = int(np.clip(len(train) / rows_per_code, fewest, max(fewest, MAX_CODES)))
+        while True:
+            steps = builder.steps(n_codes)
+            yield Rung(f"{len(steps[-1].arrays()['codebook'])} codes", steps, "cautious")
+            if n_codes == fewest:
+                return
+            n_codes = max(fewest, int(n_codes / FEWER_CODES))
+
+
+def _with_task(steps_for: partial[list[Step]], validation: Validation | None) -> list[Step]:
+    """Restore no more of the task's scores than its budget needs."""
+    if validation is None or "task" not in validation.floors:
+        return steps_for(0.0)
+    untouched = validation.untouched["task"]
+    wanted = untouched - TASK_SPENT * (untouched - validation.floors["task"])
+    for restored in RESTORED:
+        if validation.kept(steps := steps_for(restored), "task")["task"] >= wanted:
+            break
+    return steps

@@ -24,7 +24,7 @@ def train_residual_networks(
     The critic learns the attribute from the moved rows. The residual network lowers the critic's score for each
     row's own class, with a penalty on how far the row goes.
     """
-    examples, rows = Examples(data, backend), backend.put(normalizer.transform(data.X))
+    examples, rows = Examples.of(data, backend), backend.put(normalizer.transform(data.X))
     width, varying = rows.shape[1], backend.put(normalizer.varying * 1.0)
     network = TrainableNetwork([width, HIDDEN, width], rng, backend, MOMENTUM)
     network.layers[-2] *= 0  # start from the identity

@@ -9,14 +9,13 @@ from efface._data.dataset import Dataset
 from efface._numerics.linalg import new_directions
 from efface._numerics.linear_models import task_directions
 from efface._numerics.moments import class_contrasts
-from efface.eraser.steps import Affine, EnterSubspace, LeaveSubspace, Step
+from efface.eraser.steps import Affine, EnterSubspace, LeaveSubspace
 
 MAX_FULL_DIMENSION = 768
 MIN_ROWS_PER_DIMENSION = 2  # with fewer, new rows lie mostly outside the span of the training rows
 MAX_AXES, SPREAD_SHARE = 448, 0.25
 MAX_ROWS, POWER_ITERATIONS = 12_000, 2
 MAX_CONTRASTS = 8
-SKETCH_AXES = 192
 
 
 @dataclass(frozen=True)
@@ -52,30 +51,6 @@ class Subspace:
         basis *= varying[:, None]
         write = np.ascontiguousarray(basis.T)
         return cls(EnterSubspace(basis, -mean @ basis), LeaveSubspace(write), Affine(write, mean))
-
-
-class Sketch:
-    """A cheap stand-in for whole rows: the subspace, and a random projection of the rest, rotated together."""
-
-    def __init__(self, subspace: Subspace, rng: np.random.Generator) -> None:
-        basis = subspace.enter.weight
-        rest = rng.standard_normal((len(basis), SKETCH_AXES), np.float32) / SKETCH_AXES**0.5
-        size = basis.shape[1] + SKETCH_AXES
-        rotation = np.linalg.qr(rng.standard_normal((size, size), np.float32))[0]
-        self._weight = np.c_[basis, rest - basis @ (basis.T @ rest)] @ rotation
-        write = rotation[: basis.shape[1]]
-        self._counterparts: dict[Step, Step] = {
-            subspace.enter: EnterSubspace(write.T, subspace.enter.bias),
-            subspace.leave: LeaveSubspace(write),
-            subspace.drop_rest: Affine(write, subspace.drop_rest.bias @ self._weight),
-        }
-
-    def __call__(self, data: Dataset) -> Dataset:
-        return data.with_rows(data.X @ self._weight)
-
-    def steps(self, steps: Sequence[Step]) -> list[Step]:
-        """An eraser of whole rows, as the one that does the same to sketched rows."""
-        return [self._counterparts.get(step, step) for step in steps]
 
 
 def _mean_differences(attribute: Dataset, mean: np.ndarray) -> np.ndarray:

@@ -16,13 +16,13 @@ from efface._numerics.normalizer import Normalizer
 from efface._utils.threads import single_threaded
 from efface.eraser.ops import NUMPY
 from efface.eraser.steps import Layers, Step, Suppress, activations
+from efface.methods.codebook.cells import MIN_CELL
 from efface.methods.shield.transport import train_router
 
-MIN_ROWS_PER_MEAN = 10  # the mean of fewer would give those rows away
 
 
 class Suppressor:
-    """Built once on some rows. `step` then suppresses any share of rows like them.
+    """Built once on some rows. A call then gives the step that suppresses any share of rows like them.
 
     There is one replacement for each predicted task label, so the task survives. Scores are centred within
     that label, so each replacement stands for rows from both ends of the attribute.
@@ -40,7 +40,7 @@ class Suppressor:
         self._centres = self._means(scores, np.ones(len(data), bool))
         self._distances = np.square(scores - self._centres[self._labels]).sum(1)
 
-    def step(self, share: float) -> Step:
+    def __call__(self, share: float) -> Step:
         threshold = np.quantile(self._distances, 1 - share)
         codebook = self._means(self._X, self._distances >= threshold)
         step = Suppress(self._layers, *self._head, self._centres, np.full((1, 1), threshold), codebook)
@@ -52,7 +52,7 @@ class Suppressor:
         for label in range(len(self._head[1])):
             own = self._labels == label
             options = (own & chosen, own, np.ones(len(own), bool))
-            rows = next((rows for rows in options if rows.sum() >= MIN_ROWS_PER_MEAN), options[-1])
+            rows = next((rows for rows in options if rows.sum() >= MIN_CELL), options[-1])
             means.append(values[rows].mean(0, dtype=np.float64))
         return np.array(means)
 

@@ -1,4 +1,4 @@
-"""The space in which Shield works: the task's scores, then the leading principal axes of the rest."""
+"""The space in which Shield works: the task's scores, then the principal axes of the rest."""
 
 from dataclasses import dataclass
 
@@ -49,33 +49,25 @@ class TaskBasis:
         return cls(scatter.mean, task_read, task_write, rest @ axes * gain, (axes / gain).T, levelled)
 
     @property
-    def n_axes(self) -> int:
-        return len(self.variances)
-
-    @property
     def n_scores(self) -> int:
         return int(self.task_read.shape[1])
 
     def levelled(self, X: np.ndarray) -> np.ndarray:
         """The rows along all the axes, with each task score as wide as an average axis."""
-        scores = self.task_read * self._stretch(self.n_axes) / TASK_STRETCH
+        scores = self.task_read * self._stretch / TASK_STRETCH
         return np.asarray((X - self.mean.astype(np.float32)) @ np.c_[scores, self.read].astype(np.float32))
 
-    def _stretch(self, axes: int) -> float:
-        return TASK_STRETCH * float(np.sqrt(self.variances[:axes].mean())) if axes else 1.0
+    @property
+    def _stretch(self) -> float:
+        return TASK_STRETCH * float(np.sqrt(self.variances.mean())) if len(self.variances) else 1.0
 
-    def entry(self, axes: int) -> Affine:
-        scores = self.task_read * self._stretch(axes)
-        weight = np.c_[scores, self.read[:, :axes], scores].astype(np.float32)
+    def entry(self) -> Affine:
+        scores = self.task_read * self._stretch
+        weight = np.c_[scores, self.read, scores].astype(np.float32)
         return Affine(weight, (-self.mean @ weight).astype(np.float32))
 
-    def mixed_scores(self, dimension: int, restored: float) -> np.ndarray:
-        """The matrix that reads the task scores, taken that share of the way back to their first value."""
-        moved, first = (np.eye(dimension, self.n_scores, -start) for start in (0, dimension - self.n_scores))
-        return np.asarray((1 - restored) * moved + restored * first)
-
-    def exit(self, axes: int, restored: float) -> Affine:
+    def exit(self, restored: float) -> Affine:
         """Back to the input's space, with the task scores taken that share of the way back to their first value."""
-        scores = self.task_write / self._stretch(axes)
-        weight = np.r_[(1 - restored) * scores, self.write[:axes], restored * scores]
+        scores = self.task_write / self._stretch
+        weight = np.r_[(1 - restored) * scores, self.write, restored * scores]
         return Affine(weight.astype(np.float32), self.mean.astype(np.float32))

@@ -8,8 +8,8 @@ from efface._numerics.linalg import matrix_power
 from efface._numerics.moments import Scatter
 from efface._numerics.normalizer import Normalizer
 from efface._numerics.probe import Examples, Probe, Schedule
-from efface.eraser.ops import NUMPY
-from efface.eraser.steps import Layers, Mixture, activations
+from efface._numerics.router import route
+from efface.eraser.steps import Layers, Mixture
 
 ROUTER_HIDDEN = 128
 MIN_SHRINKAGE = 0.2
@@ -44,7 +44,7 @@ def regularising_noise(normalizer: Normalizer) -> float:
 
 def train_router(data: Dataset, normalizer: Normalizer, backend: Backend, rng: np.random.Generator) -> Layers:
     """A classifier of the attribute that takes the original rows and gives a logit for each class."""
-    probe = Probe(data.X.shape[1], [ROUTER_HIDDEN], Examples(data, backend), rng)
+    probe = Probe(data.X.shape[1], [ROUTER_HIDDEN], Examples.of(data, backend), rng)
     schedule = Schedule(int(np.clip(len(data) // 32, 200, 2000)), rate=2e-3, weight_decay=0.1, anneal=True)
     probe.train(backend.put(normalizer.transform(data.X)), schedule, regularising_noise(normalizer))
     first, *rest = probe.snapshot()
@@ -52,10 +52,6 @@ def train_router(data: Dataset, normalizer: Normalizer, backend: Backend, rng: n
     if len(bias) == 1:  # one logit stands for two classes
         weight, bias = np.c_[0 * weight, weight], np.r_[0 * bias, bias]
     return (*front, weight, bias)
-
-
-def route(router: Layers, X: np.ndarray) -> np.ndarray:
-    return np.asarray(NUMPY.softmax(activations(router, X, NUMPY.relu)[-1]))
 
 
 def transport_step(

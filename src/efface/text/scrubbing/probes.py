@@ -93,12 +93,12 @@ class ProbeTask:
         )
 
     def _classifier(self, train: Dataset, hidden: tuple[int, ...], learning_rate: float) -> Probe:
-        probe = Probe(train.X.shape[1], hidden, Examples(train), np.random.default_rng(self.seed))
+        probe = Probe(train.X.shape[1], hidden, Examples.of(train), np.random.default_rng(self.seed))
         return probe.train(train.X, Schedule(TRAINING_STEPS, learning_rate, anneal=True))
 
     def _regression_mlp(self, train: Dataset, X_test: np.ndarray) -> Iterator[np.ndarray]:
         """Predictions at several points of the training, since a regression can overfit within a few batches."""
-        probe = Probe(train.X.shape[1], MLP_HIDDEN, Examples(train), np.random.default_rng(self.seed))
+        probe = Probe(train.X.shape[1], MLP_HIDDEN, Examples.of(train), np.random.default_rng(self.seed))
         for steps in (10, 20, 70, 200):
             yield probe.train(train.X, Schedule(steps, 2e-3, anneal=True)).predict(X_test)
 

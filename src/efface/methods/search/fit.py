@@ -11,11 +11,11 @@ from efface._data.reader import array_reader
 from efface._numerics.normalizer import Normalizer
 from efface.eraser.eraser import run_steps
 from efface.eraser.steps import Step
-from efface.measures.adversaries import LIGHT_ADVERSARIES
+from efface.measures.attack import quick_reading
+from efface.measures.lineup import LIGHT_ADVERSARIES
 from efface.measures.kept.search import SearchBenchmark, has_matches, sample_for_search, with_matches_grouped
-from efface.measures.leakage import attack, strongest
-from efface.methods.base import Fit, attributes_of
-from efface.methods.shield.retrieval_maps import (
+from efface.methods.base import Fit, to_erase
+from efface.methods.search.maps import (
     align_classes,
     as_step,
     keep_constant,
@@ -95,11 +95,11 @@ def fit_for_search(data: Dataset, rng: np.random.Generator, combine: bool = True
 
 
 def _can_fit(data: Dataset, combine: bool) -> bool:
-    return all(labelled_mask(each).any() for each in attributes_of(data, combine).values())
+    return all(labelled_mask(each).any() for each in to_erase(data, combine).values())
 
 
 def _candidates(data: Dataset, combine: bool, learn: bool, rng: np.random.Generator) -> dict[str, list[Step]]:
-    centre, class_means = shrink_class_means(attributes_of(data, combine).values())
+    centre, class_means = shrink_class_means(to_erase(data, combine).values())
     X = class_means(data.X - centre.astype(np.float32))
     classes = data.attribute.as_classes().values
     candidates: dict[str, list[Step]] = {
@@ -143,13 +143,13 @@ def _leakage(
 ) -> list[dict[str, Any]]:
     """What the light adversaries read of each attribute, from rows that these steps were not fitted on."""
     found = []
-    for name, rows in attributes_of(held, combine).items():
+    for name, rows in to_erase(held, combine).items():
         rows = rows[labelled_mask(rows)].sample(MAX_ATTACKED_ROWS, rng)
         if len(np.unique(rows.group_ids)) < 2 * FOLDS or len(np.unique(rows.attribute.values)) < 2:
             continue
         rows = replace(rows, X=run_steps(steps, rows.X), attribute=rows.attribute.compacted())
-        best = strongest(attack(rows, None, LIGHT_ADVERSARIES, int(rng.integers(2**31))))
-        found.append({"attribute": name, "score": best.score, "chance": rows.chance})
+        best = quick_reading(rows, LIGHT_ADVERSARIES, int(rng.integers(2**31)))
+        found.append({"attribute": name, "score": best.leakage, "chance": rows.chance})
     return found
 
 

@@ -6,19 +6,21 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
+from sklearn.base import clone
 
 from efface._data.alignment import aligned_rows
 from efface._data.dataset import read_rows
 from efface._utils.atomic import StrPath
-from efface._utils.checks import seed_from
+from efface._utils.checks import NOT_NEGATIVE, check_settings, optional, seed_from
+from efface._utils.messages import in_points
 from efface._utils.progress import progress_bar
 from efface._version import __version__
 from efface.errors import InputError, MissingExtra, warn
-from efface.evaluation.attribute import MAX_RESOLUTION, metric_of
 from efface.evaluation.audit import attribute_name
-from efface.evaluation.trial import Run, Trial, split_rows
+from efface.comparison.trial import Run, Trial, split_rows
 from efface.io.folders import Draft
 from efface.measures import provenance
+from efface.measures.gate import MAX_RESOLUTION, PASSED
 from efface.measures.kept import TITLES, floor_for
 from efface.measures.result import Result
 from efface.methods.base import Estimator
@@ -30,8 +32,8 @@ TIE = 1.0
 MIN_SHARES = {"task": 0.97, "search": 0.97, "neighbours": 0.5}
 FIGURES = (
     "leakage",
+    "pooled",
     "excess",
-    "with_eraser",
     "linear_leakage",
     "compression",
     "gap",
@@ -66,6 +68,7 @@ class Comparison(Result):
     provenance: dict[str, Any]
     search_control: float | None = None  # the mean average precision of rows that are only centred
     warnings: list[str] = field(default_factory=list)
+    max_leakage: float | None = None
 
 
 def compare(
@@ -75,6 +78,7 @@ def compare(
     y: Any = None,
     methods: Sequence[str] | Mapping[str, Estimator] = tuple(COMPARED_METHODS),
     seeds: int | Sequence[int] = 3,
+    max_leakage: float | None = None,
     conditional: bool = False,
     attribute_type: str | None = None,
     test: Any = None,
@@ -101,6 +105,8 @@ def compare(
         Names of methods, or your own names for estimators with their settings.
     seeds : int or sequence of int
         The seeds, or how many to count up from `random_state`.
+    max_leakage : float, optional
+        The target of each method that takes one, in place of its own. Each run then has the gate's verdict too.
     conditional : bool
         Erase and count only what the task label `y` does not explain.
     attribute_type : {"classes", "continuous"}, optional
@@ -134,15 +140,19 @@ def compare(
     estimators = (
         dict(methods) if isinstance(methods, Mapping) else {each: build(each, {}) for each in methods}
     )
+    check_settings({"max_leakage": max_leakage}, {"max_leakage": optional(NOT_NEGATIVE)})
+    for label, each in estimators.items():
+        if max_leakage is not None and "max_leakage" in each.get_params():
+            estimators[label] = clone(each).set_params(max_leakage=max_leakage)
     if not seeds or not estimators:
         raise InputError("A comparison needs at least one method and one seed.")
     options = {"conditional": conditional, "attribute_type": attribute_type}
     given = read_rows(X, sensitive_features, y, groups=groups, matches=matches, queries=queries, **options)
     name = name or attribute_name(sensitive_features, given)
     train, held = split_rows(given, aligned_rows(X, test, "test"), np.random.default_rng(seed))
-    trial = Trial(train, held, name, quick, seed)
+    trial = Trial(train, held, name, quick, seed, max_leakage)
     hashes = provenance.fingerprint(train) | {"test": provenance.sha256(held.X, held.attribute.values)}
-    job = {"data": hashes, "options": [conditional, quick, seed, __version__]}
+    job = {"data": hashes, "options": [conditional, quick, seed, max_leakage, __version__]}
     draft = None if resume is None else Draft(Path(resume), job)
 
     runs: dict[str, list[Run]] = {}
@@ -164,12 +174,12 @@ def compare(
         draft.discard()
 
     summaries = [_summarise(label, results) for label, results in runs.items()]
-    recommended, reason = recommend(summaries)
-    untouched = trial.untouched.readings[trial.headline.name]
-    if untouched.resolution > MAX_RESOLUTION:
+    recommended, reason = recommend(summaries, max_leakage)
+    untouched = trial.untouched[trial.headline].finding
+    if untouched.after.resolution > MAX_RESOLUTION:
         reason += f" With only {len(held)} test rows, the differences may be noise."
     notes = [note for label, results in runs.items() for note in _notes(label, results)]
-    if not any(reading.found for reading in trial.untouched.readings.values()):
+    if not any(case.finding.after.found for case in trial.untouched):
         notes.append(
             "Nothing was readable before erasure, so this comparison says nothing of the methods. With enough "
             "rows, that usually means that the labels belong to other rows."
@@ -177,8 +187,8 @@ def compare(
     for note in notes:
         warn(note)
     return Comparison(
-        attribute=name if len(trial.untouched.readings) == 1 else trial.headline.name,
-        metric=metric_of(trial.headline.select(trial.rows).test),
+        attribute=name if len(trial.untouched) == 1 else untouched.name,
+        metric=untouched.metric,
         conditional=bool(conditional),
         chance=untouched.chance,
         rows={"fitted": len(train), "scored": len(trial.rows.test)},
@@ -189,6 +199,7 @@ def compare(
         provenance={"date": provenance.now()} | provenance.provenance(seed, hashes) | {"seeds": seeds},
         search_control=trial.search_control(),
         warnings=notes,
+        max_leakage=max_leakage,
     )
 
 
@@ -204,11 +215,19 @@ def _summarise(method: str, runs: list[Run]) -> Summary:
     return Summary(method, mean, deviation, runs)
 
 
-def recommend(summaries: list[Summary]) -> tuple[str | None, str]:
+def recommend(summaries: list[Summary], max_leakage: float | None = None) -> tuple[str | None, str]:
     """The least leakage among methods that keep enough; in a tie, the fastest to apply.
 
     Leakage is the excess that the gate judges, so that one exposed class or attribute counts.
+    With a target, it is the method that retains most of those that passed in every run.
     """
+    if max_leakage is not None:
+        passed = [each for each in summaries[1:] if all(run["verdict"] == PASSED for run in each.runs)]
+        subject = f"passed the limit of {in_points(max_leakage)} in every run"
+        if not passed:
+            return None, f"No method {subject}."
+        most = max(passed, key=lambda each: each.mean["retained"] or 0)
+        return most.method, f"Of the methods that {subject}, {most.method} retained most: {most.mean['retained']:.0f}%."
     (_, untouched), *others = ((s.method, {k: v or 0.0 for k, v in s.mean.items()}) for s in summaries)
     kept = next(name for name in MIN_SHARES if summaries[0].mean.get(name) is not None)
     floor = floor_for(MIN_SHARES[kept], untouched[kept])

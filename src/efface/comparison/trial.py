@@ -4,31 +4,32 @@ import hashlib
 import json
 import time
 import warnings
-from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 from sklearn.base import clone
 
-from efface._data.attributes import Attribute, attributes_of
 from efface._data.dataset import Dataset, labelled, labelled_mask
 from efface._data.reader import array_reader
 from efface._data.split import Split
 from efface._utils.atomic import write_bytes
 from efface.eraser import Eraser
-from efface.errors import EffaceWarning, InputError
-from efface.evaluation.rows import EXTRA_ROWS_FACTOR, MAX_ROWS, check_size, kept_apart, matches_as_groups
+from efface.errors import EffaceWarning, InputError, TargetNotMet
+from efface.evaluation.audit import rows_in_memory
+from efface.evaluation.rows import check_size, draw_sample
 from efface.io.folders import Draft
-from efface.measures.assessment import Assessment, assess
 from efface.measures.compression import compression
-from efface.measures.denoised import without_noise
-from efface.measures.duplicates import with_copies_grouped
+from efface.measures.duplicates import copy_sets
+from efface.measures.gate import decide
+from efface.measures.judge import Case, Judge
 from efface.measures.kept import TITLES, measure_all, utilities_for
 from efface.measures.kept.search import SearchBenchmark, with_matches_grouped
-from efface.methods.base import Estimator
+from efface.measures.matching import without_noise
+from efface.measures.protocols import MAX_ROWS
+from efface.methods.base import Estimator, for_fitting
 
-TEST_SHARE = 0.25
+TEST_FOLDS = 4  # one of them is scored
 Run = dict[str, Any]
 
 
@@ -36,7 +37,8 @@ def split_rows(given: Dataset, test: Any, rng: np.random.Generator) -> tuple[Dat
     """The labelled rows to fit on, and those to score. A drawn split keeps groups, copies and matches together."""
     data = labelled(given, combine=False)
     if test is None:
-        train, held = with_matches_grouped(with_copies_grouped(data)).split(TEST_SHARE, rng)
+        is_test = with_matches_grouped(for_fitting(data).linked_by(copy_sets(data))).folds(TEST_FOLDS, rng) == 0
+        train, held = data[~is_test], data[is_test]
     else:
         mask = np.asarray(test)
         if mask.shape != (len(given),) or mask.dtype != bool or mask.all() or not mask.any():
@@ -48,24 +50,24 @@ def split_rows(given: Dataset, test: Any, rng: np.random.Generator) -> tuple[Dat
 
 
 class Trial:
-    def __init__(self, train: Dataset, held: Dataset, name: str, quick: bool, seed: int) -> None:
+    def __init__(self, train: Dataset, held: Dataset, name: str, quick: bool, seed: int, limit: float | None) -> None:
+        self._limit = limit
         self._train, self._held, self._name, self._quick, self._seed = train, held, name, quick, seed
         # Search is scored on all the held-out rows, since a sample of the documents would make it easier.
         self._benchmark = None if held.matches is None else SearchBenchmark(held, seed)
-        rng, test, fitted = np.random.default_rng(seed), matches_as_groups(held), replace(train, matches=None)
-        rows = Split(test.sample(MAX_ROWS, rng), fitted.sample(EXTRA_ROWS_FACTOR * MAX_ROWS, rng))
-        (self.rows,), _ = kept_apart([rows])
-        self._utilities = utilities_for(self.rows, seed)
+        self.rows = draw_sample(rows_in_memory(held), rows_in_memory(train), None, MAX_ROWS, seed).before
+        self._judge = Judge(self.rows, name, seed)
+        self._utilities = utilities_for(self._judge.apart(self.rows), seed)
 
     @cached_property
-    def untouched(self) -> Assessment:
-        return assess(self.rows, self._seed, name=self._name)
+    def untouched(self) -> list[Case]:
+        return self._judge.examine()
 
     @cached_property
-    def headline(self) -> Attribute:
+    def headline(self) -> int:
         """The attribute whose leakage the table shows: the one that leaks most before erasure."""
-        required = [each for each in attributes_of(self.rows.test.attribute, self._name) if each.required]
-        return max(required, key=lambda each: self.untouched.readings[each.name].excess)
+        findings = [case.finding for case in self.untouched]
+        return max(range(len(findings)), key=lambda number: (findings[number].required, findings[number].excess))
 
     def search_control(self) -> float | None:
         if self._benchmark is None:
@@ -93,45 +95,48 @@ class Trial:
             "fit_seconds": fitted - started,
             "rows_per_second": len(held) / (time.perf_counter() - fitted),
             "stopped": eraser.info["stopped"],
+            "failure": eraser.info.get("failure"),
             "unchanged": bool(np.array_equal(held, self._held.X)),
         }
         if record["unchanged"]:
             return record | self._figures(self.rows, self.untouched, held, seed)
         erased = self.rows.mapped(eraser)
-        access = {"original": self.rows, "transform": eraser, "noiseless": without_noise(eraser)}
-        return record | self._figures(erased, assess(erased, seed, name=self._name, **access), held, seed)  # type: ignore[arg-type]
+        return record | self._figures(erased, self._judge.examine(erased, eraser, without_noise(eraser)), held, seed)
 
     def _fit(self, estimator: Estimator, seed: int) -> Eraser:
         train = self._train
         estimator = clone(estimator).set_params(random_state=seed, conditional=train.conditional)
         if "verbose" in estimator.get_params():
             estimator.set_params(verbose=False)
-        # A subclass that was written before `fit` took these may not accept them.
-        extras = {
-            name: value for name in ("groups", "matches") if (value := getattr(train, name)) is not None
-        }
+        labels = {"sensitive_features": train.attribute, "groups": train.groups, "matches": train.matches}
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", EffaceWarning)  # each run records why it stopped
-            eraser = estimator.fit(train.X, train.task, sensitive_features=train.attribute, **extras).eraser_
+            try:
+                eraser = estimator.fit(train.X, train.task, **labels).eraser_
+            except TargetNotMet as error:
+                eraser = error.eraser
         if not eraser.finished:
             raise KeyboardInterrupt
         return eraser
 
-    def _figures(self, erased: Split, found: Assessment, held: np.ndarray, seed: int) -> Run:
-        reading, kept = found.readings[self.headline.name], measure_all(self._utilities, erased)
+    def _figures(self, erased: Split, found: list[Case], held: np.ndarray, seed: int) -> Run:
+        case, kept = found[self.headline], measure_all(self._utilities, self._judge.apart(erased))
+        reading, protocols = case.finding.after, case.attack.protocols
+        scored = protocols.test.with_rows(erased.test.X[protocols.rows[: len(protocols.test)]])
         utility = dict.fromkeys(TITLES) | {name: each.score for name, each in kept.items()}
         if self._benchmark is not None:
             utility["search"] = self._benchmark.score(array_reader(held)).map
         return {
             "seed": seed,
+            "verdict": None if self._limit is None else decide([each.finding for each in found], [], self._limit).verdict,
             "leakage": reading.leakage,
-            "excess": found.excess,
-            "with_eraser": reading.with_eraser and reading.with_eraser.score,
+            "pooled": reading.pooled and reading.pooled.leakage,
+            "excess": max(each.finding.excess for each in found),
             "adversary": reading.adversary,
             "linear_leakage": max(score.score for score in reading.scores if score.adversary == "linear"),
             "scores": {f"{score.protocol}_{score.adversary}": score.score for score in reading.scores},
-            "attributes": {name: each.leakage for name, each in found.readings.items()},
-            "compression": None if self._quick else compression(self.headline.select(erased).test, seed),
+            "attributes": {each.finding.name: each.finding.after.leakage for each in found},
+            "compression": None if self._quick else compression(scored, seed),
             "gap": kept["task"].detail.gap if "task" in kept else None,
             **utility,
         }

@@ -1,0 +1,1 @@
+"""Fitting several methods on one split, and judging each."""

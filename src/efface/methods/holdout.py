@@ -1,0 +1,82 @@
+"""Dividing a fit's rows into training rows, validation rows, and rows that are reserved for its audit."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from efface._data.attributes import check_columns
+from efface._data.dataset import Dataset, labelled_mask
+from efface._data.split import Split
+from efface._numerics.linear_models import MAX_HEAD_ROWS
+from efface.errors import InputError
+from efface.evaluation.rows import EXTRA_ROWS_FACTOR, check_size, complete_rows
+from efface.measures.duplicates import copy_sets
+from efface.measures.kept.search import sample_for_search, with_matches_grouped
+from efface.measures.leakage import noise_level
+from efface.measures.protocols import MAX_ROWS
+from efface.measures.pooling import People, bag_keys
+from efface.methods.base import for_fitting
+
+FOLDS = 20
+VALIDATION_FOLDS, RESERVED_FOLDS, MAX_RESERVED_FOLDS = 3, 4, 7
+MAX_NOISE = 2.0  # validation rows whose noise is above this many times the target are better used for training
+MAX_UTILITY_ROWS = 3_000
+
+
+@dataclass(frozen=True)
+class Parts:
+    """`used` are the training and the validation rows. With too few rows, there are no validation rows, or no reserved ones either."""
+
+    train: Dataset
+    used: Dataset
+    validation: Dataset | None = None
+    reserved: Dataset | None = None
+
+    def for_utilities(self, seed: int) -> Split:
+        assert self.validation is not None
+        rng = np.random.default_rng(seed)
+        rows = complete_rows(Split(self.validation, self.train))
+        train = rows.train and rows.train.sample(MAX_HEAD_ROWS, rng)
+        return Split(sample_for_search(rows.test, MAX_UTILITY_ROWS, rng), train)
+
+
+def hold_out(data: Dataset, target: float | None, rng: np.random.Generator) -> Parts:
+    """Without a target there is no verdict, so the validation rows serve for the audit too."""
+    data = data.with_binned_conditions()
+    units = with_matches_grouped(for_fitting(data).linked_by(copy_sets(data)))
+    n_reserved, n_validation = (0, VALIDATION_FOLDS) if target is None else _sizes(units, target)
+    # Large inputs need no more rows than an audit scores.
+    limit = MAX_ROWS * (1 if units.groups is None else EXTRA_ROWS_FACTOR)
+    fold = units.folds(max(FOLDS, RESERVED_FOLDS * int(labelled_mask(data).sum()) // limit), rng)
+    is_reserved, is_held = fold < n_reserved, fold < n_reserved + n_validation
+    data = replace(data, linked=units.linked)
+    train, validation = data[~is_held], data[is_held & ~is_reserved] if n_validation else None
+    reserved = validation if target is None else data[is_reserved]
+    if not all(can_be_judged(part) for part in (train, validation, reserved) if part is not None):
+        return Parts(data, data)
+    return Parts(train, train if target is None else data[~is_reserved], validation, reserved)
+
+
+def _sizes(data: Dataset, target: float) -> tuple[int, int]:
+    """How many folds to reserve, and how many to validate on."""
+    columns = [each[labelled_mask(each)] for each in data.labels_only().by_attribute().values()]
+    people = [People.of(each, bag_keys(each)) for each in columns if each.groups is not None]
+    columns += [each.labels for each in people if each.share > 0.5]
+
+    def noise(n_folds: int) -> float:
+        return max(noise_level(each, n_folds / FOLDS * len(each) / np.mean(each.weights**2)) for each in columns)
+
+    n_validation = VALIDATION_FOLDS if noise(VALIDATION_FOLDS) <= MAX_NOISE * target else 0
+    if noise(MAX_RESERVED_FOLDS) > 1.3 * target:  # pure noise would not pass on any share
+        return RESERVED_FOLDS, n_validation
+    enough = (count for count in range(RESERVED_FOLDS, MAX_RESERVED_FOLDS) if noise(count) <= 0.9 * target)
+    return next(enough, MAX_RESERVED_FOLDS), n_validation
+
+
+def can_be_judged(part: Dataset) -> bool:
+    try:
+        check_size(part)
+        check_columns(part)
+    except InputError:
+        return False
+    return True
