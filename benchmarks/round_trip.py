@@ -16,7 +16,7 @@ from efface.workflows.apply import apply_file
 
 X = np.random.default_rng(0).standard_normal((60, 8))
 X[::2, 2:6] = 0  # these rows are stored as sparse vectors
-ERASER = efface.LEACE().fit(X, sensitive_features=X[:, 0] > 0).eraser_
+ERASER = efface.LEACE().fit(X, sensitive_features=X[:, 0] > 0).eraser_.with_info(attribute_columns=["z"])
 
 
 def check_spark(folder: Path) -> None:
@@ -41,6 +41,7 @@ def check_spark(folder: Path) -> None:
         frame = spark.createDataFrame(rows, ["id", "array", "features"]).selectExpr(
             "*",
             "id % 2 AS side",
+            "id % 3 AS z",
             "timestamp'9999-12-31 23:59:59.999999' AS until",
             "timestamp_ntz'2024-03-31 02:30:00' AS wall",
             "named_struct('since', timestamp'1600-01-01', 'price', 1.25) AS details",
@@ -53,6 +54,7 @@ def check_spark(folder: Path) -> None:
             output = folder / f"{kind}-{column}-{name}"
             apply_file(ERASER, folder / kind, output, vectors=column)
             before, after = (spark.read.format(kind).load(str(path)) for path in (folder / kind, output))
+            before = before.drop("z")
             others = [f"cast({each} AS string)" for each in before.columns if each != column]
             assert dict(after.dtypes) | {"side": ""} == dict(before.dtypes) | {"side": ""}
             assert sorted(after.selectExpr(others).collect()) == sorted(before.selectExpr(others).collect())
@@ -73,11 +75,12 @@ def check_datasets(folder: Path) -> None:
     import datasets
 
     columns = {"label": ["a", "b"] * 30, "input_ids": [[101, 102]] * 60, "embedding": X.tolist()}
-    rows = datasets.Dataset.from_dict(columns).class_encode_column("label")
+    columns["z"] = columns["label"]
+    rows = datasets.Dataset.from_dict(columns).class_encode_column("label").class_encode_column("z")
     datasets.DatasetDict(train=rows, test=rows).save_to_disk(folder / "dataset")
     apply_file(ERASER, folder / "dataset", folder / "erased")
     for split in datasets.load_from_disk(folder / "erased").values():
-        assert split.features == rows.features
+        assert split.features == rows.remove_columns("z").features
         np.testing.assert_allclose(split.to_dict()["embedding"], ERASER(X), atol=1e-9)
     print("Hugging Face reads back a saved dataset.")
 

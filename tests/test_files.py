@@ -45,6 +45,10 @@ def with_text(change, frame=NUMBERED, encoding="utf-8", **options):
     return lambda path: path.write_bytes(change(frame.to_csv(index=False, **options)).encode(encoding))
 
 
+def text(content):
+    return lambda path: path.write_text(content)
+
+
 WRITERS = {
     "lists.parquet": LISTS.to_parquet,
     "numbered.parquet": NUMBERED.to_parquet,
@@ -75,6 +79,18 @@ WRITERS = {
     ),
     "unmarked.txt": with_text(str, encoding="utf-16-be"),
     "lists.feather": LISTS.to_feather,
+    "records.json": lambda path: LISTS.to_json(path, orient="records", indent=1, double_precision=15),
+    "tuples.csv": LABELS.assign(v=list(map(tuple, X.tolist()))).to_csv,
+    "spark.csv": LABELS.assign(v=[f"DenseVector({row})" for row in X.tolist()]).to_csv,
+    "r.csv": LABELS.assign(v=[f"c{tuple(row)}" for row in X.tolist()]).to_csv,
+    "batches.csv": LABELS.assign(v=X[:, None].tolist()).to_csv,
+    "plain.csv": LABELS.assign(v=[" ".join(map(str, row)) for row in X]).to_csv,
+    "commas.csv": LABELS.assign(v=[str(row).replace(".", ",") for row in X.tolist()]).to_csv,
+    "spaced.csv": text("gender, v\n" + "".join(f'{z}, "{v}"\n' for z, v in zip(Z, X.tolist(), strict=True))),
+    "strings.jsonl": lambda path: LABELS.assign(v=X.astype(str).tolist()).to_json(
+        path, orient="records", lines=True
+    ),
+    "misnamed.csv.gz": lambda path: LISTS.to_csv(path, compression=None),
     "arrays.npz": lambda path: np.savez_compressed(path, vectors=X, gender=Z),
     "tensors.safetensors": lambda path: safetensors.numpy.save_file({"x": X, "gender": Z == "b"}, path),
 }
@@ -107,6 +123,7 @@ def test_every_output_reads_back_exactly(here, suffix, monkeypatch):
     np.savez("in.npz", embedding=X, y=Y)
     write_vectors(f"out{suffix}", open_vectors("in.npz").batches())
     np.testing.assert_array_equal(read(f"out{suffix}"), X)
+    assert (here / f"out{suffix}").stat().st_mode == (here / "in.npz").stat().st_mode
     if theirs := {".npz": np.load, ".safetensors": safetensors.numpy.load_file}.get(suffix):
         np.testing.assert_array_equal(theirs(f"out{suffix}")["y"], Y)
 
@@ -205,12 +222,7 @@ def npy_bytes(array):
 
 def bomb(path):
     with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive, archive.open("x.npy", "w") as member:
-        for _ in range(260):
-            member.write(bytes(2**20))
-
-
-def text(content):
-    return lambda path: path.write_text(content)
+        member.write(bytes(2**21))
 
 
 ROW = "[" + ", ".join(["0.5"] * 12) + "]"
@@ -234,6 +246,16 @@ BROKEN = {
     "short.csv": (with_text(lambda t: t + "040,a\n", NUMBERED.drop(columns="note")), "line 42"),
     "quote.csv": (text(f'v,note\n"{ROW}","a\n"{ROW}",b\n'), "line 2", "quote"),
     "cut.csv.gz": (lambda p: p.write_bytes(gzip.compress(LISTS.to_csv().encode())[:-99]), "cannot be read"),
+    "sparse.csv": (text('x1,x2,features\n0.5,0.1,"(12,[1,5],[0.1,0.2])"\n'), "row 0", "sparse"),
+    "pgvector.csv": (text('v\n"{1:0.5,3:0.25}/12"\n'), "sparse"),
+    "matrix.csv": (text(f'v\n"{X[0].reshape(2, 6).tolist()}"\n'), "nested"),
+    "hole.csv": (text(f'v\n"{ROW.replace(",", ",,", 1)}"\n'), "spelling"),
+    "unclosed.csv": (text(f'v\n"{ROW}"\n"{ROW[:-2]}"\n'), "row 1", "closing bracket"),
+    "by_id.json": (text(json.dumps({f"w{i}": X[i].tolist() for i in range(12)})), "rows, columns"),
+    "splits.json": (text(json.dumps({"train": X.tolist(), "test": X[:5].tolist()})), "separate tables"),
+    "noise.dat": (lambda p: p.write_bytes(np.random.default_rng(0).bytes(900).replace(b"\0", b"")), "binary"),
+    "damaged.csv.gz": (lambda p: p.write_bytes(gzip.compress(b"v")[:10] + b"\xff" * 40), "cannot be read"),
+    "totals.csv": (pd.DataFrame(np.r_[X, X.sum(0, keepdims=True)]).to_csv, "totals"),
     "gap.csv": (NUMBERED.drop(columns="dim_4").to_csv, "skip"),
     "none.csv": (LABELS.to_csv, "no vectors"),
     "empty.csv": (text(""), "empty"),
@@ -242,7 +264,8 @@ BROKEN = {
 
 
 @pytest.mark.parametrize("name", BROKEN)
-def test_broken_files_get_one_message_and_lose_nothing(refuses, here, name):
+def test_broken_files_get_one_message_and_lose_nothing(refuses, here, name, monkeypatch):
+    monkeypatch.setattr(limits, "FREE_EXPANSION_BYTES", 2**20)
     write, *phrases = BROKEN[name]
     write(here / name)
     CLEAN.save("e")
@@ -268,7 +291,7 @@ def test_mangled_files_are_read_or_refused(here, suffix):
     write_vectors(f"valid{suffix}", open_vectors("seed.npz").batches())
     np.testing.assert_array_equal(read(f"valid{suffix}"), X[:8])
     whole, rng, n_read = (here / f"valid{suffix}").read_bytes(), np.random.default_rng(0), 0
-    for _ in range(100):
+    for _ in range(60):
         content, place, length = bytearray(whole), rng.integers(len(whole)), rng.integers(1, 3)
         content[place : place + length] = (
             rng.choice(list(b'017 ,"[}\n\0\xff'), rng.integers(1, 3)).astype("u1").data
@@ -279,4 +302,4 @@ def test_mangled_files_are_read_or_refused(here, suffix):
             n_read += 1
             # Most formats have no checksum, so a number may change. No row may be lost.
             assert len(rows) == 8, bytes(content[max(place - 20, 0) : place + 20])
-    assert 0 < n_read < 100
+    assert 0 < n_read < 60

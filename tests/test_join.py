@@ -109,3 +109,58 @@ def test_matches_and_queries(path, ids):
     matches = LabelledFile(Selection(path, ["age"], match_column="ids", query_column="role")).labels().matches
     assert matches.ids.toarray().tolist() == [[1, 1], [0, 1], [0, 0]]
     assert (matches.is_query.tolist(), matches.is_document.tolist()) == ([1, 1, 0], [0, 1, 1])
+
+
+CODES = np.array([f"cell{row}" for row in range(N)])
+NUMBERS = np.arange(N)
+
+
+def save(ours, theirs, order=ORDER):
+    """The vectors in order, and the labels in another. The name "" is that of a CSV file's row names."""
+    VECTORS.assign(**ours).sort_index(axis=1).to_csv("x.csv", index=False)
+    LABELS.assign(**theirs).sort_index(axis=1).iloc[order].to_csv("l.csv", index=False)
+    return lambda **options: LabelledFile(Selection("x.csv", ["age"], "l.csv", **options))
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs"),
+    [
+        ({"": CODES}, {"barcode": CODES}),
+        ({"name": CODES}, {"": CODES}),
+        ({"custom_id": CODES}, {"sample": CODES}),
+        ({"": NUMBERS + 1000}, {"subject": NUMBERS + 1000}),
+        ({"doc_id": NUMBERS}, {"id": NUMBERS}),
+        ({"metadata": [f'{{"doc_id": "{code}"}}' for code in CODES]}, {"id": CODES}),
+        ({"": NUMBERS, "cell": CODES}, {"": np.argsort(ORDER), "barcode": CODES}),
+    ],
+    ids=range(7),
+)
+def test_ids_under_different_names_are_joined_by_value(ours, theirs):
+    assert_aligned(save(ours, theirs)())
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs", "message"),
+    [
+        ({"": NUMBERS}, {"id": NUMBERS}, "by position, or by 'the row names = id'"),
+        ({"doc_id": NUMBERS}, {"id": NUMBERS + 1}, "by position, or by 'doc_id = id'"),
+        ({"": CODES}, {"barcode": np.char.add(CODES, "-1")}, "by position, or by"),
+        ({"index": NUMBERS, "": CODES}, {"index": np.argsort(ORDER), "barcode": CODES}, "different ways"),
+        ({"city": CODES[NUMBERS % 3]}, {"city": CODES[NUMBERS % 3]}, "differ in the column 'city'"),
+    ],
+    ids=range(5),
+)
+def test_position_is_not_used_when_ids_say_otherwise(ours, theirs, message):
+    open_files = save(ours, theirs)
+    with pytest.raises(InputError, match=f"{message}.*--id-column none"):
+        open_files()
+    assert load(open_files(id_column="none")).attribute.values.tolist() == (ORDER + 0.5).tolist()
+
+
+def test_an_id_that_one_file_names_is_found_in_the_other():
+    assert_aligned(save({"": NUMBERS}, {"id": NUMBERS})(id_column="id"))
+
+
+@pytest.mark.parametrize("theirs", [{"id": NUMBERS + 1}, {"id": CODES}, {"": NUMBERS + 1}, {"city": "Rome"}])
+def test_row_numbers_leave_the_rows_in_their_order(theirs):
+    assert_aligned(save({"": NUMBERS}, theirs, NUMBERS)())

@@ -8,7 +8,7 @@ import pytest
 from pyarrow import fs
 
 import efface
-from efface._utils.paths import locate
+from efface._utils.paths import info, locate
 from efface.io.formats import SUFFIXES
 from efface.io.locks import locked
 from tests.test_files import CLEAN, FIT, LABELS, LISTS, X, folder, read
@@ -59,6 +59,17 @@ def test_a_folder_in_a_store_is_replaced_whole(run, refuses, bucket):
     np.testing.assert_allclose(read("s3://bucket/out"), CLEAN(X[:30]), atol=1e-5)
     assert refuses("apply e s3://bucket/in -o s3://bucket/in/out", "overlap")
     assert refuses("apply e s3://bucket/in -o s3://absent/out.npy", "no bucket")
+
+
+def test_writing_needs_no_right_to_look_at_the_bucket(bucket, monkeypatch):
+    def denied(path):
+        if str(path) == "s3://bucket/":
+            raise OSError("ACCESS_DENIED")
+        return info(path)
+
+    monkeypatch.setattr("efface._utils.paths.info", denied)
+    CLEAN.save("s3://bucket/team/e")
+    assert (bucket / "team/e").read_bytes() == CLEAN.to_bytes()
 
 
 @pytest.mark.parametrize("output", ["out", "s3://bucket/out"])

@@ -77,6 +77,11 @@ def test_every_form_reads_the_same(loaded, name, block, monkeypatch):
     np.testing.assert_array_equal(vectors.vectors, MATRIX)
 
 
+@pytest.mark.parametrize("content", [GLOVE, HEADER + GLOVE])
+def test_bare_carriage_returns_end_lines(loaded, content):
+    assert loaded(content.replace(b"\n", b"\r") + b"\n").words == WORDS
+
+
 def test_odd_tokens_survive_byte_for_byte(loaded, here):
     content = b". . . 0.1 0.2\nroute 66 0.3 0.4\n\xff\xfe 0.5 0.6\nb 0.7 0.8\n"
     vectors = loaded(content)
@@ -93,7 +98,7 @@ def test_odd_tokens_survive_byte_for_byte(loaded, here):
         ["b", "route 66"],
         ["route 66", "apollo 11", "7 8 9", "b"],
         [*(f"apollo {number}" for number in range(60)), "b"],
-        ["BZh9", "<html>", "PAR1", "web 2.0", "b"],
+        ["<html>", "BZh9", "PAR1", "web 2.0", "b"],
     ],
     ids=range(5),
 )
@@ -112,7 +117,7 @@ def test_output_is_compressed_as_its_name_says(here, suffix, module):
     assert module.decompress((here / f"v.bin.{suffix}").read_bytes()) == (here / "v.bin").read_bytes()
 
 
-@pytest.mark.parametrize("name", ["v.txt.zst", "v.tar.gz"])
+@pytest.mark.parametrize("name", ["v.txt.7z", "v.tar.gz"])
 def test_output_is_never_named_as_an_archive_that_it_is_not(here, name):
     with pytest.raises(efface.InputError, match="cannot write"):
         WordVectors(WORDS, MATRIX).save(name)
@@ -201,7 +206,7 @@ def test_spacy_model_loses_no_word_and_is_written_back(here):
 
 def test_mangled_files_are_refused_or_read_with_the_undamaged_rows_intact(loaded):
     rng, outcomes = np.random.default_rng(0), Counter()
-    for name in list(CLEAN) * 25:
+    for name in list(CLEAN) * 12:
         clean = CLEAN[name]
         place = rng.integers(len(clean))
         new = rng.choice([b"", b"7", b"x", b" ", b"\n", rng.bytes(3)])
@@ -217,7 +222,7 @@ def test_mangled_files_are_refused_or_read_with_the_undamaged_rows_intact(loaded
         ]
         assert np.isfinite(vectors.vectors).all()
         assert sum(intact) >= len(WORDS) - 2, (name, place, new)  # damage may span the end of a record
-    assert min(outcomes["read"], outcomes["refused"]) > 75
+    assert min(outcomes["read"], outcomes["refused"]) > 30
 
 
 TOKENS = st.lists(

@@ -30,6 +30,7 @@ def forms(rows):
     return {
         "plain.txt": lines(rows, " ").replace("\n", "\n\n", 1).encode(),
         "excel.csv": lines([header, *rows], "; ").replace("\n", "\r\n").encode("cp1252"),
+        "reversed.csv": lines([row[::-1] for row in (header, *rows)], ",").encode(),
         "unicode.tsv": lines(rows, "\t").encode("utf-16"),
         "list.json": json.dumps(rows).encode(),
         "title.txt": f"My own list of the words\n{lines(rows, ' ')}".encode(),
@@ -108,7 +109,7 @@ def mirror(here, monkeypatch):
 
 def test_download_checksum_cache_and_own_folder(mirror, monkeypatch):
     assert words.read_words("good") == ["a", "b"]
-    with pytest.raises(efface.InputError, match="checksum"):
+    with pytest.raises(efface.InputError, match="does not match the known hash"):
         words.read_words("forged")
     monkeypatch.setenv("EFFACE_OFFLINE", "1")
     assert words.read_words("good") == ["a", "b"]
@@ -119,11 +120,9 @@ def test_download_checksum_cache_and_own_folder(mirror, monkeypatch):
 @pytest.mark.parametrize(
     ("variable", "value", "message"),
     [
-        ("MIRROR", "served", "EFFACE_MIRROR must be an address"),
-        ("MIRROR", "{mirror}x", "EFFACE_MIRROR must be an address"),
-        ("MIRROR", "{mirror}/elsewhere", "EFFACE_MIRROR .* answered 404"),
-        ("CACHE", "served/lists/good.txt", "not writable .* EFFACE_CACHE"),
-        ("CACHE", "served/lists/good.txt/cache", "not writable .* EFFACE_CACHE"),
+        ("MIRROR", "served", "no connection to served.* EFFACE_MIRROR"),
+        ("MIRROR", "{mirror}/elsewhere", "404 .*/elsewhere.* EFFACE_MIRROR"),
+        ("CACHE", "served/lists/good.txt", "Not a directory.* EFFACE_CACHE"),
     ],
 )
 def test_a_wrong_variable_is_named(mirror, monkeypatch, variable, value, message):

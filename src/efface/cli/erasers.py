@@ -17,18 +17,22 @@ def apply(
     data: o.Data,
     output: o.Output,
     vectors: o.Vectors = None,
+    keep_attribute: Annotated[
+        bool, o.option("Copy the erased attribute's columns to the output too.", "--keep-attribute")
+    ] = False,
     ray: o.Ray = None,
     reading: o.Reading = o.READING,
 ) -> None:
-    """Erase the vectors in a file or a folder. Other columns and the order are kept."""
+    """Erase the vectors in a file or a folder. All else is kept, but for the attribute's columns."""
     from efface.workflows.apply import apply_file
 
-    o.check_apart(output, eraser)
+    o.check_apart(output, eraser, data)
     count = apply_file(
         load_to_use(eraser),
         data,
         output,
         vectors=vectors,
+        keep_attribute=keep_attribute,
         reading=reading,
         ray=ray,
         verbose=True,
@@ -73,6 +77,7 @@ def pick(
     """Take another point on an eraser's trade-off, or its first rounds, without refitting."""
     if point is None and rounds is None:
         raise InputError("Give --point or --rounds.")
+    o.check_apart(output, eraser)
     picked = efface.load(eraser) if point is None else efface.load(eraser).at(point)
     save_eraser(picked if rounds is None else picked.first(rounds), output)
 
@@ -81,4 +86,5 @@ def chain(
     erasers: Annotated[list[str], typer.Argument(help="Eraser files, in order.")], output: o.Output
 ) -> None:
     """Join erasers into one that applies each in turn."""
+    o.check_apart(output, *erasers)
     save_eraser(functools.reduce(efface.Eraser.then, map(efface.load, erasers)), output)

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
-from efface._utils.paths import StrPath, locate
+from efface._utils.paths import StrPath, is_within, locate
 from efface.errors import InputError
 from efface.io.options import DEFAULT_READING, ReadOptions
 
@@ -27,7 +27,8 @@ def path_argument(text: str, metavar: str) -> Any:
 
 
 Data = Annotated[
-    Any, path_argument("Vectors: .npy, .npz, safetensors, Parquet, Arrow, CSV, TSV or JSON Lines.", "DATA")
+    Any,
+    path_argument("Vectors: arrays, Parquet, Arrow, CSV, JSON, .h5ad, or a folder or Delta table.", "DATA"),
 ]
 EraserFile = Annotated[Any, path_argument("An eraser file.", "ERASER")]
 Output = Annotated[Any, path_option("Where to write.", "-o", "--output")]
@@ -38,7 +39,7 @@ LabelTable = Annotated[Any, path_option("A table of labels, if DATA has none.", 
 IdColumn = Annotated[
     str | None,
     option(
-        "Matches rows between files. By default the id column that they share; 'none' matches by position.",
+        "Matches rows between files. By default their evident ids; 'none' matches by position.",
         metavar="COL",
     ),
 ]
@@ -59,7 +60,9 @@ SplitColumn = Annotated[
 GroupColumn = Annotated[
     str | None, option("Keeps one person's rows on one side of each split.", metavar="COL")
 ]
-Vectors = Annotated[str | None, option("The vectors' column, dotted path, prefix or array.")]
+Vectors = Annotated[
+    str | None, option("The vectors' column, dotted path, prefix, FIRST:LAST columns or array.")
+]
 Seed = Annotated[int, option("The same seed gives the same result.", min=0)]
 Quick = Annotated[bool, option("Leave out the slow extras. Leakage is the same.", "--quick")]
 Device = Annotated[str | None, option("A torch device, such as cuda.")]
@@ -77,9 +80,11 @@ READING = DEFAULT_READING
 READING_FLAGS = {
     "encoding": Annotated[str | None, option("The encoding of text files, such as utf-8 or cp1252.")],
     "separator": Annotated[str | None, option("The separator of CSV cells, such as ';' or tab.")],
-    "header_row": Annotated[int | None, option("The header's row number in CSV or .xlsx.", min=1)],
+    "quoting": Annotated[str | None, option("How CSV escapes a quote: double, backslash or none.")],
+    "header_row": Annotated[int | None, option("The header's row in CSV or .xlsx, or 0 for none.", min=0)],
     "decimal": Annotated[str | None, option("The decimal mark of labels: '.' or ','.")],
     "sheet": Annotated[str | None, option("The sheet of an .xlsx workbook.")],
+    "files": Annotated[str | None, option("Which files of a folder to read, such as '*.parquet'.")],
     "unpack_bits": Annotated[bool, option("Each byte of a vector holds eight bits.", "--unpack-bits")],
 }
 
@@ -122,7 +127,9 @@ def parse_settings(pairs: list[str] | None, **flags: Any) -> dict[str, Any]:
 
 
 def check_apart(output: StrPath | None, *inputs: StrPath | None) -> None:
-    """For commands whose output is of another kind than their inputs, which a slip would destroy."""
-    resolved = [locate(path).resolve() for path in inputs if path is not None]
-    if output is not None and locate(output).resolve() in resolved:
+    """Refuse an output that would take an input's place, and destroy it."""
+    given = [locate(path) for path in inputs if path is not None]
+    if output is not None and any(
+        is_within(locate(output), path) and is_within(path, locate(output)) for path in given
+    ):
         raise InputError(f"{output} is also an input. Name another file to write.")

@@ -54,6 +54,7 @@ def debias(
     """Remove an attribute from the words that should not have it, and write a new file."""
     from efface import words
 
+    o.check_apart(output, vectors)
     if save_eraser is not None:
         o.check_apart(check_destination(save_eraser), vectors, output)
     original = words.load(vectors)

@@ -1,21 +1,56 @@
 """Checks on the rows that callers hand in."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
-from efface.errors import InputError
+from efface.errors import InputError, warn
 
 TORCH_FLOATS = ("torch.float16", "torch.float32", "torch.float64")  # those that NumPy has too
 RowNumbers = Sequence[int] | np.ndarray | None
 
 
+def numbered_sets(names: Iterable[Any]) -> list[list[Any]]:
+    """Each set of names that differ only in a final number, in the order of those numbers."""
+    sets: dict[str, list[tuple[int, Any]]] = {}
+    for name in names:
+        if match := re.fullmatch(r"(.*?)(\d{1,9})", str(name).strip()):
+            sets.setdefault(match[1].casefold(), []).append((int(match[2]), name))
+    ordered = (sorted(members, key=lambda member: member[0]) for members in sets.values() if len(members) > 1)
+    return [[name for _, name in members] for members in ordered]
+
+
+def coordinate_order(X: Any) -> list[int] | None:
+    """The position of each coordinate in a data frame whose numbered columns are out of order.
+
+    A file's numbered columns are read in the order of their numbers, so a frame's must be too.
+    """
+    names = list(getattr(X, "column_names", getattr(X, "columns", ())))
+    sets = numbered_sets(names)
+    if len(sets) != 1 or sets[0] == names or len(set(sets[0])) != len(names):
+        return None
+    positions = {name: position for position, name in enumerate(names)}
+    return [positions[name] for name in sets[0]]
+
+
+def in_given_order(X: Any, rows: np.ndarray) -> np.ndarray:
+    """Rows that were made from `unwrapped(X)`, with their coordinates where X has them."""
+    order = coordinate_order(X)
+    return rows if order is None else rows[:, np.argsort(order)]
+
+
 def unwrapped(X: Any) -> Any:
     """Turn what NumPy alone misreads into an array: a torch tensor, bfloat16, or a column of lists.
 
-    Anything else, such as a data frame of numbers, is returned as it is.
+    A data frame stays one, with its numbered columns in order. Anything else is returned as it is.
     """
+    if (order := coordinate_order(X)) is not None:
+        warn(
+            "The columns were taken in the order of their numbers. An array of these rows must be in that order."
+        )
+        return X.iloc[:, order] if hasattr(X, "iloc") else np.asarray(X)[:, order]
     if hasattr(X, "detach") and hasattr(X, "is_floating_point"):  # torch, without importing it
         X = X.detach().cpu()
         is_numpy_type = not X.is_floating_point() or str(X.dtype) in TORCH_FLOATS

@@ -1,134 +1,77 @@
-"""What `.npy`, `.npz` and safetensors share: named arrays of raw numbers, one of which is the vectors."""
+"""What `.npy`, `.npz`, safetensors and `.h5ad` share: named arrays, one of which is the vectors."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import IO
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from efface._utils.messages import some
-from efface._utils.paths import Location
-from efface.errors import InputError, warn
-from efface.io import cells
-from efface.io.column_types import with_distinct_names
-from efface.io.layout import DEFAULT_NAME, Layout
-from efface.io.options import ReadOptions
-from efface.io.source import Batch, Source, Table, reading
+from efface.errors import InputError
+from efface.io import limits
+from efface.io.layout import Candidate, Layout, choose
+from efface.io.table import Table
 
 
 @dataclass(frozen=True)
 class StoredArray:
-    """An array in a file. `whole` reads it, and `blocks` streams the rows of a matrix."""
+    """An array in a file. `blocks(n)` yields it n rows at a time, or with 0 whole."""
 
     shape: tuple[int, ...]
     dtype: np.dtype
-    whole: Callable[[], np.ndarray]
-    blocks: Callable[[], Iterator[np.ndarray]]
+    blocks: Callable[[int], Iterator[Any]]
 
-    @property
-    def is_matrix(self) -> bool:
-        return len(self.shape) == 2 and self.dtype.kind in "fiub"
-
-
-class MemoryTable(Table):
-    def __init__(self, path: Location, content: pa.Table, n_rows: int) -> None:
-        self.path, self.content, self.names, self.n_rows = path, content, content.column_names, n_rows
-
-    def _read(self, columns: Sequence[str] | None) -> Iterable[pa.Table]:
-        return [self.content if columns is None else self.content.select(columns)]
+    @classmethod
+    def of(cls, matrix: Any) -> "StoredArray":
+        """A dense or sparse matrix, or a data frame, that is in memory."""
+        matrix = matrix.tocsr() if hasattr(matrix, "tocsr") else np.asarray(matrix)
+        shape = matrix.shape
+        return cls(shape, matrix.dtype, lambda n: (matrix[i : i + n] for i in range(0, shape[0], n)))
 
 
-class ArraySource(Source):
-    """The one matrix is the vectors, and each array with an entry for every row is a column."""
+class ArrayTable(Table):
+    """One matrix is the vectors, and each array with an entry for every row is another column."""
 
-    table: MemoryTable
+    def _arrays(self) -> dict[str, StoredArray]:
+        raise NotImplementedError
 
-    def __init__(
-        self, path: Location, arrays: dict[str, StoredArray], name: str | None, options: ReadOptions
-    ) -> None:
-        name = _choose(path, arrays, name)
-        self._matrix = arrays[name]
-        n_rows, width = self._matrix.shape
-        if not n_rows:
-            raise InputError(f"{path} has no rows.")
-        with reading(path):
-            others = {key: array.whole() for key, array in arrays.items() if key != name}
-            columns = {
-                key: pa.array(array.astype(str) if array.dtype.kind == "S" else array)
-                for key, array in others.items()
-                if array.shape == (n_rows,) and array.dtype.kind in "biufUS"
-            }
-        super().__init__(MemoryTable(path, pa.table(columns), n_rows), Layout((name,), width), options)
-        self.table.options = options
-        self.extras = {key: array for key, array in others.items() if key not in columns}
+    def _open(self) -> None:
+        if self.vectors is None:
+            raise InputError(f"{self.path} holds arrays, not a table. Give CSV, Parquet, JSON or .xlsx.")
+        arrays = self._arrays()
+        matrix = self._choose(arrays)
+        others = {key: next(array.blocks(0)) for key, array in arrays.items() if key != matrix}
+        self.columns = {
+            key: pa.array(array.astype(str) if array.dtype.kind == "S" else array)
+            for key, array in others.items()
+            if array.shape == (self.n_rows,) and array.dtype.kind in "biufUS"
+        }
+        self.extras = {key: array for key, array in others.items() if key not in self.columns}
+        self.names = [*self.columns, matrix]
 
-    @property
-    def description(self) -> str:
-        return f"the array {self.layout.name!r}" if self.table.names or self.extras else "the matrix"
+    def _choose(self, arrays: dict[str, StoredArray]) -> str:
+        matrices = [
+            Candidate(Layout((name,), array.shape[1]), "floats" if array.dtype.kind == "f" else "integers")
+            for name, array in arrays.items()
+            if len(array.shape) == 2 and array.dtype.kind in "fiub"
+        ]
+        if not matrices:
+            found = some([f"{name} {array.dtype} {array.shape}" for name, array in arrays.items()])
+            raise InputError(f"{self.path} holds {found or 'nothing'}. Save the vectors as a 2-D array.")
+        layout = matrices[0].layout if len(arrays) == 1 else choose(matrices, self.vectors, self.path)
+        limits.check_width(layout.width, self.path)
+        self.matrix, (self.n_rows, self.width) = layout.name, arrays[layout.name].shape
+        return layout.name
 
-    def _batches(self) -> Iterator[Batch]:
-        start = 0
-        with reading(self.path):
-            for block in self._matrix.blocks():
-                vectors = block if block.dtype.kind == "f" else block.astype(np.float32)
-                yield Batch(vectors, self.table.content.slice(start, len(block)), self.layout)
-                start += len(block)
-
-
-def _choose(path: Location, arrays: dict[str, StoredArray], wanted: str | None) -> str:
-    matrices = [name for name, array in arrays.items() if array.is_matrix]
-    if len(arrays) > 1:
-        floats = [name for name in matrices if arrays[name].dtype.kind == "f"]
-        matrices = [name for name in matrices if name == wanted] if wanted else floats or matrices
-        others = [name for name, array in arrays.items() if array.is_matrix and name not in matrices]
-        if others and len(matrices) == 1 and not wanted:
-            warn(
-                f"The vectors are the array {matrices[0]!r}, and not {some(others)}. Name others with --vectors."
-            )
-    if len(matrices) == 1:
-        return matrices[0]
-    found = some([f"{name} {array.dtype} {array.shape}" for name, array in arrays.items()]) or "nothing"
-    remedy = (
-        "Name one with --vectors." if matrices else "Save one vector in each row of a 2-D array of numbers."
-    )
-    raise InputError(f"{path} must hold one matrix of vectors, but it holds {found}. {remedy}")
-
-
-@dataclass(frozen=True)
-class Written:
-    name: str
-    shape: tuple[int, int]
-    dtype: np.dtype
-    columns: dict[str, np.ndarray]
-
-
-def write_rows(stream: IO[bytes], batches: Iterable[Batch], keep_columns: bool = True) -> Written:
-    """Append the raw vectors, and gather what is needed to describe them."""
-    rows, tables, dtype = 0, [], None
-    for batch in batches:
-        dtype = dtype or batch.vectors.dtype.newbyteorder("<")
-        stream.write(np.ascontiguousarray(batch.vectors, dtype).data)
-        rows += len(batch.vectors)
-        if keep_columns:
-            tables.append(with_distinct_names(batch.other_columns()))
-    assert dtype is not None, "sources refuse files with no rows"
-    others = pa.concat_tables(tables, promote_options="permissive") if tables else pa.table({})
-    columns = {
-        name: _as_array(column) for name, column in zip(others.column_names, others.columns, strict=True)
-    }
-    name = DEFAULT_NAME if batch.layout.numbered else batch.layout.name
-    return Written(name, (rows, batch.vectors.shape[1]), dtype, columns)
-
-
-def _as_array(column: pa.ChunkedArray) -> np.ndarray:
-    """Without objects, which would need a pickle."""
-    if cells.is_list(column.type) and cells.is_number(column.type.value_type):
-        lists = cells.whole(column)
-        if len(set(cells.list_lengths(lists))) == 1:
-            return np.asarray(lists.flatten().to_numpy(zero_copy_only=False)).reshape(len(lists), -1)
-    has_gaps = pa.types.is_integer(column.type) and column.null_count  # as floats, long ids would be rounded
-    array = np.asarray(column.to_numpy())
-    if array.dtype.kind == "O" or (has_gaps and np.nanmax(np.abs(array), initial=0) > 2**53):
-        return np.array(cells.as_text(column).fill_null("").to_pylist())
-    return array
+    def _read(self, columns: Sequence[str] | None) -> Iterator[pa.Table]:
+        if self.matrix is None or (columns and self.matrix not in columns):
+            yield pa.table(self.columns)
+            return
+        array, start = self._arrays()[self.matrix], 0
+        for block in array.blocks(limits.batch_rows(array.shape[1])):
+            block = block.toarray() if hasattr(block, "toarray") else block
+            numbers = block.ravel() if block.dtype.kind == "f" else block.astype(np.float32).ravel()
+            others = {name: column.slice(start, len(block)) for name, column in self.columns.items()}
+            yield pa.table(others | {self.matrix: pa.FixedSizeListArray.from_arrays(numbers, array.shape[1])})
+            start += len(block)

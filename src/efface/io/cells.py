@@ -12,9 +12,21 @@ import pyarrow.compute as pc
 from efface.errors import InputError
 
 Place = Callable[[int], str]  # names a row for a message
+NUMBER = re.compile(r"\d[\d.]*(?:e[-+]?\d+)?", re.IGNORECASE)
+# The start of any vector, also in a spelling that `split_vectors` refuses, but not of prose.
 VECTOR = re.compile(
-    r"\s*((tensor|array)\()?[\[{]+\s*(np\.float\d+\()?[-+]?(\.?\d|nan|inf)[^\]}:]*?([,;\s]|$)", re.IGNORECASE
+    r"(?!.*[a-z]{3} [a-z]{3})\s*([\w.]+\()?[\[{(][\[{(\s'\"]*(np\.float\d+\()?[-+−]?(\.?\d|nan|inf)[^\]}:]*?([,;\s]|$)"
+    r"|\s*c\(-?\d|\s*\{\d+:[^}]*\}/\d+$|\s*(-?[\d.:]+(e[-+]?\d+)?[,;\s]+){8}",
+    re.IGNORECASE,
 )
+# Brackets around numbers, with what torch, NumPy, Spark and R print: tensor([0.1, 0.2], device='cuda:0').
+WRAPPED = r"(?s)^(?:(?:tensor|array|np\.array|DenseVector)\((\[.*\])[^\[\]]*|c(\(.*\)))$"
+BRACKETED = r"(?s)^(?:\[\s*\[(.*)\]\s*\]|\[(.*)\]|\{(.*)\}|\((.*)\))$"
+UNREADABLE = {
+    r"\.\.\.|…": "is cut short with '...', so its numbers are lost",
+    r"^[\w.]*[\[{(]+[^\]})]*$": "has no closing bracket, so it is cut short",
+    r"[\[\]{}():]|(^|[,;])\s*[,;]|\..*,.*;": "is sparse, nested or in a spelling that efface does not know",
+}
 
 # Marks on a column, as its field's metadata.
 UNTYPED = {b"efface": b"untyped"}  # text from a format with no types, which may be numbers
@@ -24,7 +36,7 @@ BRACES = {b"efface": b"braces"}  # vectors that were written as {0.1,0.2}
 
 def normalized(text: str) -> str:
     """The form in which names and labels are compared: without case or extra spaces."""
-    return " ".join(unicodedata.normalize("NFC", text).split()).casefold()
+    return " ".join(unicodedata.normalize("NFKC", text).split()).casefold()
 
 
 def row_namer(source: object, start: int) -> Place:
@@ -44,17 +56,25 @@ def is_number(kind: pa.DataType) -> bool:
 
 
 def whole(column: pa.ChunkedArray | pa.Array) -> pa.Array:
-    array = column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
+    """One array of plain values, however they are stored."""
+    array = column
+    if isinstance(column, pa.ChunkedArray):
+        array = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
     if isinstance(array, pa.ExtensionArray):
         array = array.storage
-    if pa.types.is_dictionary(array.type) and pa.types.is_string_view(array.type.value_type):
-        array = array.dictionary.cast(pa.string()).take(array.indices)
+    if pa.types.is_dictionary(array.type):
+        array = whole(array.dictionary).take(array.indices)
     return array.cast(pa.string()) if pa.types.is_string_view(array.type) else array
+
+
+def matches(cells: pa.Array, pattern: str) -> np.ndarray:
+    return np.asarray(pc.match_substring_regex(cells, pattern).fill_null(False))
 
 
 def list_lengths(lists: pa.Array) -> np.ndarray:
     """A missing list has length 0."""
-    return np.asarray(pc.list_value_length(lists).fill_null(0).to_numpy())
+    lengths = pc.list_value_length(lists)
+    return np.asarray(lengths.fill_null(0) if lengths.null_count else lengths)
 
 
 def parse_numbers(cells: pa.Array, place: Place) -> np.ndarray:
@@ -63,6 +83,9 @@ def parse_numbers(cells: pa.Array, place: Place) -> np.ndarray:
         return np.asarray(cells.cast(pa.float32()).to_numpy(zero_copy_only=False))
     except pa.ArrowInvalid:
         pass
+    if (commas := matches(cells, ",")).any() and matches(cells, r"\.").any():
+        row = int(commas.argmax())
+        raise InputError(f"{place(row)}: {cells[row].as_py()[:40]!r} has a comma, among numbers with points.")
     cells = pc.replace_substring(pc.replace_substring(pc.utf8_trim_whitespace(cells), ",", "."), "−", "-")
     numbers = np.empty(len(cells), np.float32)
     try:
@@ -78,23 +101,23 @@ def parse_numbers(cells: pa.Array, place: Place) -> np.ndarray:
 
 def split_vectors(cells: pa.Array, place: Place) -> pa.Array:
     """Cells such as `[0.1, 0.2]`, `[0.1 0.2]`, `{0.1,0.2}` or `tensor([0.1, 0.2])`, as lists of text."""
-    if (row := pc.index(pc.match_substring_regex(cells, r"\.\.\.|…"), True).as_py()) >= 0:
+    cells = pc.utf8_trim_whitespace(cells)
+    if matches(cells, r"^\[[^\[\]('\"]*\]$").all():  # the usual spelling is worth a faster path
+        cells = pc.utf8_trim(cells, "[]")
+    else:
+        cells = pc.replace_substring_regex(cells, r"np\.float\d+\(([^()]*)\)|['\"]", r"\1")
+        cells = pc.replace_substring_regex(cells, WRAPPED, r"\1\2")
+        cells = pc.replace_substring_regex(cells, BRACKETED, r"\1\2\3\4")
+    if (bad := matches(cells, "|".join(UNREADABLE))).any():
+        row = int(bad.argmax())
+        reason = next(text for form, text in UNREADABLE.items() if matches(cells[row : row + 1], form)[0])
         raise InputError(
-            f"{place(row)}: the vector is cut short with '...', so its numbers are lost. "
-            "Write the column again as lists (array.tolist()), or use Parquet."
+            f"{place(row)}: the vector {cells[row].as_py()[:30]!r} {reason}. "
+            "Write the column again as plain lists (array.tolist()), or use Parquet."
         )
-    # What torch and NumPy print around the brackets, as in tensor([0.1, 0.2], device='cuda:0').
-    cells = pc.replace_substring_regex(
-        pc.utf8_trim_whitespace(cells), r"(?s)^(?:tensor|array)\((.*\]).*$", r"\1"
-    )
-    unclosed = pc.match_substring_regex(cells, r"^((tensor|array)\()?[\[{][^\]}]*$")
-    if (row := pc.index(unclosed, True).as_py()) >= 0:
-        raise InputError(
-            f"{place(row)}: the vector has no closing bracket, so it is cut short. Export it again."
-        )
-    cells = pc.replace_substring_regex(cells, r"np\.float\d+\(|[\[\](){}]", " ")
-    decimal_commas = pc.match_substring_regex(cells, r"\d,\d[\de+-]*(;\s*|\s+)-?\d")
-    cells = pc.if_else(decimal_commas, pc.replace_substring(cells, ",", "."), cells)
+    if not (has_points := matches(cells, r"\.")).all():
+        has_decimal_commas = ~has_points & matches(cells, r"\d,\d") & matches(cells, r"\d,?[;\s]+-?\d")
+        cells = pc.if_else(has_decimal_commas, pc.replace_substring_regex(cells, r",(\d)", r".\1"), cells)
     for separator in ",;":
         cells = pc.replace_substring(cells, separator, " ")
     return pc.ascii_split_whitespace(pc.ascii_trim_whitespace(cells))

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from efface._utils.atomic import replacing, write_bytes
-from efface._utils.paths import Location, StorePath, StrPath, list_files, list_store, locate
+from efface._utils.paths import Location, StorePath, StrPath, connect, copy_file, info, list_files, locate
 from efface.errors import InputError, warn
 from efface.io.parts import STORE_THREADS, visible_files
 
@@ -21,18 +21,15 @@ MAX_COPY_BYTES = 5 * 10**9  # S3 copies no larger object in one request
 
 def stamp(path: Location) -> list[Any]:
     """Changes when the file does."""
-    if isinstance(path, StorePath):
-        info = path.info()
-        return [path.name, info.size, info.mtime_ns]
-    status = path.stat()
-    return [path.name, status.st_size, status.st_mtime_ns]
+    status = info(path)
+    return [path.name, status.size, status.mtime_ns]
 
 
 def files_under(path: StrPath) -> list[Location]:
     """The file itself, or the files of a folder without its hidden ones, in natural order."""
     path = locate(path)
     if path.is_dir():
-        return [path / name for name in visible_files(path)]
+        return [path / name for name in visible_files(list(list_files(path)))]
     return [path] if path.is_file() else []
 
 
@@ -44,11 +41,8 @@ def _manifest(folder: Location) -> Any:
 
 
 def _remove(folder: Location) -> None:
-    if isinstance(folder, Path):
-        shutil.rmtree(folder)
-    else:
-        filesystem, path = folder.connect()
-        filesystem.delete_dir(path)
+    filesystem, path = connect(folder)
+    filesystem.delete_dir(path)
 
 
 def _start(draft: Location, destination: Location, job: dict[str, Any]) -> Any:
@@ -63,14 +57,9 @@ def _start(draft: Location, destination: Location, job: dict[str, Any]) -> Any:
 
 
 class Draft:
-    """A local folder for a job's intermediate results.
+    """A local folder for results on the way to `destination`. `job` is all that they depend on.
 
-    Parameters
-    ----------
-    destination : path or URI
-        The job's output. The folder is beside it, or among the temporary files if it is in a store.
-    job : dict
-        All that the results depend on.
+    It is beside the destination, or among the temporary files if that is in a store.
     """
 
     def __init__(self, destination: StrPath, job: dict[str, Any]) -> None:
@@ -91,12 +80,7 @@ class Draft:
 class FolderDraft:
     """The files of an output folder, until all are done. Hold `locks.locked` while you use it.
 
-    Parameters
-    ----------
-    destination : path
-        The folder to publish. It is replaced only if efface wrote everything in it.
-    job : dict
-        All that the files depend on. Its entry "files" has their names.
+    `job` is all that they depend on, with their names under "files". Only efface's own files are replaced.
     """
 
     def __init__(self, destination: Location, job: dict[str, Any]) -> None:
@@ -145,24 +129,20 @@ def _rename_into_place(draft: Path, destination: Path) -> None:
 
 def _copy_into_place(draft: StorePath, destination: StorePath, names: list[str]) -> None:
     """A store cannot rename a folder. As with Spark, the output is whole once it has a _SUCCESS file."""
-    filesystem, _ = draft.connect()
-    sizes = list_files(draft)
+    filesystem, _ = connect(draft)
+    files = list_files(draft)
 
     def copy(name: str) -> None:
         (destination / name).parent.mkdir()
-        if sizes[name] < MAX_COPY_BYTES:
-            filesystem.copy_file((draft / name).connect()[1], (destination / name).connect()[1])
-            return
-        with (
-            replacing(destination / name) as local,
-            (draft / name).open() as source,
-            local.open("wb") as target,
-        ):
-            shutil.copyfileobj(source, target, 2**23)
+        if files[name].size < MAX_COPY_BYTES:
+            filesystem.copy_file(connect(draft / name)[1], connect(destination / name)[1])
+        else:
+            with replacing(destination / name) as local:
+                copy_file(draft / name, local)
 
     (destination / SUCCESS).unlink(missing_ok=True)
     # The old files go first, so that an interruption never leaves rows from two erasers side by side.
-    old = [name for name in list_store(destination) if name != MANIFEST]
+    old = [name for name in list_files(destination) if name != MANIFEST]
     with ThreadPoolExecutor(STORE_THREADS) as pool:
         list(pool.map(lambda name: (destination / name).unlink(), old))
         copy(MANIFEST)

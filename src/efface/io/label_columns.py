@@ -8,23 +8,20 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from efface._data.labels import Labels, read_labels
 from efface._utils.messages import some
 from efface.errors import InputError, warn
-from efface.io import cells, jsonl, nested
+from efface.io import cells, jsonl, metadata
 from efface.io.cells import normalized
+from efface.io.delimited import TextCells
 from efface.io.numbers import read_numbers, refuse_stray_text
-from efface.io.source import Table
+from efface.io.table import Table, named_errors
 
 
 def find_column(table: Table, wanted: str) -> str:
-    """The name under which `table.pieces` gives the column that the user asked for, which may be nested."""
-    key = nested.dotted(wanted)
-    matches = [name for name in table.names if name == wanted]
-    matches = matches or [name for name in table.names if normalized(name) == normalized(wanted)]
-    matches = matches or [name for name in table.nested_names if normalized(name) == key]
-    matches = matches or [name for name in table.nested_names if normalized(name).endswith(f".{key}")]
+    matches = table.matching_names(wanted)
     if len(matches) > 1:
         raise InputError(
             f"{table.path} has {len(matches)} columns named {wanted!r}: {some(matches)}. "
@@ -32,7 +29,7 @@ def find_column(table: Table, wanted: str) -> str:
         )
     if not matches:
         names = [*table.names, *table.nested_names]
-        others = f"Its columns: {some(names)}." if names else "Give the labels with --labels."
+        others = "Give the labels with --labels." if names == [table.matrix] else f"It has {some(names)}."
         raise InputError(f"{table.path} has no column {wanted!r}. {others}")
     if matches[0] != wanted:
         warn(f"{table.path}: the column {matches[0]!r} was taken for {wanted!r}.")
@@ -41,7 +38,8 @@ def find_column(table: Table, wanted: str) -> str:
 
 def read_columns(table: Table, names: Sequence[str]) -> pa.Table:
     """These columns, whole."""
-    pieces = list(table.pieces(list(dict.fromkeys(names))))
+    with named_errors(table.path):
+        pieces = list(map(_with_class_names, table.pieces(names)))
     if not pieces:
         raise InputError(f"{table.path} has no rows.")
     try:
@@ -50,27 +48,32 @@ def read_columns(table: Table, names: Sequence[str]) -> pa.Table:
         raise InputError(f"{table.path}: a column changes its type between files ({error}).") from error
 
 
-class LabelColumns:
-    """Some columns of a table, each turned into labels on request.
+def _with_class_names(piece: pa.Table) -> pa.Table:
+    """Hugging Face stores a ClassLabel as the number of its name, and a missing one as a negative number."""
+    for name in piece.column_names:
+        if (names := metadata.class_names(piece.schema, name)) is not None:
+            column = cells.whole(piece[name])
+            codes = column.values if cells.is_list(column.type) else column
+            named = pa.array(names).take(pc.if_else(pc.less(codes, 0), None, codes))
+            if codes is not column:
+                named = pa.ListArray.from_arrays(column.offsets, named, mask=column.is_null())
+            piece = metadata.with_columns(piece, {name: named})
+    return piece
 
-    Parameters
-    ----------
-    table : Table
-        The table.
-    wanted : sequence of str
-        The columns' names, as the user gave them.
-    n_vectors : int, optional
-        The number of rows expected. If only the table's empty rows make it up, they are unlabelled rows.
+
+class LabelColumns:
+    """The `wanted` columns of a table, each turned into labels on request.
+
+    If the table's empty rows make up its `n_vectors` expected rows, they are unlabelled rows.
     """
 
     def __init__(self, table: Table, wanted: Sequence[str], n_vectors: int | None = None) -> None:
         self.table = table
         self._names = {name: find_column(table, name) for name in wanted}
         self._content = read_columns(table, list(self._names.values()))
-        if n_vectors is not None and len(self._content) < n_vectors:
+        if isinstance(table, TextCells) and len(self._content) < (n_vectors or 0):
             padded = table.with_empty_rows(self._content.column_names)
-            if padded is not None and len(padded) == n_vectors:
-                self._content = padded
+            self._content = padded if len(padded) == n_vectors else self._content
         self._rows = np.arange(len(self._content))
 
     def __len__(self) -> int:
@@ -90,26 +93,16 @@ class LabelColumns:
     def values(self, name: str) -> list[Any]:
         """The column's cells as Python values."""
         field = self._content.schema.field(self._names[name])
-        values = (
-            cells.whole(self._content[field.name]).take(pa.array(self._rows, mask=~self.matched)).to_pylist()
-        )
+        rows = pa.array(self._rows, mask=~self.matched)
+        values = cells.whole(self._content[field.name]).take(rows).to_pylist()
         return [json.loads(value or "null") for value in values] if jsonl.holds_json(field) else list(values)
 
     def labels(
         self, name: str, kind: str | None = None, rows: np.ndarray | None = None, exact: bool = False
     ) -> Labels:
-        """The labels in a column. Their type is judged on all of it, so that fit and audit agree.
+        """The labels of some `rows`. Their `kind` is judged on the whole column, so that fit and audit agree.
 
-        Parameters
-        ----------
-        name : str
-            One of the wanted columns.
-        kind : str, optional
-            Overrides the type that the values suggest.
-        rows : ndarray of int, optional
-            The rows to return. All by default.
-        exact : bool
-            For ids, in which case and leading zeros matter.
+        In `exact` labels, which are ids, case and leading zeros matter.
         """
         labels = self._all_labels(name, kind, exact)
         chosen = self._rows if rows is None else self._rows[rows]
@@ -145,9 +138,7 @@ class LabelColumns:
 
     def is_test(self, name: str) -> np.ndarray:
         split = self.labels(name, "classes")
-        return np.isin(
-            split.values, [index for index, text in enumerate(split.names) if normalized(text) == "test"]
-        )
+        return np.array([*(normalized(text) == "test" for text in split.names), False])[split.values]
 
 
 def _merged(texts: list[str], codes: np.ndarray, place: str) -> list[str]:

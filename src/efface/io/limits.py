@@ -33,6 +33,8 @@ def check_expansion(packed: int, unpacked: int, source: object) -> None:
 
 def check_archive(archive: zipfile.ZipFile, source: object) -> None:
     members = archive.infolist()
+    if any(member.flag_bits & 1 for member in members):
+        raise InputError(f"{source} is encrypted. Unpack it yourself.")
     check_expansion(sum(m.compress_size for m in members), sum(m.file_size for m in members), source)
 
 

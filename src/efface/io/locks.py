@@ -8,7 +8,7 @@ from pathlib import Path
 
 import filelock
 
-from efface._utils.paths import StorePath, StrPath, list_store, locate
+from efface._utils.paths import StorePath, StrPath, connect, list_files, locate
 from efface.errors import InputError
 
 RENEW_SECONDS = 10
@@ -46,14 +46,14 @@ def _file_lock(path: Path, busy: str) -> Iterator[Callable[[], None]]:
 @contextmanager
 def _lease(folder: StorePath, busy: str) -> Iterator[Callable[[], None]]:
     """Each job writes a file of its own, then lists the folder, so of two jobs at least one sees the other."""
-    filesystem, _ = folder.connect()
+    filesystem, _ = connect(folder)
     own, stop = folder / secrets.token_hex(8), threading.Event()
 
     def touch() -> None:
-        filesystem.open_output_stream(own.connect()[1]).close()
+        filesystem.open_output_stream(connect(own)[1]).close()
 
     def check() -> None:
-        leases = list_store(folder)
+        leases = list_files(folder)
         if own.name not in leases:
             raise InputError(f"This job stalled, and lost its lock. {busy}")
         now = leases.pop(own.name).mtime_ns  # the store's clock, which all jobs share

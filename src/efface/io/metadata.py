@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Mapping
 from typing import Any
 
 import pyarrow as pa
@@ -16,79 +17,97 @@ HUGGING_FACE = b"huggingface"
 SPARK_TYPES = {pa.float32(): "float", pa.float64(): "double", pa.string(): "string"}
 
 
-def with_columns(table: pa.Table, new: dict[str, pa.Array]) -> pa.Table:
-    """The table with these columns in place of those of the same name, or else at its end."""
-    fields, columns = list(table.schema), table.columns
-    position = {name: index for index, name in enumerate(table.column_names)}
-    changed = []
-    for name, column in new.items():
-        if name not in position:
-            fields.append(pa.field(name, column.type))
-            columns.append(column)
-            changed.append(fields[-1])
+def with_columns(table: pa.Table, new: Mapping[str, pa.Array | None]) -> pa.Table:
+    """The table with these columns in place of those of the same name, or else at its end. None drops one."""
+    names = set(table.column_names)
+    old = list(zip(table.schema, table.columns, strict=True))
+    old += [(pa.field(name, pa.null()), None) for name in new if name not in names]
+    fields, columns = [], []
+    changed: dict[str, pa.DataType | None] = {}
+    for field, former in old:
+        column = new.get(field.name, former)
+        if column is None:
+            changed[field.name] = None
             continue
-        index = position[name]
-        old_type = fields[index].type
-        if isinstance(old_type, pa.BaseExtensionType) and old_type.storage_type == column.type:
-            column = old_type.wrap_array(column)
-        if column.type != old_type:
-            fields[index] = pa.field(name, column.type, metadata=_notation(columns[index]))
-            changed.append(fields[index])
-        columns[index] = column
+        if isinstance(field.type, pa.BaseExtensionType) and field.type.storage_type == column.type:
+            column = field.type.wrap_array(column)
+        if column.type != field.type:
+            field = pa.field(field.name, column.type, metadata=_notation(former))
+            changed[field.name] = column.type
+        fields.append(field)
+        columns.append(column)
     return pa.Table.from_arrays(columns, schema=pa.schema(fields, _updated(table.schema.metadata, changed)))
 
 
-def _notation(column: pa.ChunkedArray) -> dict[bytes, bytes] | None:
+def with_distinct_names(table: pa.Table) -> pa.Table:
+    """A header may repeat a name. Each repeat gets its position added."""
+    distinct: dict[str, None] = {}
+    for position, name in enumerate(table.column_names, 1):
+        distinct[f"{name} ({position})" if name in distinct else name] = None
+    return table if list(distinct) == table.column_names else table.rename_columns(list(distinct))
+
+
+def _notation(column: pa.ChunkedArray | None) -> dict[bytes, bytes] | None:
     """PostgreSQL reads an array back only in the braces that it wrote."""
-    first = column[0].as_py() if cells.is_text(column.type) and len(column) else None
+    first = column[0].as_py() if column and cells.is_text(column.type) else None
     return cells.BRACES if first and re.match(r"\s*\{", first) else None
 
 
-def _updated(stored: dict[bytes, bytes] | None, changed: list[pa.Field]) -> dict[bytes, bytes] | None:
+def _updated(stored: dict[bytes, bytes] | None, changed: dict[str, Any]) -> dict[bytes, bytes] | None:
     """Each tool trusts its own stored schema over the file's, so a stale one makes the file unreadable."""
-    if not stored or not changed:
-        return stored
-    stored = dict(stored)
+    stored = dict(stored or {})
     for key, update in {PANDAS: _update_pandas, SPARK: _update_spark, HUGGING_FACE: _update_features}.items():
-        if key in stored:
+        if key in stored and changed:
             try:
                 schema = json.loads(stored[key])
                 update(schema, changed)
                 stored[key] = json.dumps(schema).encode()
             except (LookupError, TypeError, ValueError):
                 del stored[key]  # the tool then takes the types from the file
-    return stored
+    return stored or None
 
 
-def _update_pandas(schema: Any, changed: list[pa.Field]) -> None:
-    names = {field.name for field in changed}
+def _update_pandas(schema: Any, changed: dict[str, Any]) -> None:
+    dropped = [name for name, kind in changed.items() if kind is None]
+    schema["index_columns"] = [index for index in schema["index_columns"] if index not in dropped]
+    schema["columns"] = [column for column in schema["columns"] if column["field_name"] not in dropped]
     for column in schema["columns"]:
-        if column["field_name"] in names:
+        if column["field_name"] in changed:
             column.update(pandas_type="object", numpy_type="object", metadata=None)
 
 
-def _update_features(schema: Any, changed: list[pa.Field]) -> None:
-    for field in changed:
-        schema["info"]["features"].pop(field.name, None)
+def _update_features(schema: Any, changed: dict[str, Any]) -> None:
+    for name in changed:
+        schema["info"]["features"].pop(name, None)
 
 
-def _update_spark(schema: Any, changed: list[pa.Field]) -> None:
+def _update_spark(schema: Any, changed: dict[str, Any]) -> None:
     fields = {field["name"]: field for field in schema["fields"]}
-    for field in changed:
-        fields[field.name] = _spark_field(field)
-    schema["fields"] = list(fields.values())
+    for name, kind in changed.items():
+        if kind is not None:
+            fields[name] = {"name": name, "type": _spark_type(kind), "nullable": True, "metadata": {}}
+    schema["fields"] = [field for name, field in fields.items() if changed.get(name, field) is not None]
 
 
-def _spark_field(field: pa.Field) -> dict[str, Any]:
-    kind: Any
-    if cells.is_list(field.type):
-        kind = {"type": "array", "elementType": SPARK_TYPES[field.type.value_type], "containsNull": True}
-    else:
-        kind = SPARK_TYPES[field.type]
-    return {"name": field.name, "type": kind, "nullable": True, "metadata": {}}
+def _spark_type(kind: pa.DataType) -> Any:
+    if cells.is_list(kind):
+        return {"type": "array", "elementType": SPARK_TYPES[kind.value_type], "containsNull": True}
+    return SPARK_TYPES[kind]
 
 
-def pandas_index(schema: pa.Schema, n_rows: int) -> str | range | None:
+def class_names(schema: pa.Schema, column: str) -> list[str] | None:
+    """The names of a column, which may be nested, that Hugging Face stores as a ClassLabel or a list of them."""
+    try:
+        feature = json.loads((schema.metadata or {})[HUGGING_FACE])["info"]["features"]
+        for key in [column] if column in feature else column.split("."):
+            feature = feature[key][0] if isinstance(feature[key], list) else feature[key]
+            feature = feature.get("feature", feature)
+        return list(map(str, feature["names"])) if feature["_type"] == "ClassLabel" else None
+    except (AttributeError, LookupError, TypeError, ValueError):
+        return None
+
+
+def pandas_index(schema: pa.Schema, n_rows: int | None) -> str | range | None:
     """The column that pandas stored its index in, or the range that it recorded instead."""
     try:
         match (schema.pandas_metadata or {}).get("index_columns"):
@@ -104,14 +123,10 @@ def pandas_index(schema: pa.Schema, n_rows: int) -> str | range | None:
 
 def conformed(table: pa.Table, schema: pa.Schema) -> pa.Table:
     """The table in this schema. The files of a folder may differ in the order and types of their columns."""
-    if table.schema == schema:
-        return table
     try:
-        return table.select(schema.names).cast(schema)
+        return table if table.schema == schema else table.select(schema.names).cast(schema)
     except (pa.ArrowException, ValueError) as error:
-        raise InputError(
-            f"The input's files differ in their types ({error}). Write a folder instead."
-        ) from error
+        raise InputError(f"The input's files differ in their types ({error}). Write a folder.") from error
 
 
 def with_encoder(table: pa.Table, record: dict[str, Any], column: str | None = None) -> pa.Table:

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from efface.errors import InputError
 from efface.io import cells, limits
 
 FieldPath = tuple[str, ...]
-JSON_OBJECT = re.compile(r'\s*(\[\s*)?\{\s*"')
+JSON_OBJECT = r'^\s*(\[\s*)?\{\s*"'
 SPARK_VECTOR = pa.struct(
     {"type": pa.int8(), "size": pa.int32(), "indices": pa.list_(pa.int32()), "values": pa.list_(pa.float64())}
 )
@@ -25,6 +25,11 @@ def dotted(name: str) -> str:
     return re.sub(r"\[0\]|\.0(?=\.)", "", cells.normalized(name))
 
 
+def is_named(path: FieldPath, name: str) -> bool:
+    """Whether `name` is this path, or its end."""
+    return f".{cells.normalized('.'.join(path))}".endswith(f".{dotted(name)}")
+
+
 def leaf_paths(column: pa.ChunkedArray | pa.Array) -> list[FieldPath]:
     """The path of every field inside a column. A plain column has the empty path alone."""
     array = cells.whole(column)
@@ -33,8 +38,8 @@ def leaf_paths(column: pa.ChunkedArray | pa.Array) -> list[FieldPath]:
     if pa.types.is_struct(array.type):
         children = zip(array.type, array.flatten(), strict=True)
         return [(field.name, *path) for field, child in children for path in leaf_paths(child)]
-    texts = array.to_pylist() if cells.is_text(array.type) else []
-    objects = [_parsed(text) for text in texts if text and JSON_OBJECT.match(text)]
+    texts = array.filter(cells.matches(array, JSON_OBJECT)).to_pylist() if cells.is_text(array.type) else []
+    objects = map(_parsed, texts)
     return list(dict.fromkeys(path for value in objects for path in _json_paths(value))) or [()]
 
 
@@ -74,13 +79,13 @@ def get(column: pa.ChunkedArray | pa.Array, path: FieldPath, place: cells.Place 
         return get(array.flatten().take(firsts), path, place)
     if not pa.types.is_struct(array.type) or array.type.get_field_index(path[0]) < 0:
         return pa.nulls(len(array))
-    if path == ("values",) and _is_spark_vector([field.name for field in array.type]):
+    if path == ("values",) and _is_spark_vector(array.type.names):
         return _dense(array, place)
     return get(pc.struct_field(array, [path[0]]), path[1:], place)
 
 
 def _is_spark_vector(names: Any) -> bool:
-    return {field.name for field in SPARK_VECTOR} == set(names)
+    return set(SPARK_VECTOR.names) == set(names)
 
 
 def _dense(vectors: pa.Array, place: cells.Place | None) -> pa.Array:
@@ -146,7 +151,7 @@ def put(column: pa.ChunkedArray | pa.Array, path: FieldPath, vectors: pa.Array) 
         items = put(array.flatten(), path, vectors)
         lists = pa.ListArray.from_arrays(np.arange(len(array) + 1, dtype=np.int32), items)
         return lists.cast(array.type) if items.type == array.type.value_type else lists
-    children = dict(zip((field.name for field in array.type), array.flatten(), strict=True))
+    children = dict(zip(array.type.names, array.flatten(), strict=True))
     children[path[0]] = put(children[path[0]], path[1:], vectors)
     if path == ("values",) and _is_spark_vector(children):
         children["type"] = pa.repeat(pa.scalar(DENSE, children["type"].type), len(array))
@@ -164,3 +169,38 @@ def _put_in_json(texts: pa.Array, path: FieldPath, vectors: pa.Array) -> pa.Arra
             holder["type"] = DENSE
             del holder["size"], holder["indices"]
     return pa.array(list(map(json.dumps, values)), texts.type)
+
+
+def without(array: pa.Array, path: FieldPath, drops: Callable[[FieldPath], bool]) -> pa.Array | None:
+    """The column at `path` without the fields that `drops` picks. None if nothing is left of it."""
+    if drops(path):
+        return None
+    if cells.is_text(array.type) and (is_json := cells.matches(array, JSON_OBJECT)).any():
+        texts, is_changed = array.to_pylist(), False
+        for row in np.flatnonzero(is_json):
+            value = _parsed(texts[row])
+            if (kept := _pruned(value, path, drops)) != value:
+                texts[row], is_changed = json.dumps(kept), True
+        return pa.array(texts, array.type) if is_changed else array
+    kind = _pruned_type(array.type, path, drops)
+    return None if kind is None else array if kind == array.type else array.cast(kind)
+
+
+def _pruned_type(kind: pa.DataType, path: FieldPath, drops: Callable[[FieldPath], bool]) -> Any:
+    if cells.is_list(kind) and pa.types.is_struct(kind.value_type):
+        items = _pruned_type(kind.value_type, path, drops)
+        return None if items is None else kind if items == kind.value_type else pa.list_(items)
+    if not pa.types.is_struct(kind) or _is_spark_vector(kind.names):
+        return kind
+    kept = [field for field in kind if not drops((*path, field.name))]
+    types = {field: _pruned_type(field.type, (*path, field.name), drops) for field in kept}
+    fields = [field.with_type(inner) for field, inner in types.items() if inner is not None]
+    return pa.struct(fields) if fields else None
+
+
+def _pruned(value: Any, path: FieldPath, drops: Callable[[FieldPath], bool]) -> Any:
+    if isinstance(value, list) and value and isinstance(value[0], dict):
+        return [_pruned(item, path, drops) for item in value]
+    if not isinstance(value, dict) or _is_spark_vector(value):
+        return value
+    return {key: _pruned(item, (*path, key), drops) for key, item in value.items() if not drops((*path, key))}

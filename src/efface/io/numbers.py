@@ -7,7 +7,7 @@ import numpy as np
 from efface._utils.messages import some
 from efface.errors import InputError, warn
 from efface.io.cells import normalized
-from efface.io.source import Table
+from efface.io.table import Table
 
 NO_NUMBER = {"na", "n/a", "#n/a", "nan", "none", "null", "-", "?"}  # missing, but only among numbers
 INTEGER = re.compile(r"[-+]?\d{1,18}")
@@ -30,19 +30,7 @@ def _is_number(key: str) -> bool:
 
 
 def read_numbers(texts: list[str], table: Table, place: str, as_classes: bool) -> list[float | None] | None:
-    """Return the numbers, or None if the cells are not all numbers.
-
-    Parameters
-    ----------
-    texts : list of str
-        The column's distinct cells.
-    table : Table
-        Its options and separator settle the decimal mark.
-    place : str
-        Names the column in messages.
-    as_classes : bool
-        Whether the cells are only names of classes, so that a doubt about their values does not matter.
-    """
+    """A column's distinct cells as numbers, or None if some are not. The values of classes may be in doubt."""
     keys = [_key(text) for text in texts]
     numeric = [key for key in keys if key and key not in NO_NUMBER]
     if not numeric or not all(map(_is_number, numeric)):
@@ -74,7 +62,7 @@ def _decimal_mark(keys: list[str], table: Table, place: str) -> str:
         return possible[0]
     # Every mark is followed by three digits, so both readings are possible.
     mark = "," if "," in marked[0] else "."
-    is_usual = mark == "." or table.separator == ";"
+    is_usual = mark == "." or table.file.separator == ";"
     # A program that wrote the decimals of 52.000 would have written 900.000 too.
     looks_grouped = len(marked) < len(keys) and any(key.endswith("0") for key in marked)
     if is_usual and not looks_grouped:

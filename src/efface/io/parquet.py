@@ -1,35 +1,28 @@
 """Parquet files."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import IO
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from efface._utils.paths import Location, open_for_arrow
+from efface._utils.paths import open_for_arrow
 from efface.io import cells, limits, metadata
-from efface.io.options import ReadOptions
-from efface.io.source import Table, reading
-
-MAGIC = b"PAR1"
+from efface.io.table import Table
 
 
 class ParquetTable(Table):
-    n_rows: int
+    suffix = ".parquet"
 
-    def __init__(self, path: Location, options: ReadOptions) -> None:
-        self.path, self.options = path, options
-        with reading(path), self._open("us") as file:
-            self.names, self.n_rows = file.schema_arrow.names, file.metadata.num_rows
-            self._index = metadata.pandas_index(file.schema_arrow, self.n_rows)
+    def _open(self) -> None:
+        with self._file("us") as file:
+            self.schema, self.n_rows = file.schema_arrow, file.metadata.num_rows
+            self.names = self.schema.names
             self._int96_unit = "ns" if _int96_fits_nanoseconds(file) else "us"
 
-    def pandas_index(self) -> str | range | None:
-        return self._index or super().pandas_index()
-
     @contextmanager
-    def _open(self, int96_unit: str) -> Iterator[pq.ParquetFile]:
+    def _file(self, int96_unit: str) -> Iterator[pq.ParquetFile]:
         with open_for_arrow(self.path) as stream:
             # With a buffer, pages are read as they are needed, and not a whole row group at once.
             yield pq.ParquetFile(
@@ -37,12 +30,11 @@ class ParquetTable(Table):
             )
 
     def _read(self, columns: Sequence[str] | None) -> Iterator[pa.Table]:
-        with self._open(self._int96_unit) as file:
+        with self._file(self._int96_unit) as file:
             count = 0
             for batch in file.iter_batches(_batch_rows(file, columns), columns=columns, use_threads=False):
                 count += len(batch)
-                piece = pa.Table.from_batches([batch])
-                yield piece if columns is None else piece.select(columns)
+                yield pa.Table.from_batches([batch]).replace_schema_metadata(self.schema.metadata)
         if count != self.n_rows:
             raise EOFError(f"it has {count:,} rows, but its footer says {self.n_rows:,}")
 
@@ -67,16 +59,7 @@ def _batch_rows(file: pq.ParquetFile, columns: Sequence[str] | None) -> int:
     return limits.batch_rows(max(1, first.nbytes // (4 * len(first)))) if first else 1
 
 
-def write(stream: IO[bytes], tables: Iterable[pa.Table]) -> None:
-    tables = iter(tables)
-    first = next(tables)
+def new_writer(stream: IO[bytes], schema: pa.Schema) -> pq.ParquetWriter:
     # Floats neither repeat nor compress, and trying costs more than erasing them.
-    plain = [
-        field.name
-        for field in first.schema
-        if not (cells.is_list(field.type) or pa.types.is_floating(field.type))
-    ]
-    with pq.ParquetWriter(stream, first.schema, use_dictionary=plain, write_statistics=plain) as writer:
-        writer.write_table(first)
-        for table in tables:
-            writer.write_table(metadata.conformed(table, first.schema))
+    plain = [f.name for f in schema if not (cells.is_list(f.type) or pa.types.is_floating(f.type))]
+    return pq.ParquetWriter(stream, schema, use_dictionary=plain, write_statistics=plain)

@@ -1,8 +1,14 @@
-"""A folder of tables, as Spark, Ray, pandas or Hugging Face writes one, read as a single table."""
+"""A folder of files, as Spark, Ray, pandas or Hugging Face writes one, read as a single table.
+
+`pyarrow.dataset` reads no Arrow stream or `.npy`, and silently drops the columns that its first file lacks.
+"""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from fnmatch import fnmatch
+from typing import Any
 from urllib.parse import unquote
 
 import pyarrow as pa
@@ -10,130 +16,117 @@ import pyarrow as pa
 from efface._utils.messages import some
 from efface._utils.paths import Location, StorePath, list_files
 from efface.errors import InputError, warn
-from efface.io import metadata, parquet
+from efface.io import cells, manifests, metadata
 from efface.io.options import ReadOptions
-from efface.io.source import Batch, Source, Table, TableSource
+from efface.io.source import Source
+from efface.io.table import Table
+from efface.io.text_files import endings
 
 MISSING_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 STORE_THREADS = 16
-# What a saved Hugging Face dataset keeps beside its rows.
-SIDECARS = ("dataset_dict.json", "dataset_info.json", "state.json")
-# A folder's data is the first of these kinds that it has.
-KINDS = [
-    re.compile(rf".*\.({endings})", re.IGNORECASE)
-    for endings in (
-        "parquet|pq",
-        "arrows?|feather|ipc",
-        r"(jsonl?|ndjson)(\.(gz|bz2|zst))?",
-        r"(csv|tsv)(\.(gz|bz2|zst))?",
-    )
-]
+NOT_DATA = re.compile(r"(^|/)(readme|licen[cs]e|cache-[^/]*\.arrow$)|\.(md|py|ya?ml|log|crc)$", re.IGNORECASE)
 
 
-def _natural(name: str) -> list[str | int]:
-    """Sorts part-2 before part-10."""
-    return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"(\d+)", name))]
-
-
-def visible_files(folder: Location) -> list[str]:
-    """The relative names of a folder's files, in natural order. Names that begin with . or _ are not data."""
-    names = [name for name in list_files(folder) if not re.search(r"(^|/)[._]", name)]
-    return sorted(names, key=_natural)
-
-
-def data_files(folder: Location) -> list[str]:
-    def is_parquet(name: str) -> bool:
-        with (folder / name).open("rb") as stream:
-            return stream.read(4) == parquet.MAGIC
-
-    names = [
-        name
-        for name in visible_files(folder)
-        if name.rpartition("/")[2] not in SIDECARS and not re.search(r"(^|/)cache-[^/]*\.arrow$", name)
-    ]
-    kinds = {name: next((i for i, kind in enumerate(KINDS) if kind.fullmatch(name)), None) for name in names}
-    # Hive gives its files no ending.
-    kinds |= {name: 0 for name, kind in kinds.items() if kind is None and is_parquet(name)}
-    found = [kind for kind in kinds.values() if kind is not None]
-    if not found:
-        raise InputError(f"The folder {folder} has no Parquet, Arrow, JSON Lines or CSV files.")
-    first = min(found)
-    if skipped := [name for name, kind in kinds.items() if kind not in (None, first)]:
-        warn(f"{folder} holds files of several formats. These were not read: {some(skipped, 3)}.")
-    return [name for name, kind in kinds.items() if kind == first]
+def visible_files(names: Iterable[str]) -> list[str]:
+    """In natural order, with part-2 before part-10. Names that begin with . or _ are not data."""
+    names = [name for name in names if not re.search(r"(^|/)[._]", name)]
+    return sorted(names, key=lambda name: re.sub(r"\d+", lambda digits: digits[0].zfill(40), name))
 
 
 class Part(Table):
-    """One file of a folder, with the columns that `key=value` folder names give to each of its rows."""
+    """One file of a folder, with the `constants` of a Delta log, or else those of `key=value` folder names."""
 
-    def __init__(self, file: Table, name: str) -> None:
-        self.file, self.name, self.path, self.options = file, name, file.path, file.options
-        self.n_rows, self.separator = file.count_rows(), file.separator
-        pairs = (folder.split("=", 1) for folder in name.split("/")[:-1] if "=" in folder)
-        self._partitions = {
-            unquote(key): None if value == MISSING_PARTITION else unquote(value)
-            for key, value in pairs
-            if unquote(key) not in file.names
-        }
-        self.names = [*file.names, *self._partitions]
+    def __init__(self, file: Table, name: str, constants: dict[str, pa.Scalar]) -> None:
+        self.path, self.options, self.vectors = file.path, file.options, file.vectors
+        self.file, self.name, self.matrix, self.n_rows = file, name, file.matrix, file.count_rows()
+        for key, value in [] if constants else re.findall(r"([^/=]+)=([^/]*)/", name):
+            text = None if value == MISSING_PARTITION else unquote(value)
+            constants[unquote(key)] = pa.scalar(text, pa.string())
+        self.constants = {key: value for key, value in constants.items() if key not in file.names}
+        self.names = [*file.names, *self.constants]
+        self.types: dict[str, pa.DataType] = {}  # of the columns whose types differ among the folder's files
 
     def _read(self, columns: Sequence[str] | None) -> Iterator[pa.Table]:
-        stored = None
-        if columns is not None:
-            stored = [name for name in columns if name not in self._partitions] or self.file.names[:1]
+        stored = columns and ([name for name in columns if name not in self.constants] or self.file.names[:1])
         for piece in self.file.pieces(stored):
-            values = {key: pa.scalar(value, pa.string()) for key, value in self._partitions.items()}
-            if values:
-                repeated = {key: pa.repeat(value, len(piece)) for key, value in values.items()}
-                piece = metadata.with_columns(piece, repeated)
-            yield piece if columns is None else piece.select(columns)
+            new = {key: pa.repeat(value, len(piece)) for key, value in self.constants.items()}
+            for name in self.types.keys() & piece.column_names:
+                new[name] = cells.whole(piece[name]).cast(self.types[name])
+            yield metadata.with_columns(piece, new) if new else piece
 
 
 class FolderTable(Table):
-    """`open_file` opens one of the folder's files as a table."""
+    def __init__(
+        self, path: Location, options: ReadOptions, wanted: Collection[str], vectors: str, opener: Callable
+    ) -> None:
+        self._open_file = lambda name: opener(self.path / name, options, wanted, vectors)
+        # Workers start in another folder.
+        super().__init__(path if isinstance(path, StorePath) else path.absolute(), options, wanted, vectors)
 
-    def __init__(self, path: Location, options: ReadOptions, open_file: Callable[[Location], Table]) -> None:
-        is_remote = isinstance(path, StorePath)
-        self.path = path if isinstance(path, StorePath) else path.absolute()  # workers start elsewhere
-        self.options = options
-        sizes = list_files(self.path)
-        # Spark writes a text file of no bytes for an empty partition.
-        names = [name for name in data_files(self.path) if sizes[name] or KINDS[0].fullmatch(name)]
-        with ThreadPoolExecutor(STORE_THREADS if is_remote else 1) as pool:
-            parts = list(pool.map(lambda name: Part(open_file(self.path / name), name), names))
-        self.parts = [part for part in parts if part.n_rows]
-        if not self.parts:
-            raise InputError(f"{path} has no rows.")
-        first = self.parts[0]
-        self.names, self.n_rows = first.names, sum(part.count_rows() for part in self.parts)
-        for part in self.parts:
+    def _open(self) -> None:
+        self.is_delta = (self.path / "_delta_log").is_dir()
+        live: dict[str, Any]
+        live = manifests.delta_files(self.path) if self.is_delta else dict.fromkeys(self._data_files())
+        with ThreadPoolExecutor(STORE_THREADS if isinstance(self.path, StorePath) else 1) as pool:
+            parts = pool.map(lambda name: Part(self._open_file(name), name, live[name] or {}), live)
+            self.files = [part for part in parts if part.n_rows]
+        if not self.files:
+            raise InputError(f"{self.path} has no rows.")
+        first, types = self.files[0], _common_types([part.file.schema for part in self.files])
+        self.file, self.matrix = first.file, first.matrix
+        self.has_order = not self.is_delta and not first.constants
+        self.names, self.n_rows = first.names, sum(part.count_rows() for part in self.files)
+        for part in self.files:
+            part.types = types
             if differing := sorted(set(part.names) ^ set(self.names)):
                 raise InputError(f"{part.path} and {first.path} differ in the column {differing[0]!r}.")
 
+    def _data_files(self) -> list[str]:
+        """The files that --files names, or else those of the one kind that has what is wanted."""
+        listing = list_files(self.path)
+        # Spark writes a text file of no bytes for an empty partition.
+        names = [name for name in listing if listing[name].size or not re.search(r"\.(json|csv|tsv)", name)]
+        names = manifests.without_unlisted(self.path, visible_files(names))
+        if chosen := [name for name in names if fnmatch(name, self.options.files or "")]:
+            return chosen
+        manifests.refuse_logged(self.path, list(listing))
+        kinds: dict[str, list[str]] = {}
+        for name in (name for name in names if not NOT_DATA.search(name)):
+            kinds.setdefault(f"*{''.join(endings(name))}", []).append(name)
+        suitable = [kind for kind in kinds if len(kinds) == 1 or self._suits(kinds[kind][0])]
+        if len(suitable) != 1:
+            found = some(suitable or list(kinds)) or "no file"
+            raise InputError(f"The rows of {self.path} may be in {found}. Name its data with --files.")
+        if skipped := [name for kind in kinds if kind != suitable[0] for name in kinds[kind]]:
+            warn(f"In {self.path}, these were not read: {some(skipped, 3)}.")
+        return kinds[suitable[0]]
+
+    def _suits(self, name: str) -> bool:
+        with suppress(InputError):
+            part = Part(self._open_file(name), name, {})
+            return all(map(part.matching_names, self.wanted)) if self.vectors is None else bool(Source(part))
+        return False
+
+    @property
+    def parts(self) -> Sequence[Part]:
+        return self.files
+
+    def row_names(self) -> str | None:
+        return names if isinstance(names := self.file.row_names(), str) else None
+
     def _read(self, columns: Sequence[str] | None) -> Iterator[pa.Table]:
-        for part in self.parts:
-            yield from part.pieces(columns)
+        return (piece for part in self.files for piece in part.pieces(columns))
 
 
-def open_part(part: Table, name: str | None, width: int) -> Source:
-    source = TableSource(part, name)
-    if source.width != width:
-        raise InputError(
-            f"{part.path} has vectors of dimension {source.width}, but the first file's have dimension {width}."
-        )
-    return source
-
-
-class FolderSource(Source):
-    """Reads file by file, so that a message names the file and the row in it."""
-
-    def __init__(self, table: FolderTable, name: str | None) -> None:
-        self.parts = table.parts
-        first = TableSource(self.parts[0], name)
-        super().__init__(table, first.layout, table.options)
-        self.encoder = first.encoder
-        self.name = self.layout.name  # every file must have its vectors in the same place
-
-    def batches(self) -> Iterator[Batch]:
-        for part in self.parts:
-            yield from open_part(part, self.name, self.width).batches()
+def _common_types(schemas: list[pa.Schema]) -> dict[str, pa.DataType]:
+    """A type for each column that is stored in several ways, such as text with and without a dictionary."""
+    found: dict[str, set[pa.DataType]] = {}
+    for schema in [schemas[0], *(schema for schema in schemas if schema != schemas[0])]:
+        for field in schema:
+            found.setdefault(field.name, set()).add(field.type)
+    common = {}
+    for name in (name for name in found if len(found[name]) > 1):
+        plain = [pa.schema({name: cells.whole(pa.nulls(0, kind)).type}) for kind in found[name]]
+        with suppress(pa.ArrowException):  # it is an error only if that column is needed
+            common[name] = pa.unify_schemas(plain, promote_options="permissive").types[0]
+    return common

@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 
 from efface._data.matches import Matches, id_text, read_matches, read_roles
-from efface._utils.atomic import StrPath
 from efface._utils.messages import some
-from efface._utils.paths import Location, locate
+from efface._utils.paths import Location, StrPath, locate
 from efface.errors import InputError, warn
 from efface.io.delimited import DelimitedTable
+from efface.io.label_columns import find_column, read_columns
+from efface.io.options import DEFAULT_READING
 from efface.io.text_files import read_text
 
 BEIR_COLUMNS = ["query-id", "corpus-id", "score"]
@@ -46,12 +47,7 @@ def read_qrels(path: StrPath, ids: Sequence[Any], queries: Any = None) -> Matche
         raise InputError("With a qrels file, each row must be a query or a document, not both.")
     query_names, document_names = (_unique_names(names, mask) for mask in (is_query, is_document))
 
-    pairs = [
-        (query, document)
-        for query, grades in judgements.items()
-        for document in grades
-        if grades[document] > 0
-    ]
+    pairs = [(query, name) for query, grades in judgements.items() for name in grades if grades[name] > 0]
     n_found = sum(query in query_names and document in document_names for query, document in pairs)
     if not n_found:
         raise InputError(
@@ -111,25 +107,16 @@ def _read_judgements(path: Location) -> dict[str, dict[str, float]]:
     return judgements
 
 
-def _records(path: Location) -> Iterator[tuple[str, str, str]]:
+def _records(path: Location) -> Iterator[list[str]]:
     """Yield the query, the document and the grade of each line."""
     text = read_text(path)
     if "corpus-id" in text[:4096].lower():
-        yield from _beir_records(path)
+        table = DelimitedTable(path, DEFAULT_READING, BEIR_COLUMNS, None)
+        content = read_columns(table, [find_column(table, name) for name in BEIR_COLUMNS]).to_pydict()
+        yield from ([cell.strip() for cell in row] for row in zip(*content.values(), strict=True))
         return
     for number, line in enumerate(text.splitlines(), 1):
-        cells = line.split()
-        if len(cells) in (3, 4):
-            yield cells[0], cells[-2], cells[-1]
+        if len(cells := line.split()) in (3, 4):
+            yield [cells[0], *cells[-2:]]
         elif cells:
             raise InputError(f"{path}: line {number} is {line[:60]!r}. The layout must be {LAYOUTS}.")
-
-
-def _beir_records(path: Location) -> Iterator[tuple[str, str, str]]:
-    table = DelimitedTable(path)
-    spelling = {name.strip().lower(): name for name in table.names}
-    if not spelling.keys() >= set(BEIR_COLUMNS):
-        raise InputError(f"{path} has the columns {some(table.names)}. The layout must be {LAYOUTS}.")
-    for piece in table.pieces([spelling[name] for name in BEIR_COLUMNS]):
-        for query, document, grade in zip(*(column.to_pylist() for column in piece.columns), strict=True):
-            yield query.strip(), document.strip(), grade

@@ -11,14 +11,14 @@ import numpy as np
 
 from efface._data.labels import is_missing
 from efface._utils.messages import some
-from efface._utils.paths import StrPath
+from efface._utils.paths import StrPath, locate
 from efface.errors import InputError, warn
 from efface.io.cells import normalized
-from efface.io.conllu import is_conllu, read_conllu
+from efface.io.conllu import read_conllu
 from efface.io.formats import open_table
 from efface.io.label_columns import LabelColumns, find_column
 from efface.io.options import DEFAULT_READING, ReadOptions
-from efface.io.source import Table
+from efface.io.table import Table
 
 TEXT_COLUMNS = ("tokens", "words", "text", "word", "token", "sentence")
 # An item of a list as JSON, Python or NumPy prints it. NumPy's has no commas, so no parser of literals reads it.
@@ -28,25 +28,11 @@ NO_LABEL = ("_", "None", "null", "nan")
 
 @dataclass(frozen=True)
 class TextColumns:
-    """Which columns of a table to read.
+    """Which columns of a table to read."""
 
-    Parameters
-    ----------
-    attribute : str
-        The labels. In CoNLL-U, a field or a feature.
-    text : str, optional
-        The texts or words. By default the column with a usual name, such as text or tokens.
-    sentence : str, optional
-        For a table with one word in each row: consecutive rows with the same value here are one text.
-    split : str, optional
-        Marks the test texts with "test".
-    attribute_type : {"categorical", "continuous"}, optional
-        By default floats are continuous.
-    """
-
-    attribute: str
-    text: str | None = None
-    sentence: str | None = None
+    attribute: str  # in CoNLL-U, a field or a feature
+    text: str | None = None  # by default the column with a usual name, such as text or tokens
+    sentence: str | None = None  # with one word in each row, a run of equal values here is one text
     split: str | None = None
     attribute_type: str | None = None
 
@@ -63,7 +49,7 @@ class LabelledTexts:
 
 
 def read_texts(path: StrPath, columns: TextColumns, reading: ReadOptions = DEFAULT_READING) -> LabelledTexts:
-    if is_conllu(path):
+    if ".conllu" in locate(path).name.lower():
         if columns.text or columns.sentence or columns.split:
             raise InputError(
                 f"{path} is CoNLL-U, which has no columns to name. Give test sentences with --test."

@@ -27,10 +27,8 @@ def sha256(*arrays: np.ndarray) -> str:
 
 def file_record(role: str, path: Location) -> dict[str, str]:
     """The hash is that of the file's bytes, as `sha256sum` prints it."""
-    digest = hashlib.sha256()
     with path.open("rb") as stream:
-        while block := stream.read(2**22):
-            digest.update(block)
+        digest = hashlib.file_digest(stream, "sha256")  # type: ignore[call-overload]
     return {"role": role, "path": str(path), "sha256": digest.hexdigest()}
 
 

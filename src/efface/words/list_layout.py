@@ -7,7 +7,8 @@ from pathlib import Path
 
 from efface._utils.messages import some
 from efface.errors import warn
-from efface.io.delimited import read_cells
+from efface.io.dialect import find_dialect, records
+from efface.io.options import DEFAULT_READING
 
 Row = list[str]
 
@@ -23,7 +24,8 @@ def table_rows(path: Path, uniform: bool = False) -> list[Row]:
 
     `uniform` says that every row has the same number of words, which makes a title easier to recognise.
     """
-    rows = [[cell.strip() for cell in row] for row in read_cells(path)]
+    dialect = find_dialect(path, DEFAULT_READING, is_table=False)
+    rows = [[cell.strip() for cell in row] for _, row in records(path, dialect, DEFAULT_READING)]
     rows = [row for row in rows if not " ".join(row).startswith(("# ", "sep=", "```"))]
     n_cells = [len(_filled(row)) for row in rows if any(row)]
     has_separator = sum(count > 1 for count in n_cells) >= len(n_cells) / 2
@@ -76,8 +78,10 @@ def _without_header(rows: list[Row], is_table: bool) -> list[Row]:
     """Drop a header, and the columns that it names as remarks."""
     if not (is_table and rows and _is_header(rows[0])):
         return rows
-    remarks = {column for column, name in enumerate(rows[0]) if REMARK_HEADING.fullmatch(name)}
-    return [[cell for column, cell in enumerate(row) if column not in remarks] for row in rows[1:]]
+    kept = [column for column, name in enumerate(rows[0]) if not REMARK_HEADING.fullmatch(name)]
+    if all(rows[0][column][-1:].isdigit() for column in kept):  # word1 is the first group, wherever it stands
+        kept.sort(key=lambda column: rows[0][column][-1])
+    return [[row[column] for column in kept if column < len(row)] + row[len(rows[0]) :] for row in rows[1:]]
 
 
 def without_remarks(rows: list[Row], path: Path) -> list[Row]:

@@ -1,9 +1,7 @@
 """Published word lists and tests, by file name. docs/words.md credits each."""
 
 import os
-import tempfile
 from pathlib import Path
-from urllib.parse import urlsplit
 
 import pooch
 
@@ -47,7 +45,7 @@ FOLDERS = {
 ALIASES = {"race": "race_attributes_optm.json", "religion": "religion_attributes_optm.json"}
 FILES = {name: (folder, digest) for folder, files in FOLDERS.items() for name, digest in files.items()}
 
-_unreachable: set[str] = set()  # so that one timeout is not waited for a dozen times
+_failures: dict[str, str] = {}  # so that one timeout is not waited for a dozen times
 
 
 class Unavailable(InputError):
@@ -78,65 +76,29 @@ def fetch_pinned(name: str, folder: str, sha256: str) -> Path:
     own = os.environ.get("EFFACE_DATA")
     if own and (Path(own) / name).is_file():
         return Path(own) / name
-    cached = cache_folder() / name
-    if os.access(cached, os.R_OK) and cached.is_file() and pooch.file_hash(cached) == sha256:
-        return cached
-    problem = _setup_problem() or _download(f"{folder}/{name}", sha256, cached)
-    if problem is None:
-        return cached
-    remedy = "Put it in a folder that EFFACE_DATA names."
-    if own:
-        remedy = f"EFFACE_DATA ({own}) {'lacks it' if Path(own).is_dir() else 'is not a folder'}."
-    raise Unavailable(f"{name} cannot be downloaded: {problem}. {remedy}")
+    host = (os.environ.get("EFFACE_MIRROR") or HOST).rstrip("/")
 
+    def download(address: str, output: str, _: object) -> None:
+        """pooch calls this only if the cache lacks the file."""
+        if os.environ.get("EFFACE_OFFLINE", "0") not in ("", "0"):
+            raise OSError("EFFACE_OFFLINE is set")
+        if host not in _failures:
+            try:
+                return pooch.HTTPDownloader(timeout=TIMEOUT_SECONDS)(address, output, None)
+            except OSError as error:
+                if getattr(error, "response", None) is not None:
+                    raise
+                _failures[host] = f"there is no connection to {host}"
+        raise OSError(_failures[host])
 
-def _host() -> str:
-    return (os.environ.get("EFFACE_MIRROR") or HOST).rstrip("/")
-
-
-def _setup_problem() -> str | None:
-    """Why the environment rules out a download, if it does."""
-    if os.environ.get("EFFACE_OFFLINE", "0") not in ("", "0"):
-        return "EFFACE_OFFLINE is set"
-    if not _is_web_address(_host()):
-        return f"EFFACE_MIRROR must be an address such as https://host/path, not {_host()!r}"
-    try:
-        cache_folder().mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=cache_folder()).close()
-    except OSError as error:
-        return f"the cache folder {cache_folder()} is not writable ({error.strerror}), so change EFFACE_CACHE"
-    return None
-
-
-def _is_web_address(text: str) -> bool:
-    try:
-        address = urlsplit(text)
-        return address.scheme in ("http", "https") and bool(address.hostname) and address.port != 0
-    except ValueError:  # such as a port that is not a number
-        return False
-
-
-def _download(address: str, sha256: str, destination: Path) -> str | None:
-    """Why the download failed, or None."""
-    import requests  # pooch's own HTTP client, which is slow to import
-
-    host = _host()
-    server = host if host == HOST else f"EFFACE_MIRROR ({host})"
-    if host in _unreachable:
-        return f"there is no connection to {server}"
     pooch.get_logger().setLevel("WARNING")
-    downloader = pooch.HTTPDownloader(timeout=TIMEOUT_SECONDS)
     try:
-        pooch.retrieve(
-            f"{host}/{address}", sha256, destination.name, destination.parent, downloader=downloader
+        return Path(
+            pooch.retrieve(f"{host}/{folder}/{name}", sha256, name, cache_folder(), downloader=download)
         )
-    except requests.HTTPError as error:
-        return f"{server} answered {getattr(error.response, 'status_code', 'with an error')}"
-    except requests.RequestException:
-        _unreachable.add(host)
-        return f"there is no connection to {server}"
-    except OSError as error:
-        return f"it cannot be written to the cache folder {destination.parent} ({error.strerror})"
-    except ValueError:
-        return f"{server} sent a file with the wrong checksum"
-    return None
+    except (OSError, ValueError) as error:
+        reason = str(error).partition(" Deleted download")[0].rstrip(".")
+        raise Unavailable(
+            f"{name} cannot be downloaded ({reason}). Check EFFACE_MIRROR and EFFACE_CACHE if you set them, "
+            f"or put it in {own or 'a folder'}, which EFFACE_DATA names."
+        ) from error

@@ -38,7 +38,7 @@ def check_file(
         return other_dimension(source.width, eraser.width)
     eraser.require_summary()
     sample, count = Sample(), 0
-    with progress_bar("Sampling", source.n_rows, verbose) as advance:
+    with progress_bar("Sampling", source.table.n_rows, verbose) as advance:
         for batch in source.batches():
             check_finite(batch.vectors, range(count, count + len(batch.vectors)), str(source.path))
             sample.add(batch.vectors)

@@ -1,7 +1,7 @@
 """Vectors in a file, with their labels, read without holding more than a sample in memory."""
 
 import copy
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -14,12 +14,13 @@ from efface._utils.paths import StrPath
 from efface.eraser.rows import check_finite
 from efface.errors import InputError, warn
 from efface.io.formats import open_table, open_vectors
+from efface.io.h5ad import ERASED, AnnDataTable
 from efface.io.join import BY_POSITION, Join, join_tables
 from efface.io.label_columns import LabelColumns
 from efface.io.options import DEFAULT_READING, ReadOptions
-from efface.io.parts import FolderSource, open_part
 from efface.io.qrels import read_qrels
-from efface.io.source import Source, Table
+from efface.io.source import Source
+from efface.io.table import Table
 from efface.workflows.runner import Runner
 
 
@@ -83,16 +84,15 @@ class Selection:
 class Shard:
     """The rows to take from one file, by their numbers in it, with their labels."""
 
-    open: Callable[[], Source]
+    source: Source
     rows: np.ndarray
     labels: Dataset
-    name: str = ""
 
     def __str__(self) -> str:
-        return self.name
+        return str(self.source.path)
 
     def batches(self) -> Iterator[Dataset]:
-        source, start = self.open(), 0
+        source, start = self.source, 0
         for batch in source.batches():
             first, last = np.searchsorted(self.rows, [start, start + len(batch.vectors)])
             if last > first:
@@ -128,12 +128,15 @@ class LabelledFile:
                 "--qrels needs --id-column, to name the rows, and takes the place of --match-column."
             )
         self.selection = selection
-        self.source = open_vectors(selection.data, selection.vectors, selection.reading)
         self.unmatched: dict[str, int] = {}
         self._positions: np.ndarray | None = None  # each row's number in the file, where that differs
         wanted = [*selection.label_columns, *filter(None, (selection.group_column, selection.match_column))]
         if selection.qrels and selection.id_column:
             wanted.append(selection.id_column)
+        own_columns = () if selection.labels else wanted
+        self.source = Source(
+            open_table(selection.data, selection.reading, own_columns, selection.vectors or "")
+        )
         if selection.labels is None:
             self.columns = LabelColumns(self.source.table, wanted)
             return
@@ -146,7 +149,13 @@ class LabelledFile:
             self.columns = LabelColumns(table, wanted).take(join.rows)
             self._note_join(join, table, "labels", "were left unlabelled")
             return
-        count = self.source.count_rows()
+        for each in (self.source.table, table):
+            if not each.has_order and selection.id_column != BY_POSITION:
+                raise InputError(
+                    f"{each.path} is partitioned or has a log, so its rows may not be in the order in which they "
+                    f"were written. Put an id column in both files, or give --id-column {BY_POSITION}."
+                )
+        count = self.source.table.count_rows()
         self.columns = LabelColumns(table, wanted, count)
         if count != len(self.columns):
             raise InputError(
@@ -155,25 +164,22 @@ class LabelledFile:
             )
 
     def _join(self, first: Table, second: Table, source: Source, copy: bool = False) -> Join | None:
+        vectors = {*self.source.layout.names, *source.layout.names}
         return join_tables(
-            first,
-            second,
-            self.selection.id_column,
-            vector_columns={*self.source.layout.names, *source.layout.names},
-            label_columns=self.selection.label_columns,
-            copy=copy,
+            first, second, self.selection.id_column, vectors, self.selection.label_columns, copy
         )
 
     def _note_join(self, join: Join, other: Table, kind: str, outcome: str) -> None:
-        counts = {f"vectors_without_{kind}": join.n_missing, f"{kind}_without_vectors": join.n_unused}
+        n_missing, n_unused = join.unmatched
+        counts = {f"vectors_without_{kind}": n_missing, f"{kind}_without_vectors": n_unused}
         self.unmatched = self.unmatched | {name: count for name, count in counts.items() if count}
-        note = f"The rows of {other.path} were matched to {self.source.path} by {join.column!r}."
+        note = f"The rows of {other.path} were matched to {self.source.path} by {join.name!r}."
         if any(counts.values()):
             warn(
-                f"{note} {join.n_missing:,} of {len(join.rows):,} vectors had no match and {outcome}; "
-                f"{join.n_unused:,} rows of {other.path} matched no vector."
+                f"{note} {n_missing:,} of {len(join.rows):,} vectors had no match and {outcome}; "
+                f"{n_unused:,} rows of {other.path} matched no vector."
             )
-        elif not np.array_equal(join.rows, np.arange(join.n_other)):
+        elif not join.in_order:
             warn(f"{note} They were in another order. To match by position, give --id-column none.")
 
     def paired_with(self, erased: StrPath) -> tuple["LabelledFile", "LabelledFile"]:
@@ -186,7 +192,7 @@ class LabelledFile:
         """
         before, after = copy.copy(self), copy.copy(self)
         reading = self.selection.reading
-        after.source = open_vectors(erased, self.selection.vectors, replace(reading, unpack_bits=False))
+        after.source = open_vectors(erased, self._erased_name(erased), replace(reading, unpack_bits=False))
         if reading.unpack_bits and 8 * after.source.width == self.source.width:  # it was packed again
             after.source = open_vectors(erased, self.selection.vectors, reading)
         join = None
@@ -195,7 +201,7 @@ class LabelledFile:
             table = self.source.table if self.source.may_have_ids else self.columns.table
             join = self._join(table, after.source.table, after.source, copy=True)
         if join is None:
-            if (count := after.source.count_rows()) != len(self.columns):
+            if (count := after.source.table.count_rows()) != len(self.columns):
                 raise InputError(
                     f"{self.source.path} has {len(self.columns)} vectors but {erased} has {count}. "
                     "Give the same rows in the same order, or put an id column in both files."
@@ -207,6 +213,12 @@ class LabelledFile:
         before.columns = after.columns = self.columns.take(shared)
         after.unmatched = before.unmatched
         return before, after
+
+    def _erased_name(self, erased: StrPath) -> str | None:
+        """An .h5ad file from `apply` has the erased vectors beside the original ones."""
+        name = ERASED.format(self.source.layout.name)
+        table = open_table(erased) if str(erased).lower().endswith(".h5ad") else None
+        return name if isinstance(table, AnnDataTable) and name in table.matrices else self.selection.vectors
 
     @property
     def name(self) -> str:
@@ -266,18 +278,12 @@ class LabelledFile:
         if self._positions is not None:
             order = np.argsort(self._positions[rows], kind="stable")
             rows, labels = self._positions[rows][order], labels[order]
-        if not isinstance(source, FolderSource):
-            return [Shard(lambda: source, rows, labels)]
-        starts = np.cumsum([0, *(part.n_rows or 0 for part in source.parts)])
+        parts = source.table.parts
+        starts = np.cumsum([0, *(part.count_rows() for part in parts)])
         cuts = np.searchsorted(rows, starts)
         return [
-            Shard(
-                partial(open_part, part, source.name, source.width),
-                rows[first:last] - start,
-                labels[first:last],
-                str(part.path),
-            )
-            for part, start, first, last in zip(source.parts, starts, cuts, cuts[1:], strict=False)
+            Shard(Source(part, source.layout), rows[first:last] - start, labels[first:last])
+            for part, start, first, last in zip(parts, starts, cuts, cuts[1:], strict=False)
             if last > first
         ]
 

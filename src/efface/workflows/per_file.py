@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from efface._utils.atomic import write_bytes
-from efface._utils.paths import Location, StrPath, locate
+from efface._utils.paths import Location, StrPath, is_within, locate
 from efface._utils.progress import progress_bar
 from efface.errors import InputError, warn
 from efface.io.folders import FolderDraft, stamp
@@ -13,9 +13,12 @@ from efface.io.formats import open_table, output_suffix
 from efface.io.locks import locked
 from efface.io.options import DEFAULT_READING, ReadOptions
 from efface.io.parquet import ParquetTable
-from efface.io.parts import SIDECARS, FolderTable, Part, visible_files
+from efface.io.parts import FolderTable, Part
+from efface.io.table import Table, named_errors
 from efface.workflows.runner import runner_for
 
+# What a saved Hugging Face dataset keeps beside its rows.
+SIDECARS = ("dataset_dict.json", "dataset_info.json", "state.json")
 # From an input file to an output file, which it writes atomically.
 Convert = Callable[[tuple[Any, Any]], Any]
 
@@ -35,6 +38,7 @@ def convert_folder(
     verbose: bool | None,
     *,
     reading: ReadOptions = DEFAULT_READING,
+    table: Table | None = None,
     device: str | None = None,
     keeps_format: bool = False,
     collect: Callable[[Any], None] | None = None,
@@ -55,6 +59,8 @@ def convert_folder(
         Whether to show progress.
     reading : ReadOptions
         What the user stated about the files' format.
+    table : Table, optional
+        The folder, if the caller has opened it.
     device : str, optional
         The torch device that `convert` uses. On Ray, each task then asks for one.
     keeps_format : bool
@@ -63,18 +69,20 @@ def convert_folder(
         Is given what `convert` returns for each file.
     """
     data, output = locate(data).resolve(), locate(output)
-    if _contains(data, output.resolve()) or _contains(output.resolve(), data):
+    if is_within(output, data) or is_within(data, output):
         raise InputError(f"{output} and {data} overlap. Name a separate folder to write.")
     with runner_for(ray, data, device) as run, locked(output) as check_lock:
-        table = open_table(data, reading)
+        table = table or open_table(data, reading)
         assert isinstance(table, FolderTable)
         parts = {_output_name(part, keeps_format): part for part in table.parts}
-        sidecars = [
-            name for name in visible_files(data) if keeps_format and name.rpartition("/")[2] in SIDECARS
-        ]
+        roots = {
+            name[: name.rfind("/") + 1] for name in parts if keeps_format and table.file.suffix == ".arrows"
+        }
+        sidecars = [root + name for root in sorted(roots | {""}) for name in SIDECARS if roots]
+        sidecars = [name for name in sidecars if (data / name).is_file()]
         inputs = {name: part.path for name, part in parts.items()} | {name: data / name for name in sidecars}
         stamps = {name: stamp(path) for name, path in inputs.items()}
-        draft = FolderDraft(output, job | {"reading": vars(reading), "files": stamps})
+        draft = FolderDraft(output, job | {"reading": vars(table.options), "files": stamps})
         done = draft.files()
         left = {name: part for name, part in parts.items() if name not in done}
         if len(left) < len(parts):
@@ -89,14 +97,12 @@ def convert_folder(
                 advance(part.count_rows())
         for name in sidecars:
             _copy_sidecar(data / name, draft.path / name)
-        _check_rows(draft.path, parts)
+        _check_rows(draft.path, parts, table.matrix if keeps_format else None)
         check_lock()
         draft.publish()
+    if table.is_delta:
+        warn(f"{output} has the Delta table's live rows as plain Parquet files, without its log.")
     return table.count_rows()
-
-
-def _contains(folder: Any, path: Any) -> bool:
-    return type(folder) is type(path) and path.is_relative_to(folder)
 
 
 def _output_name(part: Part, keeps_format: bool) -> str:
@@ -104,18 +110,17 @@ def _output_name(part: Part, keeps_format: bool) -> str:
 
 
 def _copy_sidecar(source: Location, target: Location) -> None:
+    """Without its lists of columns, which may have changed. The files have the features too."""
     content = source.read_bytes()
-    if source.name == "dataset_info.json":  # the files have the features too, with any type that changed
-        try:
-            content = json.dumps(json.loads(content) | {"features": None}, indent=2).encode()
-        except (TypeError, ValueError) as error:
-            raise InputError(f"{source} is not a JSON object ({error}). Save the dataset again.") from error
-    write_bytes(target, content)
+    with named_errors(source, AttributeError, ValueError):
+        stored = json.loads(content)
+        stale = [key for key in ("features", "_format_columns") if stored.get(key)]
+    write_bytes(target, json.dumps(stored | dict.fromkeys(stale), indent=2).encode() if stale else content)
 
 
-def _check_rows(draft: Location, parts: dict[str, Part]) -> None:
+def _check_rows(draft: Location, parts: dict[str, Part], vectors: str | None) -> None:
     """Read the draft back, so that a file that was lost or cut short is never published."""
-    written = open_table(draft)
+    written = open_table(draft, ReadOptions(files="*"), vectors=vectors)
     assert isinstance(written, FolderTable)
     counts = {part.name: part.count_rows() for part in written.parts}
     for name, part in parts.items():

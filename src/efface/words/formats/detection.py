@@ -29,9 +29,6 @@ def detect(stream: IO[bytes], path: Path) -> Detected:
     foreign.refuse_known(sample, path)
     body = sample.removeprefix(codecs.BOM_UTF8).lstrip(b"\r\n")
     first, *lines = body.split(b"\n", SAMPLE_LINES)[:SAMPLE_LINES]
-    if b"\r" in first.rstrip() and text.trailing_numbers(first.partition(b"\r")[0]):
-        raise InputError(f"{path} has lines that end in a bare carriage return. Save it with LF or CRLF.")
-
     start = len(sample) - len(body)
     found = _with_header(first, lines, body, path)
     if found is None:

@@ -1,16 +1,24 @@
 """Reading and writing word-vector files, in whichever format."""
 
-from collections.abc import Sequence
+import tempfile
+import zipfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
+from typing import IO
 
 import numpy as np
+from xopen import xopen
 
 from efface._utils.atomic import check_destination, replacing
 from efface._utils.messages import some
 from efface.errors import InputError, warn
 from efface.io import limits
-from efface.words.formats import binary, compression, spacy, text
+from efface.io.text_files import endings, open_bytes
+from efface.words.formats import binary, spacy, text
 from efface.words.formats.detection import BINARY, FORMATS, GLOVE, SPACY, TEXT, detect
+
+OTHER_ARCHIVES = (".7z", ".br", ".lz4", ".lzma", ".rar", ".tar", ".tgz", ".z", ".zstd")
 
 
 def read(path: Path) -> tuple[list[str], np.ndarray, str]:
@@ -21,7 +29,7 @@ def read(path: Path) -> tuple[list[str], np.ndarray, str]:
         raise InputError(f"There is no file at {path}.")
     words: list[str] = []
     values = bytearray()  # it grows in place, so the matrix is never held twice
-    with compression.open_to_read(path) as stream:
+    with _open_to_read(path) as stream:
         found = detect(stream, path)
         kind, dimension, count = found.format, found.dimension, found.declared_count
         if kind == BINARY:
@@ -50,13 +58,17 @@ def choose_format(path: Path, requested: str | None, original: str) -> str:
             raise InputError(f"There is no format {requested!r}. Choose from {', '.join(FORMATS)}.")
         return requested
     implied = {".bin": BINARY, ".vec": TEXT, ".txt": original if original in (GLOVE, TEXT) else TEXT}
-    return implied.get(compression.inner_suffix(path), original)
+    return implied.get(endings(path.name)[0], original)
 
 
 def checked_tokens(path: Path, words: Sequence[str], kind: str) -> list[bytes]:
     """Refuse a destination or a token that cannot be written, before any work."""
-    compression.check_writable(path)
-    if kind == SPACY and path.suffix.lower() in compression.SUFFIXES:
+    ending, packing = endings(path.name)
+    if ending in OTHER_ARCHIVES:
+        raise InputError(
+            f"{path}: efface cannot write {ending} files. It writes .gz, .bz2, .xz, .zst and .zip."
+        )
+    if kind == SPACY and packing:
         raise InputError(f"{path}: a spaCy model is a folder. To compress, choose another with --format.")
     if kind != SPACY or not path.exists():
         check_destination(path)
@@ -90,8 +102,40 @@ def write(
         if kind == SPACY:
             spacy.write(draft, words, vectors, template)
             return
-        with compression.open_to_write(draft, path) as stream:
+        with _open_to_write(draft, path) as stream:
             if kind != GLOVE:
                 stream.write(b"%d %d\n" % vectors.shape)
             write_rows = binary.write_records if kind == BINARY else text.write_lines
             write_rows(stream, tokens, vectors)
+
+
+@contextmanager
+def _open_to_read(path: Path) -> Iterator[IO[bytes]]:
+    """The content, with newlines if its lines end in bare carriage returns."""
+    with open_bytes(path) as stream:
+        first, _, rest = stream.readline(limits.MAX_RECORD_BYTES // 4).strip().partition(b"\r")
+        stream.seek(0)
+        if not (rest and text.trailing_numbers(first)):
+            yield stream
+            return
+        with tempfile.TemporaryFile() as copy:
+            while block := stream.read(text.BLOCK_BYTES):
+                copy.write(block.replace(b"\r", b"\n"))
+                limits.check_expansion(path.stat().st_size, copy.tell(), path)
+            copy.seek(0)
+            yield copy
+
+
+@contextmanager
+def _open_to_write(draft: Path, final: Path) -> Iterator[IO[bytes]]:
+    """The draft, compressed as the final name says. Digits compress little, so the fastest level is used."""
+    packing = endings(final.name)[1]
+    if packing != ".zip":
+        with xopen(draft, "wb", 1, threads=0, format=packing[1:] or None) as stream:
+            yield stream
+        return
+    with (
+        zipfile.ZipFile(draft, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive,
+        archive.open(final.stem, "w", force_zip64=True) as member,
+    ):
+        yield member

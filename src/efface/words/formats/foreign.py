@@ -24,7 +24,6 @@ KINDS = {
     rb"%PDF-": "a PDF document, not word vectors.",
     rb"\x89PNG|\xff\xd8\xff|GIF8[79]a": "an image, not word vectors.",
     rb".{257}ustar[\0 ]": "a tar archive. Unpack it first.",
-    rb"\x28\xb5\x2f\xfd": "compressed with Zstandard. Unpack it first.",
     rb"7z\xbc\xaf|Rar!\x1a": "a 7z or RAR archive. Unpack it first.",
     rb"version https://git-lfs": "a Git LFS pointer, not the vectors themselves. Run git lfs pull.",
     rb"(?i)\s*<(!doctype |html[^>\n]*>\s*<|\?xml )": f"a web page, {DOWNLOAD_AGAIN}",
