@@ -289,7 +289,7 @@ def test_the_sheet_with_the_column_is_read(here):
         for cell in rows:
             sheet.append([cell])
     book.save("l.xlsx")
-    assert labels_of("l.xlsx", "g").names == ("a", "b")
+    assert labels_of("l.xlsx", "note").names == ("x",)
     assert labels_of("l.xlsx", "g", sheet="2024").names == ("c", "d")
 
 

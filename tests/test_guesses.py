@@ -7,6 +7,8 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
+import sklearn
+from sklearn.compose import ColumnTransformer
 
 import efface
 from efface.io.formats import open_table, open_vectors
@@ -198,3 +200,14 @@ def test_two_sheets_that_both_fit_are_refused():
             pd.DataFrame({"g": labels}).to_excel(book, sheet_name=title, index=False)
     with pytest.raises(efface.InputError, match=r"'2023', '2024' .*--sheet"):
         open_table("l.xlsx", wanted=["g"])
+
+
+def test_a_frame_comes_back_in_its_own_columns():
+    frame = pd.DataFrame(numbered("emb_", X)).sort_index(axis=1)
+    expected = pd.DataFrame(numbered("emb_", CLEAN(X)))[frame.columns]
+    np.testing.assert_allclose(CLEAN(frame), expected, atol=1e-5)
+    steps = ColumnTransformer([("a", efface.LEACE(), frame.columns), ("b", efface.LEACE(), ["v"])])
+    with sklearn.config_context(enable_metadata_routing=True, transform_output="pandas"):
+        erased = steps.fit_transform(frame.assign(v=ROWS), sensitive_features=Z)
+    np.testing.assert_allclose(erased["a__" + frame.columns], expected, atol=1e-5)
+    np.testing.assert_allclose(erased[[f"b__v_{n}" for n in range(12)]], CLEAN(X), atol=1e-5)

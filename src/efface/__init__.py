@@ -8,9 +8,9 @@ from efface.errors import EffaceWarning, InputError, TargetNotMet
 
 if TYPE_CHECKING:
     from efface import integrations, words
+    from efface.comparison.compare import compare
     from efface.eraser import Eraser, load
     from efface.evaluation.audit import audit
-    from efface.comparison.compare import compare
     from efface.methods.codebook import Codebook
     from efface.methods.igbp import IGBP
     from efface.methods.inlp import INLP

@@ -56,9 +56,9 @@ class Dataset:
         """The same rows, of which those that share a number in `sets` stay together in every split."""
         return replace(self, linked=sets if self.linked is None else joined(self.linked, sets))
 
-    def with_binned_conditions(self) -> "Dataset":
-        """A continuous task, binned over all the rows, so that their parts have the same conditions."""
-        return replace(self, task=self.task.as_classes()) if self.conditional and self.task else self
+    def with_binned_conditions(self, like: Labels | None = None) -> "Dataset":
+        """A continuous task, binned over all the rows or as `like` is, so that parts have the same conditions."""
+        return replace(self, task=self.task.as_classes(like=like)) if self.conditional and self.task else self
 
     @property
     def n_classes(self) -> int:
@@ -187,7 +187,9 @@ def concatenated(parts: Sequence[Dataset]) -> Dataset:
             return None
         missing = np.nan if columns[0].is_continuous else -1
         blanks = (Labels(np.full(len(part), missing)) for part in parts)
-        return _stacked([blank if each is None else each for each, blank in zip(columns, blanks, strict=True)])
+        return _stacked(
+            [blank if each is None else each for each, blank in zip(columns, blanks, strict=True)]
+        )
 
     links, n_rows = [], 0
     for part in parts:
@@ -221,7 +223,11 @@ def read_rows(X: Any, sensitive_features: Any, y: Any = None, **options: Any) ->
 
 def column_names(sensitive_features: Any, given: Dataset) -> list[str]:
     """The names of the attribute's columns, as far as the caller gave any."""
-    names = sensitive_features if isinstance(sensitive_features, dict) else getattr(sensitive_features, "columns", None)
+    names = (
+        sensitive_features
+        if isinstance(sensitive_features, dict)
+        else getattr(sensitive_features, "columns", None)
+    )
     single = getattr(sensitive_features, "name", None) if names is None else next(iter(names), None)
     return list(given.attribute.columns) or ([single] if single and isinstance(single, str) else [])
 

@@ -41,7 +41,9 @@ def principal_axes(X: np.ndarray, weights: np.ndarray | None = None) -> tuple[np
         basis = X.T
         if len(X) > MAX_EXACT_AXES:
             sample = X[:: max(1, len(X) // (6 * LEADING_AXES))]
-            basis = sample.T @ np.random.default_rng(0).standard_normal((len(sample), LEADING_AXES), np.float32)
+            basis = sample.T @ np.random.default_rng(0).standard_normal(
+                (len(sample), LEADING_AXES), np.float32
+            )
             basis = sample.T @ (sample @ np.linalg.qr(basis)[0])
         basis = np.linalg.qr(basis)[0]
         scores = X @ basis

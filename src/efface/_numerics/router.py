@@ -35,7 +35,8 @@ def cross_fit_router(
 ) -> tuple[Layers, np.ndarray]:
     """Train a router without each fold. Return their average, and each row's out-of-fold probabilities.
 
-    The first fold chooses the penalty of a linear router, or a network if that clearly does better. A class of -1 is unknown.
+    The first fold chooses the penalty of a linear router, or a network if that clearly does better.
+    A class of -1 is unknown.
     """
     n_classes = classes.max() + 1
 

@@ -1,9 +1,7 @@
 """Commands that measure."""
 
-import shlex
-from dataclasses import fields
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
@@ -11,9 +9,6 @@ from efface._utils.paths import StrPath
 from efface.cli import options as o
 from efface.cli.output import report, say, show_line, wrote
 from efface.report import check_report_path
-
-if TYPE_CHECKING:
-    from efface.workflows.labelled_file import Selection
 
 VERDICTS = {"passed": "Passed", "failed": "Failed", "inconclusive": "Inconclusive, so it does not pass"}
 
@@ -39,19 +34,6 @@ def demo(
 def _check_report(output: StrPath | None, *inputs: StrPath | None) -> None:
     if output is not None:
         o.check_apart(check_report_path(output), *inputs)
-
-
-def _command_line(context: typer.Context) -> str:
-    """The command, rebuilt from what was parsed so that a store's credentials stay out of the report."""
-    words = context.command_path.split()
-    for parameter in context.command.params:
-        value = context.params.get(parameter.name or "")
-        if value is None or value == parameter.default:
-            continue
-        flag = [max(parameter.opts, key=len)] if parameter.param_type_name == "option" else []
-        for each in value if isinstance(value, list | tuple) else [value]:
-            words += flag if each is True else [*flag, str(each)]
-    return shlex.join(words)
 
 
 def audit(
@@ -82,6 +64,7 @@ def audit(
     ] = False,
     max_rows: Annotated[int, o.option("Larger inputs are sampled.", min=12)] = 7_500,
     quick: o.Quick = False,
+    head: o.Head = None,
     device: o.Device = None,
     seed: o.Seed = 0,
     attribute_type: o.AttributeType = None,
@@ -92,8 +75,8 @@ def audit(
     from efface.evaluation.auditor import Settings
     from efface.workflows.audit import audit_file
 
-    _check_report(output, data, labels, erased, eraser, qrels)
-    selection = _selection(context, reading)
+    _check_report(output, data, labels, erased, eraser, qrels, head)
+    selection = o.selection(context, reading)
     settings = Settings(
         name=" × ".join(attribute),
         seed=seed,
@@ -102,10 +85,11 @@ def audit(
         max_rows=max_rows,
         max_leakage=max_leakage,
         certified=certified,
+        head=head,
         device=device,
         verbose=True,
     )
-    result = audit_file(selection, settings, eraser, erased, _command_line(context) if output else None)
+    result = audit_file(selection, settings, eraser, erased, o.command_line(context) if output else None)
     report(result, output)
     if (gate := result.gate) is not None:
         limit = f"--max-leakage {gate.threshold:g}{' --certified' * certified}"
@@ -131,7 +115,8 @@ def compare(
         list[str] | None, o.option("Repeat it, or use commas. All by default.", "--method", "--methods")
     ] = None,
     max_leakage: Annotated[
-        float | None, o.option("The target of each method that takes one, and the limit of each verdict.", min=0)
+        float | None,
+        o.option("The target of each method that takes one, and the limit of each verdict.", min=0),
     ] = None,
     seeds: Annotated[int, o.option("How many seeds, counting from --seed.", min=1)] = 3,
     seed: o.Seed = 0,
@@ -146,17 +131,13 @@ def compare(
 
     _check_report(output, data, labels, qrels)
     methods = [name.strip() for names in method or COMPARED_METHODS for name in names.split(",")]
-    options = {"methods": methods, "seeds": seeds, "max_leakage": max_leakage, "quick": quick, "verbose": True}
-    resume = output if isinstance(output, Path) else None
-    command = _command_line(context) if output else None
-    report(compare_file(_selection(context, reading), seed, command, resume=resume, **options), output)
-
-
-def _selection(context: typer.Context, reading: o.Reading) -> "Selection":
-    """The flags that choose files and columns have the names of `Selection`'s fields."""
-    from efface.workflows.labelled_file import Selection
-
-    chosen = {
-        field.name: context.params[field.name] for field in fields(Selection) if field.name in context.params
+    options = {
+        "methods": methods,
+        "seeds": seeds,
+        "max_leakage": max_leakage,
+        "quick": quick,
+        "verbose": True,
     }
-    return Selection(**chosen, reading=reading)
+    resume = output if isinstance(output, Path) else None
+    command = o.command_line(context) if output else None
+    report(compare_file(o.selection(context, reading), seed, command, resume=resume, **options), output)

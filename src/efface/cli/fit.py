@@ -23,7 +23,9 @@ def fit(
     conditional: o.Conditional = False,
     max_leakage: Annotated[
         str | None,
-        o.option("The target, in points over chance: 5 by default. 'none' promises nothing.", metavar="POINTS|none"),
+        o.option(
+            "The target, in points over chance: 5 by default. 'none' promises nothing.", metavar="POINTS|none"
+        ),
     ] = None,
     report: Annotated[Any, o.path_option("Write the fit's audit: .html or .json.")] = None,
     group_column: o.GroupColumn = None,
@@ -36,11 +38,20 @@ def fit(
     qrels: o.Qrels = None,
     method: Annotated[str, o.option("shield, codebook, igbp, inlp, rlace, kernel or leace.")] = "shield",
     goal: Annotated[str | None, o.option("'search' for the eraser that gives the best search.")] = None,
-    separate: Annotated[bool, o.option("Erase each --attribute on its own, not their combination.", "--separate")] = False,
-    min_task: Annotated[float | None, o.option("The share of task accuracy to keep: 0.96 by default.")] = None,
+    separate: Annotated[
+        bool, o.option("Erase each --attribute on its own, not their combination.", "--separate")
+    ] = False,
+    min_task: Annotated[
+        float | None, o.option("The share of task accuracy to keep: 0.96 by default.")
+    ] = None,
+    head: o.Head = None,
     min_neighbours: Annotated[float | None, o.option("The share of neighbours to keep, such as 0.6.")] = None,
-    time_limit: Annotated[float | None, o.option("Seconds after which Shield tries no more mild erasers.")] = None,
-    single_pass: Annotated[bool, o.option("One network in place of Shield's rounds.", "--single-pass")] = False,
+    time_limit: Annotated[
+        float | None, o.option("Seconds after which Shield tries no more mild erasers.")
+    ] = None,
+    single_pass: Annotated[
+        bool, o.option("One network in place of Shield's rounds.", "--single-pass")
+    ] = False,
     preset: o.Preset = None,
     settings: o.Settings = None,
     seed: o.Seed = 0,
@@ -51,12 +62,12 @@ def fit(
 ) -> None:
     """Fit an eraser of an attribute, audit it and save it. Exits 1 if it did not do what was asked."""
     from efface.methods.registry import build
-    from efface.workflows.fit import fit_file, has_report
+    from efface.workflows.fit import fit_file
 
-    o.check_apart(check_destination(output), data, labels, qrels)
+    o.check_apart(check_destination(output), data, labels, qrels, head)
     budget = {"min_task": min_task, "min_neighbours": min_neighbours, "time_limit": time_limit}
     pairs = [*(settings or ()), *[f"max_leakage={max_leakage}"] * (max_leakage is not None)]
-    chosen = o.parse_settings(pairs, single_pass=single_pass, device=device, goal=goal, **budget)
+    chosen = o.parse_settings(pairs, single_pass=single_pass, device=device, goal=goal, head=head, **budget)
     if separate:
         chosen["combine"] = False
     # Every method can do without a target, whether or not it has the setting.
@@ -64,10 +75,14 @@ def fit(
     estimator = build(method, chosen, preset, random_state=seed, verbose=True, **no_target)
     if report is not None:
         o.check_apart(check_report_path(report), data, labels, qrels, output)
-        if not has_report(estimator):
-            raise InputError("This fit runs no audit, so it has no --report. Run `efface audit` on other rows.")
+        if not estimator.audits:
+            raise InputError(
+                "This fit runs no audit, so it has no --report. Run `efface audit` on other rows."
+            )
     try:
-        eraser, audit = fit_file(o.selection(context, reading), estimator, ray, o.command_line(context) if report else None)
+        eraser, audit = fit_file(
+            o.selection(context, reading), estimator, ray, o.command_line(context) if report else None
+        )
     except TargetNotMet as error:
         _save_report(error.report, report)
         show_line(error.eraser.info["stopped"])

@@ -3,14 +3,19 @@
 import ast
 import functools
 import inspect
+import shlex
 from collections.abc import Callable
-from typing import Annotated, Any
+from dataclasses import fields
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from efface._utils.paths import StrPath, is_within, locate
 from efface.errors import InputError
 from efface.io.options import DEFAULT_READING, ReadOptions
+
+if TYPE_CHECKING:
+    from efface.workflows.labelled_file import Selection
 
 
 def option(text: str, *names: str, **more: Any) -> Any:
@@ -53,12 +58,15 @@ Qrels = Annotated[
     Any, path_option("TREC or BEIR relevance judgements, which name rows by --id-column.", metavar="FILE")
 ]
 Task = Annotated[str | None, option("The column of the task that must be kept.", metavar="COL")]
+Head = Annotated[
+    Any, path_option("Your own model of the task, which is not retrained.", metavar="MODEL.onnx")
+]
 Conditional = Annotated[bool, option("Count only what the task does not explain.", "--conditional")]
 SplitColumn = Annotated[
     str | None, option("Rows marked 'test' here are scored, and never fitted.", metavar="COL")
 ]
 GroupColumn = Annotated[
-    str | None, option("Keeps one person's rows on one side of each split.", metavar="COL")
+    str | None, option("The person or source of each row. Adversaries pool a person's rows.", metavar="COL")
 ]
 Vectors = Annotated[
     str | None, option("The vectors' column, dotted path, prefix, FIRST:LAST columns or array.")
@@ -133,3 +141,26 @@ def check_apart(output: StrPath | None, *inputs: StrPath | None) -> None:
         is_within(locate(output), path) and is_within(path, locate(output)) for path in given
     ):
         raise InputError(f"{output} is also an input. Name another file to write.")
+
+
+def command_line(context: typer.Context) -> str:
+    """The command, rebuilt from what was parsed so that a store's credentials stay out of the report."""
+    words = context.command_path.split()
+    for parameter in context.command.params:
+        value = context.params.get(parameter.name or "")
+        if value is None or value == parameter.default:
+            continue
+        flag = [max(parameter.opts, key=len)] if parameter.param_type_name == "option" else []
+        for each in value if isinstance(value, list | tuple) else [value]:
+            words += flag if each is True else [*flag, str(each)]
+    return shlex.join(words)
+
+
+def selection(context: typer.Context, reading: Reading) -> "Selection":
+    """The flags that choose files and columns have the names of `Selection`'s fields."""
+    from efface.workflows.labelled_file import Selection
+
+    chosen = {
+        field.name: context.params[field.name] for field in fields(Selection) if field.name in context.params
+    }
+    return Selection(**chosen, reading=reading)

@@ -15,9 +15,9 @@ from efface._utils.checks import NOT_NEGATIVE, check_settings, optional, seed_fr
 from efface._utils.messages import in_points
 from efface._utils.progress import progress_bar
 from efface._version import __version__
+from efface.comparison.trial import Run, Trial, split_rows
 from efface.errors import InputError, MissingExtra, warn
 from efface.evaluation.audit import attribute_name
-from efface.comparison.trial import Run, Trial, split_rows
 from efface.io.folders import Draft
 from efface.measures import provenance
 from efface.measures.gate import MAX_RESOLUTION, PASSED
@@ -141,9 +141,9 @@ def compare(
         dict(methods) if isinstance(methods, Mapping) else {each: build(each, {}) for each in methods}
     )
     check_settings({"max_leakage": max_leakage}, {"max_leakage": optional(NOT_NEGATIVE)})
-    for label, each in estimators.items():
-        if max_leakage is not None and "max_leakage" in each.get_params():
-            estimators[label] = clone(each).set_params(max_leakage=max_leakage)
+    for label, method in estimators.items():
+        if max_leakage is not None and "max_leakage" in method.get_params():
+            estimators[label] = clone(method).set_params(max_leakage=max_leakage)
     if not seeds or not estimators:
         raise InputError("A comparison needs at least one method and one seed.")
     options = {"conditional": conditional, "attribute_type": attribute_type}
@@ -227,7 +227,10 @@ def recommend(summaries: list[Summary], max_leakage: float | None = None) -> tup
         if not passed:
             return None, f"No method {subject}."
         most = max(passed, key=lambda each: each.mean["retained"] or 0)
-        return most.method, f"Of the methods that {subject}, {most.method} retained most: {most.mean['retained']:.0f}%."
+        return (
+            most.method,
+            f"Of the methods that {subject}, {most.method} retained most: {most.mean['retained']:.0f}%.",
+        )
     (_, untouched), *others = ((s.method, {k: v or 0.0 for k, v in s.mean.items()}) for s in summaries)
     kept = next(name for name in MIN_SHARES if summaries[0].mean.get(name) is not None)
     floor = floor_for(MIN_SHARES[kept], untouched[kept])

@@ -37,7 +37,9 @@ def split_rows(given: Dataset, test: Any, rng: np.random.Generator) -> tuple[Dat
     """The labelled rows to fit on, and those to score. A drawn split keeps groups, copies and matches together."""
     data = labelled(given, combine=False)
     if test is None:
-        is_test = with_matches_grouped(for_fitting(data).linked_by(copy_sets(data))).folds(TEST_FOLDS, rng) == 0
+        is_test = (
+            with_matches_grouped(for_fitting(data).linked_by(copy_sets(data))).folds(TEST_FOLDS, rng) == 0
+        )
         train, held = data[~is_test], data[is_test]
     else:
         mask = np.asarray(test)
@@ -50,7 +52,9 @@ def split_rows(given: Dataset, test: Any, rng: np.random.Generator) -> tuple[Dat
 
 
 class Trial:
-    def __init__(self, train: Dataset, held: Dataset, name: str, quick: bool, seed: int, limit: float | None) -> None:
+    def __init__(
+        self, train: Dataset, held: Dataset, name: str, quick: bool, seed: int, limit: float | None
+    ) -> None:
         self._limit = limit
         self._train, self._held, self._name, self._quick, self._seed = train, held, name, quick, seed
         # Search is scored on all the held-out rows, since a sample of the documents would make it easier.
@@ -67,7 +71,9 @@ class Trial:
     def headline(self) -> int:
         """The attribute whose leakage the table shows: the one that leaks most before erasure."""
         findings = [case.finding for case in self.untouched]
-        return max(range(len(findings)), key=lambda number: (findings[number].required, findings[number].excess))
+        return max(
+            range(len(findings)), key=lambda number: (findings[number].required, findings[number].excess)
+        )
 
     def search_control(self) -> float | None:
         if self._benchmark is None:
@@ -101,18 +107,19 @@ class Trial:
         if record["unchanged"]:
             return record | self._figures(self.rows, self.untouched, held, seed)
         erased = self.rows.mapped(eraser)
-        return record | self._figures(erased, self._judge.examine(erased, eraser, without_noise(eraser)), held, seed)
+        return record | self._figures(
+            erased, self._judge.examine(erased, eraser, without_noise(eraser)), held, seed
+        )
 
     def _fit(self, estimator: Estimator, seed: int) -> Eraser:
         train = self._train
         estimator = clone(estimator).set_params(random_state=seed, conditional=train.conditional)
         if "verbose" in estimator.get_params():
             estimator.set_params(verbose=False)
-        labels = {"sensitive_features": train.attribute, "groups": train.groups, "matches": train.matches}
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", EffaceWarning)  # each run records why it stopped
             try:
-                eraser = estimator.fit(train.X, train.task, **labels).eraser_
+                eraser = estimator._fit_checked(train, []).eraser_
             except TargetNotMet as error:
                 eraser = error.eraser
         if not eraser.finished:
@@ -128,7 +135,9 @@ class Trial:
             utility["search"] = self._benchmark.score(array_reader(held)).map
         return {
             "seed": seed,
-            "verdict": None if self._limit is None else decide([each.finding for each in found], [], self._limit).verdict,
+            "verdict": None
+            if self._limit is None
+            else decide([each.finding for each in found], [], self._limit).verdict,
             "leakage": reading.leakage,
             "pooled": reading.pooled and reading.pooled.leakage,
             "excess": max(each.finding.excess for each in found),

@@ -15,7 +15,7 @@ from efface._utils.paths import locate
 from efface._utils.threads import parallel_map
 from efface.eraser import file
 from efface.eraser.check import Check, compare_encoders, find_problems, other_dimension
-from efface.eraser.rows import as_floats, check_finite, narrowed
+from efface.eraser.rows import as_floats, check_finite, in_given_order, narrowed
 from efface.eraser.sample import Sample
 from efface.eraser.sketch import Sketch
 from efface.eraser.steps import Step, forward
@@ -154,7 +154,7 @@ class Eraser:
         rows = self._checked_rows(vectors)
         with np.errstate(over="ignore"):  # it is reported with its row
             erased = self._run(rows)
-        return narrowed(erased, rows.dtype).reshape(vectors.shape)
+        return in_given_order(X, narrowed(erased, rows.dtype).reshape(vectors.shape))
 
     def _checked_rows(self, vectors: np.ndarray) -> np.ndarray:
         self.check_width(vectors.shape[-1] if vectors.ndim else 0)
@@ -220,7 +220,9 @@ class Eraser:
 
     def _picked_info(self, **entries: Any) -> dict[str, Any]:
         """The record without what it says of the fit's own choice."""
-        return {key: value for key, value in self._info.items() if key not in ("failure", "target", "audit")} | entries
+        return {
+            key: value for key, value in self._info.items() if key not in ("failure", "target", "audit")
+        } | entries
 
     def then(self, other: "Eraser") -> "Eraser":
         """Return this eraser followed by another.
@@ -243,7 +245,9 @@ class Eraser:
         if all("attribute_columns" in part for part in info["parts"]):
             names = (name for part in info["parts"] for name in part["attribute_columns"])
             info["attribute_columns"] = list(dict.fromkeys(names))
-        fitted = self._fitted + other._fitted if self._fitted and other._fitted else self._fitted or other._fitted
+        fitted = (
+            self._fitted + other._fitted if self._fitted and other._fitted else self._fitted or other._fitted
+        )
         return self._changed(self._steps + other._steps, info, fitted=fitted)
 
     def first(self, rounds: int) -> "Eraser":

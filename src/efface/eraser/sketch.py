@@ -9,7 +9,10 @@ import numpy as np
 BUCKETS, BLOCK = 2**14, 1024
 MIN_VARIANCE = 6.0  # of a bucket, to which a row adds 1: too much to tell whether one row is there
 SIGNIFICANT = 3.5  # standard errors
-PROJECTIONS, STEP = 8, 1 / 32  # near copies agree in this many projections, rounded to this share of their length
+PROJECTIONS, STEP = (
+    8,
+    1 / 32,
+)  # near copies agree in this many projections, rounded to this share of their length
 EVERY_HASH, FORMER_SIZE = 2**64 - 1, 2048
 
 
@@ -67,7 +70,9 @@ class Sketch:
     @classmethod
     def of_smallest_hashes(cls, hashes: np.ndarray) -> "Sketch":
         """From what earlier formats hold: the smallest exact hashes, sorted."""
-        return cls(_counted(hashes), len(hashes), int(hashes[-1]) if len(hashes) >= FORMER_SIZE else EVERY_HASH)
+        return cls(
+            _counted(hashes), len(hashes), int(hashes[-1]) if len(hashes) >= FORMER_SIZE else EVERY_HASH
+        )
 
     def __add__(self, other: "Sketch") -> "Sketch":
         return Sketch(self.counts + other.counts, self.rows + other.rows, min(self.limit, other.limit))
@@ -77,7 +82,9 @@ class Sketch:
         rng = np.random.default_rng(list(hashlib.sha256(self.counts.tobytes()).digest()))
         variance = float(np.mean(self.counts**2))
         noisy = self.counts + np.sqrt(max(MIN_VARIANCE - variance, 0)) * rng.standard_normal(BUCKETS)
-        reach = 3 * np.sqrt(max(variance, MIN_VARIANCE))  # a row that recurs in many batches must not stand out
+        reach = 3 * np.sqrt(
+            max(variance, MIN_VARIANCE)
+        )  # a row that recurs in many batches must not stand out
         return replace(self, counts=noisy.clip(-reach, reach).astype(np.float16).astype(np.float32))
 
     def share_of(self, batches: Iterable[np.ndarray]) -> float:

@@ -38,6 +38,7 @@ def audit(
     fit_y: Any = None,
     fit_erased: Any = None,
     fit_groups: Any = None,
+    head: Any = None,
     max_leakage: float | None = None,
     certified: bool = False,
     normalize: bool = False,
@@ -82,6 +83,8 @@ def audit(
         `fit_X` after erasure. It goes with `erased`.
     fit_groups : array, optional
         The groups of `fit_X`. Adversaries are not trained on fitted rows whose group is also audited.
+    head : model or path, optional
+        Your own model of the task, which is not retrained: anything with `predict`, or an ONNX file.
     max_leakage : float, optional
         A limit in points over chance. The report then states its verdict, as `gate`.
     certified : bool
@@ -125,6 +128,7 @@ def audit(
         max_rows=max_rows,
         max_leakage=max_leakage,
         certified=certified,
+        head=head,
         device=device,
         verbose=verbose,
     )

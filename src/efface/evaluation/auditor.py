@@ -27,8 +27,8 @@ from efface.measures.compression import compression
 from efface.measures.gate import Caution, rows_needed
 from efface.measures.judge import Case, Finding, Judge
 from efface.measures.kept import Measurement, measure_all, utilities_for
+from efface.measures.kept.head import FrozenHead, as_head
 from efface.measures.kept.search import SearchBenchmark, SearchResult
-from efface.measures.kept.task import Task
 from efface.measures.maps import draw_maps
 from efface.measures.matching import without_noise
 from efface.measures.movement import movement
@@ -52,6 +52,7 @@ class Settings:
     max_rows: int | None = MAX_ROWS
     max_leakage: float | None = None
     certified: bool = False
+    head: Any = None
     device: str | None = None
     verbose: bool | None = None
 
@@ -80,8 +81,12 @@ class Auditor:
         self._sample = draw_sample(audited, fitted, transform, settings.max_rows, settings.seed)
         self._before = self._sample.before
         self._after = self._sample.after.mapped(unit_rows) if settings.normalize else self._sample.after
+        self._head = None if settings.head is None else as_head(settings.head)
+        if self._head is not None:  # a head that does not fit the rows is refused before the slow work
+            FrozenHead(self._head, self._before).measure(self._before)
         backend = backend_for(settings.device)
-        self._judge = Judge(self._before, settings.name, settings.seed, backend, settings.max_rows)
+        binned = self._before.each(lambda part: part.with_binned_conditions(audited.labels.task))
+        self._judge = Judge(binned, settings.name, settings.seed, backend, settings.max_rows)
         self._cautions = list(cautions.about_rows(self._sample, self._eraser, self._judge.n_copies))
 
     def run(self) -> Audit:
@@ -106,12 +111,12 @@ class Auditor:
             self._cautions.append(Caution("eraser_not_callable", message))
             transform = None
         erased = None if self._after is self._before else self._after
-        served = (each and self._as_served(each) for each in (transform, noiseless))
-        return self._judge.examine(erased, *served, means=self._means())
+        served, quiet = (each and self._as_served(each) for each in (transform, noiseless))
+        return self._judge.examine(erased, served, quiet, self._means())
 
     def _means(self) -> Means | None:
         """The scored people's mean rows, if the sample left out some of their rows."""
-        labels, scored = self._audited.labels, self._sample.scored
+        labels, scored = self._audited.labels.with_binned_conditions(), self._sample.scored
         if labels.groups is None:
             return None
         keys = bag_keys(labels)
@@ -123,7 +128,9 @@ class Auditor:
         finding, audited, seed = case.finding, self._audited, self._settings.seed
         numbers = self._sample.scored[case.attack.protocols.rows[: finding.rows]]
         numbers = numbers if audited.numbers is None else audited.numbers[numbers]
-        finding = replace(finding, before=_numbered(finding.before, numbers), after=_numbered(finding.after, numbers))
+        finding = replace(
+            finding, before=_numbered(finding.before, numbers), after=_numbered(finding.after, numbers)
+        )
         if not finding.required:
             return finding
         labels = replace(case.attribute.of(audited.labels), matches=None)
@@ -131,11 +138,13 @@ class Auditor:
             replace(labels, groups=None) if case.attack.protocols.within_groups else labels,
             audited.original,
             self._erased_reader(),
-            fitted_sketch=self._eraser and self._eraser.fitted_sketch,
+            fitted_sketch=None if self._eraser is None else self._eraser.fitted_sketch,
             fitted_X=self._before.train.X if self._before.train else None,
             seed=seed,
         ).checked_against(score.interval[0] for score in finding.after.scores)
-        unlabelled = None if labelled_mask(labels).all() else compare_unlabelled(labels, self._served_reader(), seed)
+        unlabelled = (
+            None if labelled_mask(labels).all() else compare_unlabelled(labels, self._served_reader(), seed)
+        )
         return replace(finding, certificate=certificate, unlabelled=unlabelled)
 
     def _as_served(self, transform: Transform) -> Transform:
@@ -185,9 +194,11 @@ class Auditor:
         before, after = (complete_rows(self._judge.apart(side)) for side in (self._before, self._after))
         # Rows that are served at unit length are compared with the original ones at unit length.
         baseline = before.mapped(unit_rows) if settings.normalize else before
-        utilities = utilities_for(baseline, settings.seed)
+        utilities = utilities_for(baseline, settings.seed, self._head)
         kept_after = measure_all(utilities, after) if changed else None
-        kept_before = {name: each.measure(baseline) for name, each in utilities.items() if name == "task"}
+        kept_before = {
+            name: each.measure(baseline) for name, each in utilities.items() if name in ("task", "head")
+        }
         search_before, search_after, control = self._search(before, after)
         first = _side(worst.before, kept_before, search_before, None if changed else worst.certificate)
         second = (
@@ -210,12 +221,16 @@ class Auditor:
             conditional=bool(before.test.conditional),
             chance=worst.chance,
             resolution=worst.after.resolution,
-            conclusive=all(rows_needed(each, r) is None for each in results for r in each.readings if r.required),
+            conclusive=all(
+                rows_needed(each, r) is None for each in results for r in each.readings if r.required
+            ),
             erased=changed,
             rows=self._sample.counts | {"duplicates": self._judge.n_copies},
             before=first,
             after=second,
-            kept=_kept(baseline, after, second, utilities.get("task")) if changed else None,
+            kept=_kept(baseline, after, utilities.get("task"), kept_before, kept_after)
+            if kept_after
+            else None,
             warnings=found,
             curve=[],
             maps=[],
@@ -299,11 +314,17 @@ def _side(
     )
 
 
-def _kept(before: Split, after: Split, side: Side, task: Any) -> Kept:
+def _kept(
+    before: Split, after: Split, task: Any, first: dict[str, Measurement], second: dict[str, Measurement]
+) -> Kept:
     same_space = before.test.X.shape == after.test.X.shape
+    frozen = (
+        second["head"].detail if "head" in second else task.frozen(after) if same_space and task else None
+    )
     return Kept(
-        neighbours=side.utility["neighbours"],
-        retained=side.utility["retained"],
+        neighbours=second["neighbours"].score,
+        retained=second["retained"].score,
         movement=movement(before.test.X, after.test.X) if same_space else None,
-        frozen_task=task.frozen(after) if same_space and isinstance(task, Task) else None,
+        frozen_task=frozen,
+        head_before=first["head"].detail if "head" in first else None,
     )

@@ -22,9 +22,7 @@ ROUNDING, JITTER = 1e-6, 1e-2  # spreads of the rows, relative to the length of 
 MAX_SEARCH_LOSS = 2.0
 
 
-def about_attributes(
-    attributes: Sequence[Finding], erased: bool, certified: bool
-) -> Iterator[Caution]:
+def about_attributes(attributes: Sequence[Finding], erased: bool, certified: bool) -> Iterator[Caution]:
     thin = [
         (each, reading)
         for each in attributes

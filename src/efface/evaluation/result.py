@@ -6,10 +6,10 @@ from typing import Any, ClassVar
 from efface._utils.checks import NOT_NEGATIVE, SWITCH, check_settings
 from efface.evaluation.fit_record import FitOutcome
 from efface.measures.attack import CurvePoint
-from efface.measures.gate import Caution, Gate, decide
-from efface.measures.judge import Finding
 from efface.measures.certificate import Certificate
 from efface.measures.fairness import HeadResult
+from efface.measures.gate import Caution, Gate, decide
+from efface.measures.judge import Finding
 from efface.measures.kept.search import SearchResult
 from efface.measures.leakage import Score
 from efface.measures.maps import Map
@@ -42,6 +42,7 @@ class Kept:
     retained: float
     movement: dict[str, float] | None
     frozen_task: HeadResult | None  # a head trained before erasure, given erased rows
+    head_before: HeadResult | None = None  # if that head is the caller's own: it, given the original rows
 
 
 @dataclass(frozen=True)

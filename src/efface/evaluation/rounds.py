@@ -8,9 +8,9 @@ from efface._numerics.neighbours import unit_rows
 from efface.eraser import Eraser
 from efface.evaluation.result import RoundPoint
 from efface.measures.attack import quick_reading
-from efface.measures.lineup import LIGHT_ADVERSARIES
 from efface.measures.kept.neighbours import Neighbours
 from efface.measures.kept.task import Task
+from efface.measures.lineup import LIGHT_ADVERSARIES
 
 ROWS, SHARES = 1_500, (0, 0.03, 0.1, 0.25, 0.5, 1)
 

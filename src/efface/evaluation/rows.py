@@ -52,19 +52,25 @@ def draw_sample(
 ) -> Sample:
     check_columns(audited.labels)
     rng, labels = np.random.default_rng(seed), with_matches_linked(audited.labels)
-    extra = max_rows and int(np.clip(MAX_EXTRA_VALUES // audited.dimension, max_rows, EXTRA_ROWS_FACTOR * max_rows))
+    extra = max_rows and int(
+        np.clip(MAX_EXTRA_VALUES // audited.dimension, max_rows, EXTRA_ROWS_FACTOR * max_rows)
+    )
     usable = np.flatnonzero(with_any_label(labels))
-    if max_rows and extra and _has_people(labels):
+    if max_rows and extra and has_people(labels):
         rows_each = len(usable) / len(np.unique(labels.person_ids[usable]))
-        scored = _choose_people(labels, usable, int(np.clip(ENOUGH_PEOPLE * rows_each, max_rows, extra)), rng)
+        scored = choose_people(
+            labels, usable, int(np.clip(ENOUGH_PEOPLE * rows_each, max_rows, extra)), ENOUGH_PEOPLE, rng
+        )
         others = usable[~np.isin(labels.person_ids[usable], labels.person_ids[scored])]
-        spare = _choose_people(labels, others, extra + max_rows - len(scored), rng)
+        spare = choose_people(labels, others, extra + max_rows - len(scored), ENOUGH_PEOPLE, rng)
     else:
         scored = _choose(labels, usable, max_rows, rng)
         spare = _choose(labels, np.setdiff1d(usable, scored), extra, rng)
     loaded = np.union1d(scored, spare)
     is_scored = np.isin(loaded, scored)
-    sides = [Split(data[is_scored], None, data[~is_scored] or None) for data in _load(audited, labels, loaded)]
+    sides = [
+        Split(data[is_scored], None, data[~is_scored] or None) for data in _load(audited, labels, loaded)
+    ]
     check_size(sides[0].test)
     if fitted is not None:
         labels = _numbered_like(fitted, audited)
@@ -96,20 +102,25 @@ def with_matches_linked(labels: Dataset) -> Dataset:
     return replace(labels, matches=None)
 
 
-def _has_people(labels: Dataset) -> bool:
+def has_people(labels: Dataset) -> bool:
     if labels.groups is None:
         return False
-    columns = (each[labelled_mask(each)] for each in labels.labels_only().by_attribute().values())
+    columns = (
+        each[labelled_mask(each)]
+        for each in labels.labels_only().with_binned_conditions().by_attribute().values()
+    )
     return any(People.of(each, bag_keys(each)).share > 0.5 for each in columns)
 
 
-def _choose_people(labels: Dataset, rows: np.ndarray, limit: int, rng: np.random.Generator) -> np.ndarray:
-    """Whole people, as far as that leaves enough of them. If not, the same number of rows from each."""
+def choose_people(
+    labels: Dataset, rows: np.ndarray, limit: int, enough: int, rng: np.random.Generator
+) -> np.ndarray:
+    """Whole people, as far as that leaves `enough` of them. If not, the same number of rows from each."""
     if len(rows) <= limit:
         return rows
     rows, ids = rng.permutation(rows), labels.person_ids
     firsts = np.sort(rows[np.unique(ids[rows], return_index=True)[1]])
-    n_people = max(limit * len(firsts) // len(rows), min(ENOUGH_PEOPLE, limit // 2))
+    n_people = max(limit * len(firsts) // len(rows), min(enough, limit // 2))
     rows = rows[np.isin(ids[rows], ids[_choose(labels, firsts, n_people, rng)])]
     rows = rows[np.argsort(ids[rows], kind="stable")]
     rank = np.arange(len(rows)) - np.searchsorted(ids[rows], ids[rows])

@@ -4,21 +4,17 @@
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.sparse import csr_array
 from scipy.special import log_softmax
 from sklearn.tree import DecisionTreeRegressor
 
-from efface._data.dataset import Dataset
-from efface._numerics.backend import CPU, Backend
 from efface._numerics.kernel import gaussian_kernel, solve_kernel
 from efface._numerics.linear_models import fit_logistic
 from efface._numerics.probe import Examples, Probe, Schedule
 from efface.eraser.ops import NUMPY
 from efface.eraser.steps import activations
-from efface.measures.targets import clipped_targets
+from efface.measures.training import Training
 
 MLP_HIDDEN, SMALL_HIDDEN = (512, 512), (192, 96)
 MLP_FULL_DIMENSION = 1024  # beyond this the first layer narrows, so that its cost stays the same
@@ -26,42 +22,6 @@ MLP_STEPS, MLP_MIN_STEPS, MLP_EPOCHS = 300, 75, 30
 TREE_COORDINATES, TREE_BINS, TREE_ROWS = 48, 16, 2_000
 PREDICTED_BLOCK = 6_144
 UNSEEN_CLASS = -30.0  # the log-probability of a class that the training rows lack
-
-
-@dataclass(frozen=True)
-class Training:
-    """Labelled rows, of which equal ones are merged: their `weights` are summed, and their `targets` averaged.
-
-    So an eraser with few outputs is attacked at the cost of those few. `groups` has one of each row's groups.
-    """
-
-    X: np.ndarray
-    targets: np.ndarray
-    weights: np.ndarray
-    groups: np.ndarray
-    is_continuous: bool
-    backend: Backend = CPU
-
-    @classmethod
-    def of(cls, values: np.ndarray, codes: np.ndarray, labels: Dataset, backend: Backend = CPU) -> "Training":
-        """Row i of `labels` is `values[codes[i]]`."""
-        rows = np.flatnonzero(labels.weights)
-        used, first, inverse = np.unique(codes[rows], return_index=True, return_inverse=True)
-        merge = csr_array((labels.weights[rows], (inverse, rows)), (len(used), len(labels)))
-        weights = merge.sum(1)
-        targets = (merge @ clipped_targets(labels) / weights[:, None]).astype(np.float32)
-        return cls(values[used], targets, weights, labels.group_ids[rows[first]], not labels.n_classes, backend)
-
-    def __len__(self) -> int:
-        return len(self.X)
-
-    def __getitem__(self, rows: np.ndarray) -> "Training":
-        arrays = {name: getattr(self, name)[rows] for name in ("X", "targets", "weights", "groups")}
-        return replace(self, **arrays)
-
-    @property
-    def centred_targets(self) -> np.ndarray:
-        return np.asarray(self.targets - np.average(self.targets, axis=0, weights=self.weights), np.float32)
 
 
 Predict = Callable[[Training, np.ndarray, np.random.Generator], np.ndarray]

@@ -8,13 +8,15 @@ import numpy as np
 
 from efface._data.dataset import Dataset
 from efface.measures import pooling
-from efface.measures.attacker import Attacker, Evidence, Outputs, Vectors
+from efface.measures.attacker import Outputs, labelled_rows, outputs_of
+from efface.measures.evidence import Evidence, Vectors
 from efface.measures.leakage import Score, score_outputs, strongest
 from efface.measures.lineup import MEAN_ROW_ADVERSARIES, Adversary
 from efface.measures.pooling import Means, People
 from efface.measures.protocols import FOLDS, TEST, Protocols
 from efface.measures.reading import Reading, read
 from efface.measures.targets import RANK, VALUE, calibrated, training_targets
+from efface.measures.votes import find_nearest
 
 LEARNING_SHARES, MIN_LEARNING_ROWS = (1 / 27, 1 / 9, 1 / 3), 20
 MEAN_ROW = "mean_row_"  # starts the name of an adversary that is given each person's mean row
@@ -44,7 +46,7 @@ class Attack:
         copies: np.ndarray | None = None,
         means: Means | None = None,
     ) -> None:
-        self.protocols, self._evidence, self._attacker = protocols, evidence, Attacker(protocols, evidence)
+        self.protocols, self._evidence = protocols, evidence
         self._n_attributes, self._required, self._copies, self._means = n_attributes, required, copies, means
         self._adversaries: dict[str, Adversary] = {}
         self._outputs: Outputs = {}
@@ -53,7 +55,7 @@ class Attack:
     def run(self, adversaries: Sequence[Adversary]) -> Reading:
         """The reading of all the adversaries so far."""
         self._adversaries |= {adversary.name: adversary for adversary in adversaries}
-        self._outputs |= self._attacker.outputs(adversaries)
+        self._outputs |= outputs_of(adversaries, self.protocols, self._evidence)
         test, parts = self.protocols.test, self.protocols.parts
         erased = test.with_rows(self._evidence.erased.X[self.protocols.rows[: len(test)]])
         reading = read(erased, self._outputs, parts, self._n_attributes, self._required)
@@ -61,8 +63,8 @@ class Attack:
         return replace(reading, recurring=self._with_copies(reading), pooled=pooled)
 
     @cached_property
-    def _people(self) -> tuple[People, Attacker] | None:
-        """The test people, and an attacker of the mean rows of everyone who has a label."""
+    def _people(self) -> tuple[People, Protocols, Evidence] | None:
+        """The test people, and the mean rows of everyone who has a label."""
         protocols, labels = self.protocols, self.protocols.labels
         if labels.groups is None:
             return None
@@ -84,20 +86,26 @@ class Attack:
         if self._means is not None and not protocols.within_groups:
             named = np.flatnonzero(keys[people.rows] >= 0)
             erased[named] = self._means.X[np.searchsorted(self._means.keys, keys[people.rows[named]])]
-        evidence = Evidence(Vectors(erased), original and Vectors(means(original)), backend=self._evidence.backend)
+        evidence = Evidence(
+            Vectors(erased), original and Vectors(means(original)), backend=self._evidence.backend
+        )
         by_person = Protocols(everyone.labels[order], roles[order], np.arange(len(order)), protocols.seed)
-        return people, Attacker(by_person, evidence)
+        return people, by_person, evidence
 
     def _pooled(self, adversaries: Sequence[Adversary]) -> Reading | None:
         """Each adversary's outputs are summed over a person's rows. Some are also trained on people's mean rows."""
         if self._people is None:
             return None
-        people, attacker = self._people
-        for (name, protocol), output in attacker.outputs(adversaries).items():
+        people, by_person, evidence = self._people
+        for (name, protocol), output in outputs_of(adversaries, by_person, evidence).items():
             self._mean_row_outputs[MEAN_ROW + name, protocol] = output
-        outputs = pooling.summed(self.protocols.test, self._outputs, people.averaging) | self._mean_row_outputs
-        test, parts = attacker.protocols.test, attacker.protocols.parts
-        reading = read(test, outputs, parts, self._n_attributes, self._required and people.share > 0.5, of_people=True)
+        outputs = (
+            pooling.summed(self.protocols.test, self._outputs, people.averaging) | self._mean_row_outputs
+        )
+        test, parts = by_person.test, by_person.parts
+        reading = read(
+            test, outputs, parts, self._n_attributes, self._required and people.share > 0.5, of_people=True
+        )
         if (subgroup := reading.subgroup) is None:
             return reading
         return replace(reading, subgroup=replace(subgroup, examples=people.rows[subgroup.examples].tolist()))
@@ -112,7 +120,9 @@ class Attack:
         rows = np.flatnonzero(np.isin(copies[:n_test], sets[n_people > 1]))
         if not len(rows):
             return rows, rows
-        nearest = self._attacker.nearest(rows, np.arange(len(labels)), people, 1).rows[:, 0]
+        features = self._evidence.erased.features
+        X = features.rotated[features.numbers[self.protocols.rows]]
+        nearest = find_nearest(X, rows, np.arange(len(labels)), people, 1, self._evidence.backend).rows[:, 0]
         return rows, training_targets(labels)[nearest]
 
     def _with_copies(self, reading: Reading) -> Score | None:
@@ -131,10 +141,14 @@ class Attack:
     def learning_curve(self, reading: Reading) -> list[CurvePoint]:
         """The strongest adversary again, trained on fewer of its rows."""
         adversary, key = self._adversaries[reading.adversary], (reading.adversary, reading.protocol)
-        total, points = self._attacker.labelled_rows(adversary, reading.protocol), []
+        total, points = labelled_rows(adversary, self.protocols, reading.protocol), []
         for share in (*LEARNING_SHARES, 1):
             if share * total >= MIN_LEARNING_ROWS:
-                outputs = self._outputs if share == 1 else self._attacker.outputs([adversary], key[1], share)
+                outputs = (
+                    self._outputs
+                    if share == 1
+                    else outputs_of([adversary], self.protocols, self._evidence, key[1], share)
+                )
                 (score,) = score_outputs(self.protocols.test, {key: outputs[key]}, self.protocols.parts)
                 points.append(CurvePoint(round(share * total), score.score, score.interval))
         return points
@@ -146,7 +160,9 @@ class Attack:
             bags = pooling.random_bags(test, size, np.random.default_rng(self.protocols.seed))
             if bags is not None:
                 outputs = self._outputs if size == 1 else pooling.summed(test, self._outputs, bags.averaging)
-                best = strongest(score_outputs(test if size == 1 else bags.labels, outputs, self.protocols.parts))
+                best = strongest(
+                    score_outputs(test if size == 1 else bags.labels, outputs, self.protocols.parts)
+                )
                 points.append(CurvePoint(size, best.score, best.interval))
         return points
 
@@ -154,4 +170,6 @@ class Attack:
 def quick_reading(data: Dataset, adversaries: Sequence[Adversary], seed: int) -> Reading:
     """Some adversaries, cross-validated on single rows. It is for side questions, and gives no verdict."""
     data = replace(data, groups=None, linked=data.group_ids)
-    return Attack(Protocols.of(data, np.full(len(data), TEST), seed), Evidence(Vectors(data.X))).run(adversaries)
+    return Attack(Protocols.of(data, np.full(len(data), TEST), seed), Evidence(Vectors(data.X))).run(
+        adversaries
+    )

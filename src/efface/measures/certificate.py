@@ -150,8 +150,8 @@ def certify(
     counted = replace(counted, fitted_checked=fitted_X is not None or fitted_sketch is not None)
     if fitted_share > MAX_FITTED_SHARE:
         reason = (
-            f"About {fitted_share:.0%} of the audited rows, or near copies of them, were used to fit the eraser. Rows that chose an "
-            "eraser cannot certify it. Audit rows that it never saw."
+            f"About {fitted_share:.0%} of the audited rows, or near copies of them, were used to fit the "
+            "eraser. Rows that chose an eraser cannot certify it. Audit rows that it never saw."
         )
         return replace(counted, withheld="fitted_rows", reason=reason)
 

@@ -170,9 +170,7 @@ def _mean_over_classes(data: Dataset, own_rank: np.ndarray, parts: np.ndarray) -
     return _Test("classes", "the average class", len(data), score, 50.0, (rate - 0.5) / error, scale * error)
 
 
-def _label_accuracy(
-    name: str, data: Dataset, candidates: list[np.ndarray], parts: np.ndarray
-) -> _Test:
+def _label_accuracy(name: str, data: Dataset, candidates: list[np.ndarray], parts: np.ndarray) -> _Test:
     predictions = np.stack([targets.predicted_classes(data, output) for output in candidates])
     hits = _best_on_other_parts(predictions == data.target, data.weights, parts)
     rate, chance = float(np.average(hits, weights=data.weights)), data.chance / 100
@@ -192,9 +190,7 @@ def _ranges(data: Dataset, outputs: Outputs, parts: np.ndarray) -> Iterator[_Tes
             yield found._replace(rows=int((wanted[:, column] > 0).sum()))
 
 
-def _label_r_squared(
-    name: str, data: Dataset, candidates: list[np.ndarray], parts: np.ndarray
-) -> _Test:
+def _label_r_squared(name: str, data: Dataset, candidates: list[np.ndarray], parts: np.ndarray) -> _Test:
     columns = np.stack([output[:, targets.RANK] for output in candidates], axis=1)
     ranks = targets.targets(data)[:, targets.RANK]
     return _explained("task_label", name, data, columns, ranks, parts)
@@ -212,6 +208,10 @@ def _explained(
     predictions = targets.calibrated(candidates, target, parts)
     score, _ = r_squared(target, predictions, data.group_ids)
     products = target * predictions
-    errors = float(products.sum()) / math.sqrt(clustered_variance(data.group_ids, products)) if score > 1e-9 else 0.0
+    errors = (
+        float(products.sum()) / math.sqrt(clustered_variance(data.group_ids, products))
+        if score > 1e-9
+        else 0.0
+    )
     error = 100 * clustered_variance(data.group_ids, np.full(len(data), 1 / len(data)))
     return _Test(kind, name, len(data), score, 0.0, errors, error)

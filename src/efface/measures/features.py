@@ -51,10 +51,11 @@ def _blocks(X: np.ndarray) -> list[np.ndarray]:
 class Features:
     """Each view of the distinct rows, computed when it is first needed. Row i of `X` is their row `numbers[i]`."""
 
-    def __init__(self, X: np.ndarray) -> None:
+    def __init__(self, X: np.ndarray, rows: np.ndarray | None = None) -> None:
+        """With `rows`, the rows are `X[rows]`."""
         hashes = row_hashes(np.ascontiguousarray(X).view(np.float32) if X.itemsize == 8 else X)
         _, first, inverse = np.unique(hashes, return_index=True, return_inverse=True)
-        self.numbers = np.argsort(np.argsort(first))[inverse]
+        self.numbers = np.argsort(np.argsort(first))[inverse if rows is None else inverse[rows]]
         self.distinct = X if len(first) == len(X) else X[np.sort(first)]
 
     def view(self, name: View) -> np.ndarray:
@@ -72,7 +73,7 @@ class Features:
     def rotated(self) -> np.ndarray:
         """Standardised rows with the same inner products, in no more coordinates than there are rows."""
         X = self.standardised
-        return X if len(X) >= X.shape[1] else np.ascontiguousarray(np.linalg.qr(X.T, "r").T)
+        return X if len(X) >= X.shape[1] else np.ascontiguousarray(np.transpose(np.linalg.qr(X.T, "r")))
 
     @cached_property
     def whitened(self) -> np.ndarray:

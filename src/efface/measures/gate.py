@@ -58,7 +58,9 @@ class Gate:
         return self.verdict == PASSED
 
 
-def decide(findings: Sequence[Finding], cautions: Sequence[Caution], threshold: float, certified: bool = False) -> Gate:
+def decide(
+    findings: Sequence[Finding], cautions: Sequence[Caution], threshold: float, certified: bool = False
+) -> Gate:
     """Significant leakage fails. A broken experiment, or one too small to tell, is inconclusive."""
     gate = partial(Gate, float(threshold), bool(certified))
     overall = [each for finding in findings for each in _significant(finding, threshold * certified)]
@@ -101,7 +103,9 @@ def _significant(finding: Finding, slack: float) -> Iterator[tuple[float, str]]:
 def _exposed_subgroups(finding: Finding) -> Iterator[tuple[float, str]]:
     for reading, unit in zip(finding.readings, ("rows", "people"), strict=False):
         if (subgroup := reading.subgroup) is not None and subgroup.counts:
-            found = f"{finding.name} was read at {subgroup.score:.1f}% in a subgroup of {subgroup.rows:,} {unit}"
+            found = (
+                f"{finding.name} was read at {subgroup.score:.1f}% in a subgroup of {subgroup.rows:,} {unit}"
+            )
             yield subgroup.score - subgroup.chance, f"{found}, where chance is {subgroup.chance:.1f}%"
 
 
@@ -116,11 +120,22 @@ def _doubts(finding: Finding, threshold: float, certified: bool) -> Iterator[tup
             found = f"{finding.name} was read {reading.excess:.1f} points from chance"
             source = "" if reading is finding.after else " from all of a person's rows"
             remedy = _more(finding, reading, needed)
-            yield "too_few_rows", f"There are too few rows to tell: {found}{source}, which may be noise. {remedy}.", needed
+            yield (
+                "too_few_rows",
+                f"There are too few rows to tell: {found}{source}, which may be noise. {remedy}.",
+                needed,
+            )
         for exposure in reading.exposures:
             if exposure.suspected and exposure.excess > threshold:
-                found, remedy = describe_exposure(finding, exposure), _more(finding, reading, 2 * finding.rows)
-                yield "too_few_rows", f"There are too few rows to tell: {found}, which may be noise. {remedy}.", 2 * finding.rows
+                found, remedy = (
+                    describe_exposure(finding, exposure),
+                    _more(finding, reading, 2 * finding.rows),
+                )
+                yield (
+                    "too_few_rows",
+                    f"There are too few rows to tell: {found}, which may be noise. {remedy}.",
+                    2 * finding.rows,
+                )
     recurring = finding.after.recurring
     if not certified and finding.required and recurring and recurring.score - finding.chance > threshold:
         reason = (
@@ -139,7 +154,9 @@ def _doubts(finding: Finding, threshold: float, certified: bool) -> Iterator[tup
 
 
 def _thin_classes(reading: Reading) -> list[Exposure]:
-    return [each for each in reading.exposures if each.kind == "class" and each.resolution > MAX_CLASS_RESOLUTION]
+    return [
+        each for each in reading.exposures if each.kind == "class" and each.resolution > MAX_CLASS_RESOLUTION
+    ]
 
 
 def rows_needed(finding: Finding, reading: Reading, points: float = MAX_RESOLUTION) -> int | None:

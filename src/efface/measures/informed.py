@@ -6,10 +6,12 @@ It multiplies its labelled rows: it makes synthetic ones like them, erases those
 import numpy as np
 
 from efface._data.dataset import Dataset, concatenated
-from efface._data.split import Transform, with_erased
-from efface._numerics.backend import Backend
-from efface.measures.adversaries import Training, small_mlp
-from efface.measures.features import Features, RobustScaler
+from efface._data.split import with_erased
+from efface.measures.adversaries import small_mlp
+from efface.measures.evidence import Evidence, Work
+from efface.measures.features import Features
+from efface.measures.protocols import Protocols
+from efface.measures.training import Training
 
 MAX_ROWS, MAX_STEPS = 15_000, 900
 MAX_VALUES = MAX_ROWS * 768  # in all the synthetic rows, which bounds memory and time at any dimension
@@ -17,24 +19,26 @@ ROWS_PER_LABELLED_ROW = 12
 NOISE_TERMS = 4
 
 
-def informed_output(
-    original: Dataset,
-    erased: np.ndarray,
-    eraser: Transform,
-    X_test: np.ndarray,
-    effort: float,
-    backend: Backend,
-    rng: np.random.Generator,
-) -> np.ndarray:
-    """`original` and `erased` are the same labelled rows, and `effort` is a share of the most work."""
-    wanted = min(int(effort * MAX_ROWS), ROWS_PER_LABELLED_ROW * len(original))
-    synthetic = synthetic_rows(original, min(wanted, MAX_VALUES // original.X.shape[1]), rng)
-    rows = concatenated([with_erased(synthetic, eraser(synthetic.X)), original.with_rows(erased)])
-    del synthetic
-    features = Features(rows.X)
-    scale = RobustScaler(features.distinct[:5000])
-    train = Training.of(scale(features.distinct), features.numbers, rows, backend)
-    return small_mlp(train, scale(X_test), rng, steps=int(effort * MAX_STEPS))
+def informed_work(protocols: Protocols, evidence: Evidence, share: float) -> Work | None:
+    """None without the eraser and original rows. The folds of a cross-validation divide its effort."""
+    if evidence.original is None or (eraser := evidence.eraser) is None:
+        return None
+    X, features, rows = evidence.original.X, evidence.erased.features, protocols.rows
+    effort = share / len(protocols.splits(protocols.first_choice))
+
+    def predict(train: np.ndarray, scored: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        original = protocols.labels[train].with_rows(X[rows[train]])
+        count = min(int(effort * MAX_ROWS), ROWS_PER_LABELLED_ROW * len(train), MAX_VALUES // X.shape[1])
+        synthetic = synthetic_rows(original, count, rng)
+        synthetic = with_erased(synthetic, eraser(synthetic.X))
+        both = Features(np.concatenate([features.distinct, synthetic.X]))
+        known, made = np.split(both.numbers, [len(features.distinct)])
+        numbers, view = known[features.numbers[rows]], both.rotated
+        labels = concatenated([original.labels_only(), synthetic.labels_only()])
+        training = Training.of(view, np.r_[numbers[train], made], labels, evidence.backend)
+        return small_mlp(training, view[numbers[scored]], rng, steps=int(effort * MAX_STEPS))
+
+    return predict
 
 
 def synthetic_rows(data: Dataset, count: int, rng: np.random.Generator) -> Dataset:

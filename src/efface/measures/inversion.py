@@ -7,11 +7,43 @@ import numpy as np
 
 from efface._data.dataset import Dataset
 from efface._data.split import Transform
+from efface._utils.threads import parallel_map
+from efface.measures.adversaries import trees
+from efface.measures.evidence import Evidence, Work
 from efface.measures.matching import ridge_fit
+from efface.measures.protocols import Protocols
+from efface.measures.training import Training
 
 MAX_CLASSES = 8
 MAX_CALLS, MAX_ITERATIONS = 6, 2  # of the eraser, for all the classes and for each
+MAX_VALUES = 2**23  # in the labelled rows that it learns from
 PENALTY = 0.01
+
+
+def inversion_work(protocols: Protocols, evidence: Evidence) -> Work | None:
+    """Trees, cross-validated on the test rows' features. None without original rows in the same space."""
+    if evidence.original is None or not evidence.in_one_space or not evidence.erased.axes.variances.size:
+        return None
+    rows, labels, X = protocols.rows, protocols.labels, evidence.original.X
+    erased, scores, numbers = evidence.erased.X, evidence.erased.axes.scores, evidence.erased.features.numbers
+
+    def features_for(split: tuple[np.ndarray, np.ndarray]) -> np.ndarray:
+        known = protocols.sample(split[0], MAX_VALUES // X.shape[1])
+        _, first, inverse = np.unique(numbers[rows[split[1]]], return_index=True, return_inverse=True)
+        sides = [
+            (erased[each].astype(np.float32), scores[each]) for each in (rows[known], rows[split[1][first]])
+        ]
+        originals = labels[known].with_rows(X[rows[known]].astype(np.float32))
+        return inversion_features(originals, *sides[0], *sides[1], evidence.eraser)[inverse]
+
+    splits = protocols.splits(protocols.first_choice)
+    parts = list(parallel_map(features_for, splits))
+    features = np.zeros((len(protocols.test), max(part.shape[1] for part in parts)), np.float32)
+    for (_, scored), part in zip(splits, parts, strict=True):
+        features[scored, : part.shape[1]] = np.nan_to_num(part)
+    return lambda train, scored, rng: trees(
+        Training.of(features, train, labels[train]), features[scored], rng, 10, 0.4
+    )
 
 
 def inversion_features(

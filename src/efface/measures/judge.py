@@ -1,4 +1,4 @@
-"""The one judge. The audit, every fit to a target and the scrubber's report run it, and pass its findings to the gate."""
+"""The one judge, which the audit, every fit to a target and the scrubber's report run. `gate.py` gives its verdict."""
 
 import math
 from dataclasses import dataclass, replace
@@ -10,9 +10,9 @@ from efface._data.dataset import Dataset, concatenated
 from efface._data.split import Split, Transform
 from efface._numerics.backend import CPU, Backend
 from efface.measures.attack import Attack
-from efface.measures.attacker import Evidence, Vectors
 from efface.measures.certificate import Certificate
 from efface.measures.duplicates import copy_sets
+from efface.measures.evidence import Evidence, Vectors
 from efface.measures.lineup import ADVERSARIES, FAST_ADVERSARIES, LINEAR, STAGES
 from efface.measures.pooling import Means
 from efface.measures.protocols import FITTED, MAX_ROWS, SPARE, TEST, Protocols
@@ -74,7 +74,8 @@ class Judge:
         self._seed, self._backend = seed, backend
         self.attributes = attributes_of(original.test.attribute, name)
         self._protocols = {
-            each.name: Protocols.of(each.of(self._rows), self._roles, seed, max_rows) for each in self.attributes
+            each.name: Protocols.of(each.of(self._rows), self._roles, seed, max_rows)
+            for each in self.attributes
         }
         self._before: dict[str, Reading] = {}
 
@@ -120,11 +121,15 @@ class Judge:
         is_whole = stop_above == math.inf
         for stage in [ADVERSARIES] if is_whole else STAGES:
             readings = [attack.run(stage) for attack in attacks]
-            if any(each and each.found and each.excess > stop_above for r in readings for each in (r, r.pooled)):
+            if any(
+                each and each.found and each.excess > stop_above for r in readings for each in (r, r.pooled)
+            ):
                 break
         cases = []
         for attribute, attack, after in zip(self.attributes, attacks, readings, strict=True):
-            before = after if erased is None else self._read_before(attribute, after.leakage if is_whole else None)
+            before = (
+                after if erased is None else self._read_before(attribute, after.leakage if is_whole else None)
+            )
             cases.append(Case(attribute, _finding(attribute, attack.protocols.test, before, after), attack))
         return cases
 

@@ -124,7 +124,9 @@ def resolution(data: Dataset, size: float, tests: int) -> float:
 def noise_level(data: Dataset, size: float) -> float:
     """About the most points above chance that the best of all the adversaries scores on pure noise."""
     chance = data.chance / 100
-    return 100 * (NOISE_ERRORS * math.sqrt(chance * (1 - chance) / size) if chance else NOISE_ERRORS**2 / size)
+    return 100 * (
+        NOISE_ERRORS * math.sqrt(chance * (1 - chance) / size) if chance else NOISE_ERRORS**2 / size
+    )
 
 
 def standard_error(noise: float, chance: float, excess: float) -> float:

@@ -9,54 +9,68 @@ copies      the mean of many erased near copies of each, which averages noise aw
 denoised    their output when the eraser's file is run without its noise
 """
 
-from dataclasses import dataclass
+from collections.abc import Callable
 
 import numpy as np
 
 from efface._data.dataset import Dataset
 from efface._data.split import Transform
 from efface._numerics.backend import Backend
-from efface._numerics.linalg import matrix_power, principal_axes
+from efface._numerics.linalg import matrix_power
 from efface._numerics.neighbours import queries_per_block, unit_rows
 from efface.eraser import Eraser
 from efface.eraser.steps import Dither
+from efface.measures.evidence import WHITENING, WHITENING_FLOOR, Evidence, Work
+from efface.measures.protocols import Protocols
 from efface.measures.targets import training_targets
 
-WHITENING, WHITENING_FLOOR = -0.25, 0.01  # halfway to equal variances; the floor is a share of their mean
 FIRST_SHARPNESS, DOUBLINGS = 1.25, 3  # of the softmax, on similarities of unit variance
 JITTER, MAX_COPIES, TRIAL_ROWS = 0.05, 32, 256
 
 
-@dataclass(frozen=True)
-class Axes:
-    """The principal axes of some rows, and their coordinates along those."""
+def matching_work(kind: str, protocols: Protocols, evidence: Evidence) -> Work | None:
+    """None if the evidence does not give this kind of template."""
+    axes, labels = evidence.erased.axes, protocols.labels
+    if not axes.variances.size:
+        return None
+    erased, numbers = (
+        axes.scores[protocols.rows] * axes.gains,
+        evidence.erased.features.numbers[protocols.rows],
+    )
+    templates = erased.__getitem__ if kind == "erased" else _templates(kind, erased, protocols, evidence)
+    if templates is None:
+        return None
 
-    mean: np.ndarray
-    variances: np.ndarray
-    axes: np.ndarray
-    scores: np.ndarray
+    def vote(train: np.ndarray, scored: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        _, first, inverse = np.unique(numbers[scored], return_index=True, return_inverse=True)
+        return soft_votes(erased[scored[first]], templates(train), labels[train], evidence.backend)[
+            :, inverse
+        ]
 
-    @classmethod
-    def of(cls, distinct: np.ndarray, numbers: np.ndarray | None = None) -> "Axes":
-        """Row i is `distinct[numbers[i]]`."""
-        counts = None if numbers is None else np.bincount(numbers, minlength=len(distinct))
-        mean = np.average(distinct.astype(np.float64), axis=0, weights=counts)
-        centred = _centred(distinct, mean)
-        variances, axes = principal_axes(centred, counts)
-        scores = centred @ axes
-        return cls(mean, variances, axes, scores if numbers is None else scores[numbers])
-
-    def project(self, X: np.ndarray) -> np.ndarray:
-        return np.asarray(_centred(X, self.mean) @ self.axes)
-
-    @property
-    def gains(self) -> np.ndarray:
-        return np.asarray((self.variances + WHITENING_FLOOR * self.variances.mean()) ** WHITENING, np.float32)
+    return vote
 
 
-def _centred(X: np.ndarray, mean: np.ndarray) -> np.ndarray:
-    """Subtracted in double precision, since the mean may dwarf the spread."""
-    return np.asarray(np.subtract(X, mean, out=np.empty(X.shape, np.float32), casting="same_kind"))
+def _templates(
+    kind: str, erased: np.ndarray, protocols: Protocols, evidence: Evidence
+) -> Callable[[np.ndarray], np.ndarray] | None:
+    """The templates of any training rows. They use no other row's label, so none leaks to a scored row."""
+    original, axes, labels = evidence.original, evidence.erased.axes, protocols.labels
+    if original is None:
+        return None
+    if kind == "pairs":
+        scores = original.axes.scores[protocols.rows]
+        return lambda train: pair_templates(scores[train], erased[train], labels[train])
+    if kind == "reference" and evidence.in_one_space:
+        along_axes = axes.project(original.X)[protocols.rows]
+        return lambda train: reference_templates(along_axes[train], labels[train])
+    expected = None
+    if kind == "denoised" and evidence.noiseless is not None:
+        expected = evidence.noiseless(original.X[protocols.rows])
+    elif kind == "copies" and evidence.eraser is not None and evidence.noiseless is None:
+        expected = mean_of_copies(
+            evidence.eraser, original.X[protocols.rows], np.random.default_rng(protocols.seed)
+        )
+    return None if expected is None else (axes.project(expected) * axes.gains).__getitem__
 
 
 def soft_votes(asked: np.ndarray, templates: np.ndarray, labels: Dataset, backend: Backend) -> np.ndarray:
@@ -124,7 +138,7 @@ def mean_of_copies(eraser: Transform, X: np.ndarray, rng: np.random.Generator) -
     first, second = erased_copy(trial), erased_copy(trial)
     noise_share = (first - second).var(0).sum() / (2 * first.var(0).sum() or 1)
     count = min(MAX_COPIES, int(2 * MAX_COPIES * noise_share))
-    return None if count < 2 else sum(erased_copy(X) for _ in range(count)) / np.float32(count)
+    return None if count < 2 else np.asarray(sum(erased_copy(X) for _ in range(count)) / count)
 
 
 def without_noise(eraser: Eraser) -> Eraser | None:

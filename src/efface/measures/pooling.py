@@ -10,7 +10,9 @@ from efface._data.dataset import Dataset
 from efface._data.labels import Labels
 from efface.measures.attacker import Outputs
 
-MIN_PURITY = 0.8  # a group is a person if this share of its rows has one class, or of the variance is not within it
+MIN_PURITY = (
+    0.8  # a group is a person if this share of its rows has one class, or of the variance is not within it
+)
 POOL_SIZES, MIN_BAGS = (1, 2, 5, 10, 20, 30), 12
 
 
@@ -36,7 +38,9 @@ def bag_keys(data: Dataset) -> np.ndarray:
     """A bag is a group's rows of one condition: a person's mix of task labels is what the task explains."""
     assert data.groups is not None
     n_conditions = len(data.task.names) if data.conditional and data.task else 1
-    return np.where(data.groups.known, data.groups.values * n_conditions + data.conditions, -1 - np.arange(len(data)))
+    return np.where(
+        data.groups.known, data.groups.values * n_conditions + data.conditions, -1 - np.arange(len(data))
+    )
 
 
 @dataclass(frozen=True)

@@ -82,6 +82,15 @@ class Protocols:
             return rows
         return rows[self.labels[rows].sample_rows(max(2, round(count)), np.random.default_rng(self.seed))]
 
+    def can_learn(self, train: np.ndarray) -> bool:
+        labels = self.labels[train]
+        return len(labels) > 1 and bool(np.ptp(labels.target[labels.weights > 0]) > 0)
+
+    @cached_property
+    def first_choice(self) -> str:
+        """For an adversary that is too costly to run under two protocols."""
+        return SEEN if self.splits(SEEN) else FRESH
+
     @property
     def widest(self) -> str:
         """The protocol with the most training rows."""

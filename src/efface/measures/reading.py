@@ -40,7 +40,14 @@ class Reading:
     pooled: "Reading | None" = None  # the same figures from all of a person's rows; its `rows` are people
 
 
-def read(data: Dataset, outputs: Outputs, parts: np.ndarray, n_attributes: int, required: bool, of_people: bool = False) -> Reading:
+def read(
+    data: Dataset,
+    outputs: Outputs,
+    parts: np.ndarray,
+    n_attributes: int,
+    required: bool,
+    of_people: bool = False,
+) -> Reading:
     """Score the outputs for these rows. `parts` divide them, for choices. The tests allow for `n_attributes`."""
     scores = score_outputs(data, outputs, parts)
     exposures = find_exposures(data, outputs, parts, n_attributes)

@@ -43,7 +43,9 @@ def find_subgroup(data: Dataset, outputs: Outputs, n_attributes: int) -> Subgrou
     """The most clearly exposed subgroup, if one is significant. One that counts in the gate comes first."""
     if not data.n_classes:
         data, outputs = _above_the_median(data, outputs)
-    sizes = np.unique(np.geomspace(MIN_ROWS, max(MAX_SHARE * len(data), MIN_ROWS), N_SIZES).round().astype(int))
+    sizes = np.unique(
+        np.geomspace(MIN_ROWS, max(MAX_SHARE * len(data), MIN_ROWS), N_SIZES).round().astype(int)
+    )
     found, threshold = [], critical_value(len(outputs) * len(sizes) * n_attributes) ** 2
     chances = 1 / np.maximum((data.cell_counts > 0).sum(1), 1)[data.conditions]
     all_rows = 1 / clustered_variance(data.group_ids, data.weights / data.weights.sum())

@@ -4,8 +4,6 @@ An adversary's output has a column for each class, and the highest is its predic
 attribute the columns predict its value, its rank, and whether it lies in each quartile.
 """
 
-from collections.abc import Sequence
-
 import numpy as np
 from scipy.stats import rankdata
 
@@ -83,9 +81,13 @@ def calibrated(candidates: np.ndarray, target: np.ndarray, parts: np.ndarray) ->
     return predictions
 
 
-def best_on_other_parts(data: Dataset, candidates: Sequence[np.ndarray], parts: np.ndarray) -> np.ndarray:
+def best_on_other_parts(data: Dataset, candidates: np.ndarray, parts: np.ndarray) -> np.ndarray:
     """One output from several: each part of the rows gets the one that did best on the other parts."""
-    outputs = np.stack([(each - each.mean(0) * (not data.n_classes)) / (each.std() or 1) for each in candidates])
+    if len(candidates) == 1:
+        return np.asarray(candidates[0])
+    outputs = np.stack(
+        [(each - each.mean(0) * (not data.n_classes)) / (each.std() or 1) for each in candidates]
+    )
     if data.n_classes:
         gains = np.stack([predicted_classes(data, each) == data.target for each in outputs]) * data.weights
     else:

@@ -42,6 +42,10 @@ def compare_unlabelled(labels: Dataset, erased: Reader, seed: int) -> Unlabelled
     sides = [rng.permutation(np.flatnonzero(side))[:MAX_ROWS] for side in (has_label, ~has_label)]
     rows = np.sort(np.concatenate(sides))
     attribute = Labels(has_label[rows].astype(int), ("unlabelled", "labelled"))
-    data = Dataset(np.concatenate(list(erased(rows))), attribute, groups=labels.groups and labels.groups[rows])
+    data = Dataset(
+        np.concatenate(list(erased(rows))), attribute, groups=labels.groups and labels.groups[rows]
+    )
     reading = quick_reading(replace(data, linked=copy_sets(data)), [*FAST_ADVERSARIES, TREES], seed)
-    return Unlabelled(int((~has_label).sum()), 100 * float(1 - has_label.mean()), reading.leakage, reading.interval[0])
+    return Unlabelled(
+        int((~has_label).sum()), 100 * float(1 - has_label.mean()), reading.leakage, reading.interval[0]
+    )

@@ -5,9 +5,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from efface._numerics.backend import CPU, Backend
+from efface._numerics.backend import Backend
 from efface._numerics.neighbours import largest, queries_per_block, unit_rows
 from efface._utils.threads import parallel_map
+from efface.measures.evidence import Evidence
+from efface.measures.lineup import Vote
+from efface.measures.protocols import FITTED, FRESH, POOLED, SEEN, SPARE, TEST, Protocols
+from efface.measures.targets import training_targets
+
+ROLES = {FRESH: TEST, SEEN: FITTED, POOLED: SPARE}
 
 
 @dataclass(frozen=True)
@@ -28,8 +34,45 @@ class Nearest:
         return output
 
 
+def voters(protocols: Protocols) -> dict[str, np.ndarray]:
+    """The rows that each protocol adds."""
+    found = {name: np.flatnonzero(protocols.roles == role) for name, role in ROLES.items()}
+    return {name: rows for name, rows in found.items() if len(rows)}
+
+
+def vote_outputs(
+    votes: Sequence[Vote], protocols: Protocols, evidence: Evidence, share: float
+) -> dict[tuple[str, str], np.ndarray]:
+    """One search serves every vote of the same rows, under all the protocols."""
+    labels, queries = protocols.labels, np.arange(len(protocols.test))
+    outputs: dict[tuple[str, str], np.ndarray] = {}
+    for unit in (False, True):
+        own = [
+            each for each in votes if each.unit == unit and not (each.continuous_only and labels.n_classes)
+        ]
+        if (
+            not own
+            or (features := evidence.erased.unit_features if unit else evidence.erased.features) is None
+        ):
+            continue
+        X, k = features.rotated[features.numbers[protocols.rows]], max(vote.k for vote in own)
+        nearest = {
+            name: find_nearest(
+                X, queries, protocols.sample(rows, share * len(rows)), labels.group_ids, k, evidence.backend
+            )
+            for name, rows in voters(protocols).items()
+        }
+        if len(nearest) > 1:
+            nearest[POOLED] = _merged(list(nearest.values()))
+        for name, near in nearest.items():
+            candidates = labels[near.candidates]
+            ballots = training_targets(candidates) * candidates.weights[:, None]
+            outputs |= {(vote.name, name): near.vote(ballots, vote.k) for vote in own}
+    return outputs
+
+
 def find_nearest(
-    X: np.ndarray, queries: np.ndarray, candidates: np.ndarray, groups: np.ndarray, k: int, backend: Backend = CPU
+    X: np.ndarray, queries: np.ndarray, candidates: np.ndarray, groups: np.ndarray, k: int, backend: Backend
 ) -> Nearest:
     """By cosine, among the rows of X with these numbers, in increasing order. A row never sees its own group."""
     asked, among = (backend.put(unit_rows(X[rows])) for rows in (queries, candidates))
@@ -38,7 +81,9 @@ def find_nearest(
 
     def search(start: int) -> tuple[np.ndarray, np.ndarray]:
         similarity = backend.get(asked[start : start + block] @ among.T)
-        own, columns = (groups[queries[start : start + block], None] == groups[candidates[may_share]]).nonzero()
+        own, columns = (
+            groups[queries[start : start + block], None] == groups[candidates[may_share]]
+        ).nonzero()
         similarity[own, may_share[columns]] = -np.inf
         places = largest(similarity, k)
         return _nearest_first(candidates[places], np.take_along_axis(similarity, places, 1))
@@ -47,10 +92,12 @@ def find_nearest(
     return Nearest(candidates, np.concatenate(rows), np.concatenate(similarities))
 
 
-def merged(parts: Sequence[Nearest]) -> Nearest:
+def _merged(parts: Sequence[Nearest]) -> Nearest:
     """The nearest rows among all the parts' candidates together."""
     rows, similarity = (np.hstack([getattr(part, name) for part in parts]) for name in ("rows", "similarity"))
-    return Nearest(np.sort(np.concatenate([part.candidates for part in parts])), *_nearest_first(rows, similarity))
+    return Nearest(
+        np.sort(np.concatenate([part.candidates for part in parts])), *_nearest_first(rows, similarity)
+    )
 
 
 def _nearest_first(rows: np.ndarray, similarity: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

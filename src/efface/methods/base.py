@@ -9,22 +9,25 @@ import numpy as np
 from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from efface._data.alignment import aligned_columns
 from efface._data.attributes import with_any_label
-from efface._data.dataset import Dataset, column_names, labelled, labelled_mask, read_rows
+from efface._data.dataset import Dataset, column_names, labelled, labelled_mask, read_labelled
 from efface._utils.checks import COUNT, SWITCH, Rule, check_settings, optional, seed_from
 from efface._version import __version__
 from efface.eraser import Eraser
 from efface.eraser.eraser import run_steps
-from efface.eraser.rows import unwrapped
+from efface.eraser.rows import check_finite, coordinate_order, in_given_order, unwrapped
 from efface.eraser.sketch import Sketch
 from efface.eraser.steps import Step
 from efface.errors import InputError, warn
+from efface.evaluation.rows import choose_people, has_people
 from efface.measures.kept.search import sample_for_search
 from efface.measures.protocols import attribute_is_group
 from efface.methods.labelling import with_model_labels
 
 FLOATS = [np.float64, np.float32, np.float16]
 COMMON_RULES = {"conditional": SWITCH, "combine": SWITCH, "max_rows": optional(COUNT)}
+MIN_PEOPLE = 100  # in a sample; to keep that many, some of each one's rows are left out
 CHECKED_ROWS = 256  # enough to see that an eraser gives every row the same output
 COLLAPSED = 1e-9  # of the input's variance; what is left below this is rounding
 CHANGES_NOTHING = "The eraser changes nothing."
@@ -114,6 +117,11 @@ class Estimator(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
             missing = [name for name in COMMON_PARAMETERS if name in taken and f"\n{name} :" not in own]
             cls.__doc__ = "\n".join([own, *(f"{name} : {COMMON_PARAMETERS[name]}" for name in missing)])
 
+    @property
+    def audits(self) -> bool:
+        """Whether `fit` ends in an audit, which is then `report_`."""
+        return False
+
     def fit(
         self,
         X: Any,
@@ -142,22 +150,19 @@ class Estimator(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
             Which rows are queries. The others are documents. By default every row is both.
         """
         given = self._read(X, y, sensitive_features, True, groups=groups, matches=matches, queries=queries)
-        self._fit_given(given, column_names(sensitive_features, given))
-        return self
+        return self._fit_checked(given, column_names(sensitive_features, given))
 
-    def _fit_given(self, given: Dataset, columns: list[str]) -> None:
+    def _fit_checked(self, given: Dataset, columns: Sequence[str]) -> Self:
+        """Fit rows that have been checked already. `columns` are the attribute's names."""
         for name in ("eraser_", "report_"):  # a fit that raises must not leave an earlier result behind
             self.__dict__.pop(name, None)
-        usable = usable_rows(given.labels_only(), self.combine)[1]
-        seed = seed_from(self.random_state)
-        rng, limit = np.random.default_rng(seed), getattr(self, "max_rows", None)
-        data = given
-        if limit is not None and len(given) > limit:  # labelled rows come first
-            numbered = given.with_rows(np.arange(len(given))[:, None])
-            chosen = sample_for_search(numbered[usable], limit, rng).X[:, 0]
-            data = given[np.union1d(chosen, rng.permutation(np.flatnonzero(~usable))[: limit - len(chosen)])]
+        self.n_features_in_, seed = given.X.shape[1], seed_from(self.random_state)
+        rng, usable = np.random.default_rng(seed), usable_rows(given.labels_only(), self.combine)[1]
+        chosen = rows_to_fit(given.labels_only(), usable, getattr(self, "max_rows", None), rng)
         counts = {"given": len(given), "unlabelled": int((~usable).sum())}
-        self._fit_rows(Rows(data, self.combine, columns, counts, seed, rng))
+        data = given if len(chosen) == len(given) else given[chosen]
+        self._fit_rows(Rows(data, self.combine, list(columns), counts, seed, rng))
+        return self
 
     def _fit_rows(self, rows: Rows) -> None:
         data, labelling = rows.for_training(rows.data)
@@ -205,28 +210,44 @@ class Estimator(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
             The vectors.
         """
         check_is_fitted(self, "eraser_")
-        return self.eraser_(self._validated(X, reset=False))
+        return in_given_order(X, self.eraser_(self._validated(X, reset=False)))
+
+    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+        """The input's names. A column of lists gives a name for each coordinate.
+
+        Parameters
+        ----------
+        input_features : sequence of str, optional
+            The input's names, if the estimator was not fitted on a data frame.
+        """
+        check_is_fitted(self, "eraser_")
+        if input_features is not None and len(input_features) == 1 < self.n_features_in_:
+            return np.array([f"{input_features[0]}_{n}" for n in range(self.n_features_in_)], object)
+        return np.asarray(super().get_feature_names_out(input_features))
 
     def _validated(self, X: Any, reset: bool) -> np.ndarray:
         try:
             minimum = 2 if reset else 1
             checks = {"dtype": FLOATS, "ensure_all_finite": False, "ensure_min_samples": minimum}
-            return np.asarray(validate_data(self, unwrapped(X), reset=reset, **checks))
+            order = coordinate_order(X)  # scikit-learn must record the names in the order given
+            rows = np.asarray(validate_data(self, X if order else unwrapped(X), reset=reset, **checks))
+            return rows[:, order] if order else rows
         except ValueError as error:
             raise InputError(str(error)) from error
 
     def checked_settings(self) -> dict[str, Any]:
         """Return the settings, or raise `InputError` for one that cannot be used."""
-        settings: dict[str, Any] = self.get_params()
+        settings: dict[str, Any] = self.get_params(deep=False)
         check_settings(settings, COMMON_RULES | self.rules)
         return settings
 
     def _read(self, X: Any, y: Any, sensitive_features: Any, reset: bool, **more: Any) -> Dataset:
+        """The one door for a fit's input. A data frame's index aligns the labels."""
         self.checked_settings()
         rows = self._validated(X, reset)
-        options = {"conditional": self.conditional, "attribute_type": self.attribute_type}
-        # A data frame goes on as it is, so that labels can be aligned with its index.
-        return read_rows(X if hasattr(X, "iloc") else rows, sensitive_features, y, **options, **more)
+        check_finite(rows)
+        labels = aligned_columns(X, {"sensitive_features": sensitive_features, "y": y, **more})
+        return read_labelled(rows, **labels, conditional=self.conditional, attribute_type=self.attribute_type)
 
     def _recorded(
         self,
@@ -267,6 +288,20 @@ class Estimator(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         tags = super().__sklearn_tags__()
         tags.transformer_tags.preserves_dtype = ["float64", "float32", "float16"]
         return tags
+
+
+def rows_to_fit(
+    labels: Dataset, usable: np.ndarray, limit: int | None, rng: np.random.Generator
+) -> np.ndarray:
+    """At most `limit` row numbers. Labelled rows come first, and a person's rows or a query's matches come together."""
+    if limit is None or len(labels) <= limit:
+        return np.arange(len(labels))
+    rows = np.flatnonzero(usable)
+    if labels.matches is None and has_people(labels):
+        rows = choose_people(labels, rows, limit, MIN_PEOPLE, rng)
+    else:
+        rows = sample_for_search(labels[rows].with_rows(rows[:, None]), limit, rng).X[:, 0]
+    return np.union1d(rows, rng.permutation(np.flatnonzero(~usable))[: limit - len(rows)])
 
 
 def for_fitting(data: Dataset) -> Dataset:

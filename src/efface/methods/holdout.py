@@ -13,19 +13,21 @@ from efface.evaluation.rows import EXTRA_ROWS_FACTOR, check_size, complete_rows
 from efface.measures.duplicates import copy_sets
 from efface.measures.kept.search import sample_for_search, with_matches_grouped
 from efface.measures.leakage import noise_level
-from efface.measures.protocols import MAX_ROWS
 from efface.measures.pooling import People, bag_keys
+from efface.measures.protocols import MAX_ROWS
 from efface.methods.base import for_fitting
 
 FOLDS = 20
 VALIDATION_FOLDS, RESERVED_FOLDS, MAX_RESERVED_FOLDS = 3, 4, 7
-MAX_NOISE = 2.0  # validation rows whose noise is above this many times the target are better used for training
+MAX_NOISE = (
+    2.0  # validation rows whose noise is above this many times the target are better used for training
+)
 MAX_UTILITY_ROWS = 3_000
 
 
 @dataclass(frozen=True)
 class Parts:
-    """`used` are the training and the validation rows. With too few rows, there are no validation rows, or no reserved ones either."""
+    """`used` are the training and the validation rows. Few rows give no validation rows, and fewer no reserved ones."""
 
     train: Dataset
     used: Dataset
@@ -42,7 +44,6 @@ class Parts:
 
 def hold_out(data: Dataset, target: float | None, rng: np.random.Generator) -> Parts:
     """Without a target there is no verdict, so the validation rows serve for the audit too."""
-    data = data.with_binned_conditions()
     units = with_matches_grouped(for_fitting(data).linked_by(copy_sets(data)))
     n_reserved, n_validation = (0, VALIDATION_FOLDS) if target is None else _sizes(units, target)
     # Large inputs need no more rows than an audit scores.
@@ -59,12 +60,17 @@ def hold_out(data: Dataset, target: float | None, rng: np.random.Generator) -> P
 
 def _sizes(data: Dataset, target: float) -> tuple[int, int]:
     """How many folds to reserve, and how many to validate on."""
-    columns = [each[labelled_mask(each)] for each in data.labels_only().by_attribute().values()]
+    columns = [
+        each[labelled_mask(each)]
+        for each in data.labels_only().with_binned_conditions().by_attribute().values()
+    ]
     people = [People.of(each, bag_keys(each)) for each in columns if each.groups is not None]
     columns += [each.labels for each in people if each.share > 0.5]
 
     def noise(n_folds: int) -> float:
-        return max(noise_level(each, n_folds / FOLDS * len(each) / np.mean(each.weights**2)) for each in columns)
+        return max(
+            noise_level(each, n_folds / FOLDS * len(each) / np.mean(each.weights**2)) for each in columns
+        )
 
     n_validation = VALIDATION_FOLDS if noise(VALIDATION_FOLDS) <= MAX_NOISE * target else 0
     if noise(MAX_RESERVED_FOLDS) > 1.3 * target:  # pure noise would not pass on any share

@@ -11,8 +11,10 @@ from efface._utils.threads import single_threaded
 
 FOLDS, MAX_ROWS = 5, 10_000
 PRIOR_VARIANCE = 30.0  # of a logit, so that the penalty suits any dimension
-MAX_ERROR = 0.25  # of the error that guessing makes; a classifier's mistakes teach the eraser the wrong classes
-ENOUGH_ROWS = 4  # labelled rows for each dimension and class, beyond which more are not worth their mistakes
+MAX_ERROR = (
+    0.25  # of the error that guessing makes; a classifier's mistakes teach the eraser the wrong classes
+)
+ENOUGH_ROWS = 4  # labelled rows of each class, for each dimension
 
 
 def with_model_labels(data: Dataset, rng: np.random.Generator) -> tuple[Dataset, dict[str, Any]]:
@@ -27,10 +29,17 @@ def with_model_labels(data: Dataset, rng: np.random.Generator) -> tuple[Dataset,
     return data.with_attribute(combine(columns)), {"model_labelled": records}
 
 
+def wants_labels(labels: Labels, dimension: int) -> bool:
+    """Whether some rows lack a class, and the others are few enough for more to be worth their mistakes."""
+    if labels.is_continuous or labels.known.all():
+        return False
+    sizes = np.unique(labels.values[labels.known], return_counts=True)[1]
+    return len(sizes) > 1 and 1 < sizes.min() < ENOUGH_ROWS * dimension
+
+
 def _filled(data: Dataset, rng: np.random.Generator) -> tuple[Labels, dict[str, Any]]:
     labels, known = data.attribute, data.attribute.known
-    sizes = np.unique(labels.values[known], return_counts=True)[1]
-    if known.all() or not data.n_classes or len(sizes) < 2 or not 1 < sizes.min() < ENOUGH_ROWS * data.X.shape[1]:
+    if not wants_labels(labels, data.X.shape[1]):
         return labels, {}
     # Unlabelled rows help too: they give the centre and the scale.
     centre = data.X.mean(0, dtype=np.float64).astype(np.float32)
@@ -41,7 +50,9 @@ def _filled(data: Dataset, rng: np.random.Generator) -> tuple[Labels, dict[str, 
         if np.ptp(train.target) == 0:
             return np.full(len(X), train.target[0])
         with single_threaded():
-            model = fit_logistic((train.X - centre) / scale, train.target, train.weights, PRIOR_VARIANCE / X.shape[1])
+            model = fit_logistic(
+                (train.X - centre) / scale, train.target, train.weights, PRIOR_VARIANCE / X.shape[1]
+            )
         return np.asarray(model.predict((X - centre) / scale))
 
     fold, guesses = examples.folds(FOLDS, rng), np.empty(len(examples), int)

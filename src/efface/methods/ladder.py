@@ -26,6 +26,7 @@ from efface.evaluation.rows import draw_sample
 from efface.measures.gate import FAILED, Caution, decide
 from efface.measures.judge import Finding, Judge
 from efface.measures.kept import floor_for, utilities_for
+from efface.measures.kept.head import as_head
 from efface.measures.leakage import standard_error
 from efface.measures.protocols import MAX_ROWS
 from efface.methods import outcome
@@ -55,17 +56,21 @@ class Rung:
 class Validation:
     """Measures rungs on the validation rows: what the judge finds, and what they keep."""
 
-    def __init__(self, parts: Parts, limit: float, shares: dict[str, float], backend: Backend, seed: int) -> None:
+    def __init__(
+        self, parts: Parts, limit: float, shares: dict[str, float], head: Any, backend: Backend, seed: int
+    ) -> None:
         assert parts.validation is not None
         self.limit, self.rows = limit, parts.validation
         held, train = rows_in_memory(parts.validation), rows_in_memory(parts.train)
         self._sample = draw_sample(held, train, None, MAX_ROWS, seed).before
         self._judge = Judge(self._sample, outcome.UNNAMED, seed, backend)
         self._kept_rows = parts.for_utilities(seed)
-        self._utilities = utilities_for(self._kept_rows, seed)
+        self._utilities = utilities_for(self._kept_rows, seed, None if head is None else as_head(head))
         self.untouched = self.kept([])
         self.floors = {
-            name: floor_for(share, self.untouched[name]) for name, share in shares.items() if name in self.untouched
+            name: floor_for(share, self.untouched[name])
+            for name, share in shares.items()
+            if name in self.untouched
         }
         self.before = self._judge.before()
 
@@ -74,7 +79,9 @@ class Validation:
 
     def kept(self, steps: Sequence[Step], only: str = "") -> dict[str, float]:
         erased: Split = self._kept_rows.mapped(self._eraser(steps))
-        return {name: each.measure(erased).score for name, each in self._utilities.items() if only in ("", name)}
+        return {
+            name: each.measure(erased).score for name, each in self._utilities.items() if only in ("", name)
+        }
 
     def affords(self, kept: dict[str, float]) -> bool:
         return not outcome.shortfalls(kept, self.floors, len(self.rows))
@@ -86,7 +93,9 @@ class Validation:
 
     def passes(self, findings: list[Finding]) -> bool:
         """With a margin, which shrinks as the rows grow."""
-        error = max(standard_error(each.after.noise, each.chance, self.limit) for each in findings if each.required)
+        error = max(
+            standard_error(each.after.noise, each.chance, self.limit) for each in findings if each.required
+        )
         return decide(findings, [], max(self.limit - MARGIN * error, 0)).passed
 
     def cannot_rule_out(self, rung: Rung, findings: list[Finding]) -> bool:
@@ -102,7 +111,9 @@ def is_faint(data: Dataset, seed: int) -> bool:
     if not can_be_judged(data):
         return False
     sample = draw_sample(rows_in_memory(data), None, None, FAINTNESS_ROWS, seed).before.test
-    findings = Judge(Split(replace(sample, groups=None, linked=sample.group_ids)), outcome.UNNAMED, seed).before()
+    findings = Judge(
+        Split(replace(sample, groups=None, linked=sample.group_ids)), outcome.UNNAMED, seed
+    ).before()
     return all(each.after.interval[1] < (100 + each.chance) / 2 for each in findings if each.required)
 
 
@@ -116,31 +127,50 @@ class LadderEstimator(Estimator):
         """The share to keep of each utility."""
         return {}
 
-    def _ladder(self, train: Dataset, validation: Validation | None, rng: np.random.Generator) -> Iterator[Rung]:
+    def _ladder(
+        self, train: Dataset, validation: Validation | None, rng: np.random.Generator
+    ) -> Iterator[Rung]:
         """Without validation rows, the first rung is taken, so it must be a cautious one."""
         raise NotImplementedError
 
     def _fit_rows(self, rows: Rows) -> None:
-        target, device = self._target(), getattr(self, "device", None)
+        (self._fit_ladder if self.audits else super()._fit_rows)(rows)
+
+    def _fit_ladder(self, rows: Rows) -> None:
+        target, head, device = self._target(), getattr(self, "head", None), getattr(self, "device", None)
         parts = hold_out(rows.data, target, rows.rng)
-        train, labelling = rows.for_training(parts.train)
+        train, labelling = rows.for_training(parts.train.with_binned_conditions(rows.data.task))
         with progress_bar(type(self).__name__, 2, getattr(self, "verbose", None)) as advance:
             validation = None
             if parts.validation is not None:
                 limit = DEFAULT_LEAKAGE if target is None else target
-                validation = Validation(parts, limit, self._shares(train), backend_for(device), rows.seed)
+                validation = Validation(
+                    parts, limit, self._shares(train), head, backend_for(device), rows.seed
+                )
             fit = _climb(self._ladder(train, validation, rows.rng), validation, target is not None, advance)
             fit.extra |= labelling
             eraser = self._eraser_of(fit, rows, parts.used)
             advance(note="auditing")
             report = None
             if parts.reserved is not None and fit.finished:
-                settings = Settings(rows.name, rows.seed, quick=True, max_leakage=target, device=device, verbose=False)
-                report = Auditor(rows_in_memory(parts.reserved), rows_in_memory(parts.used), eraser, settings).run()
+                settings = Settings(
+                    rows.name,
+                    rows.seed,
+                    quick=True,
+                    max_leakage=target,
+                    head=head,
+                    device=device,
+                    verbose=False,
+                )
+                report = Auditor(
+                    rows_in_memory(parts.reserved), rows_in_memory(parts.used), eraser, settings
+                ).run()
                 report = _doubting_absent_classes(report, parts)
             advance()
 
-        eraser = eraser.with_info(**outcome.record(eraser.info, report, target, self._shares(train), rows.data))
+        eraser = eraser.with_info(
+            **outcome.record(eraser.info, report, target, self._shares(train), rows.data)
+        )
         report = report and outcome.attached(report, eraser)
         if report and report.gate and report.gate.verdict == FAILED:
             raise TargetNotMet(eraser.info["failure"], eraser, report)
@@ -192,8 +222,8 @@ def _doubting_absent_classes(report: Audit, parts: Parts) -> Audit:
         if used.n_classes
         for number in np.setdiff1d(used.attribute.values[labelled_mask(used)], reserved.attribute.values)
     ]
-    if not absent or report.gate is None:
+    if not absent or (gate := report.gate) is None:
         return report
     message = f"There are too few rows to tell whether the class {absent[0]!r} is exposed. Add rows of it, or merge it."
     report = replace(report, warnings=[*report.warnings, Caution("too_few_rows", message, blocks=True)])
-    return replace(report, gate=report.verdict(report.gate.threshold))
+    return replace(report, gate=report.verdict(gate.threshold))

@@ -17,7 +17,12 @@ from efface.measures.judge import Finding
 from efface.measures.kept import floor_for
 
 UNNAMED = "the attribute"
-LOSSES = {"task": "the task's score", "search": "search's mean average precision"}
+LOSSES = {
+    "task": "the task's score",
+    "head": "your head's score",
+    "search": "search's mean average precision",
+}
+RETRAIN = "Retrain the head on erased vectors, and fit without head (--head)."
 FEWEST_USEFUL_ROWS = 4_000
 
 
@@ -45,10 +50,16 @@ def record(
         stopped = "There are too few labelled rows or groups to hold some out, so nothing was measured."
         if target is not None:
             rows = math.ceil(FEWEST_USEFUL_ROWS * (5 / max(target, 1)) ** 2 / 100) * 100
-            entries["failure"] = f"{stopped} This is a cautious eraser. To check it, give about {rows:,} labelled rows."
+            entries["failure"] = (
+                f"{stopped} This is a cautious eraser. To check it, give about {rows:,} labelled rows."
+            )
         return entries | {"stopped": stopped}
 
-    floors = {name: floor_for(shares[name], score) for name, score in report.before.utility.items() if name in shares}
+    floors = {
+        name: floor_for(shares[name], score)
+        for name, score in report.before.utility.items()
+        if name in shares
+    }
     missed = shortfalls(report.after.utility, floors, report.rows["scored"])
     entries |= {"audit": _figures(report), "budget_met": not missed}
     sentences, failures = [_found(report), _lost(report)], [info.get("failure")]
@@ -61,9 +72,10 @@ def record(
             failures.insert(0, f"{subject} failed. {gate.reason} {_remedy(data, shares)}")
         else:
             failures.insert(0, f"{subject} was inconclusive. {_why_inconclusive(report, len(data))}")
-        failures += [f"It keeps less of {LOSSES[name]} than min_task asks." for name in missed if name in LOSSES]
     else:
         sentences.append("It has no target, and promises nothing.")
+    failures += [f"It keeps less of {LOSSES[name]} than min_task asks." for name in missed if name in LOSSES]
+    failures += [RETRAIN] * ("head" in missed and RETRAIN not in str(failures))
     entries["stopped"] = " ".join(sentences)
     return entries | ({"failure": " ".join(filter(None, failures))} if any(failures) else {})
 
@@ -84,7 +96,9 @@ def _figures(report: Audit) -> dict[str, Any]:
 
 
 def _found(report: Audit) -> str:
-    pooled = "" if report.after.pooled is None else f", and {report.after.pooled:.1f}% from all of a person's rows"
+    pooled = (
+        "" if report.after.pooled is None else f", and {report.after.pooled:.1f}% from all of a person's rows"
+    )
     return (
         f"On {report.rows['scored']:,} held-out rows, adversaries read {report.worst} at {report.after.leakage:.1f}%"
         f"{pooled}. Before erasure they read {report.before.leakage:.1f}%, and chance is {report.chance:.1f}%."
@@ -107,12 +121,17 @@ def _lost(report: Audit) -> str:
 
 def _remedy(data: Dataset, shares: dict[str, float]) -> str:
     remedies = []
-    if has_task(data) and "task" in shares:
+    if has_task(data) and {"task", "head"} & shares.keys():
         if not data.conditional:
-            remedies.append("If the task is tied to the attribute, erase only what it does not explain (--conditional).")
+            remedies.append(
+                "If the task is tied to the attribute, erase only what it does not explain (--conditional)."
+            )
         remedies.append("To let the task lose more, lower min_task (--min-task).")
+        remedies += [RETRAIN] * ("head" in shares)
     if data.matches is not None and "search" in shares:
-        remedies.append("To let search lose more, lower min_task (--min-task), or see goal='search' (--goal search).")
+        remedies.append(
+            "To let search lose more, lower min_task (--min-task), or see goal='search' (--goal search)."
+        )
     if "neighbours" in shares:
         remedies.append("To let neighbours go, lower min_neighbours (--min-neighbours).")
     return " ".join(remedies or ["Fit on more rows, or raise max_leakage (--max-leakage)."])

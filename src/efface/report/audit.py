@@ -5,8 +5,8 @@ from dataclasses import replace
 from typing import Any
 
 from efface._utils.messages import in_points
-from efface.measures.gate import describe_exposure
 from efface.evaluation.result import Audit
+from efface.measures.gate import describe_exposure
 from efface.measures.kept import TITLES
 from efface.report import leakage
 from efface.report.bound import bound_section, bound_sentence, rounded_up
@@ -87,7 +87,11 @@ def _figures(audit: Audit) -> dict[str, str]:
     after = audit.after
 
     def change(before: float | None, after: float) -> str:
-        return f"{number(before)} → {number(after)}%" if audit.erased and before is not None else f"{number(after)}%"
+        return (
+            f"{number(before)} → {number(after)}%"
+            if audit.erased and before is not None
+            else f"{number(after)}%"
+        )
 
     figures = {"Leakage": change(audit.before.leakage, after.leakage)}
     if after.pooled is not None:
@@ -96,14 +100,19 @@ def _figures(audit: Audit) -> dict[str, str]:
         figures["No adversary can exceed"] = f"{rounded_up(after.bound)}%"
     figures["Chance"] = f"{number(audit.chance)}%"
     for name, score in after.utility.items() if audit.erased else ():
-        figures[TITLES[name]] = change(audit.before.utility.get(name) if name in ("task", "search") else None, score)
+        figures[TITLES[name]] = change(
+            audit.before.utility.get(name) if name in ("task", "head", "search") else None, score
+        )
     return figures
 
 
 def _headline(audit: Audit) -> str:
     subject = audit.worst + (", beyond what the task label explains," if audit.conditional else "")
     after = audit.after
-    if any(each.after.below_chance for each in audit.attributes if each.name == audit.worst) and after.interval[0] <= audit.chance:
+    if (
+        any(each.after.below_chance for each in audit.attributes if each.name == audit.worst)
+        and after.interval[0] <= audit.chance
+    ):
         return f"These adversaries scored below chance on {audit.worst}, which is leakage too."
     if any(reading.found for each in audit.attributes for reading in each.readings):
         subject = subject if after.found else audit.attribute

@@ -28,7 +28,9 @@ class Grid:
     rows: Sequence[Sequence[str | Bar]]
     in_terminal: bool = True
     prose: bool = False  # whether its cells are words rather than numbers
-    folded: bool = False  # whether the page shows only its caption until it is opened, as it does for long tables
+    folded: bool = (
+        False  # whether the page shows only its caption until it is opened, as it does for long tables
+    )
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,10 @@ from efface.report.document import MISSING, Grid, Section, number
 
 def _heads(audit: Audit) -> dict[str, HeadResult]:
     heads = {"Before" if audit.erased else "Score": audit.before.task}
-    if audit.kept:
-        heads |= {"After, new head": audit.after.task, "After, old head": audit.kept.frozen_task}
+    if (kept := audit.kept) is not None:
+        heads["After, new head"] = audit.after.task
+        frozen = {"Your head, before": kept.head_before, "Your head, after": kept.frozen_task}
+        heads |= frozen if kept.head_before else {"After, old head": kept.frozen_task}
     return {name: head for name, head in heads.items() if head is not None}
 
 
@@ -25,8 +27,11 @@ def kept_section(audit: Audit) -> Section | None:
             (name, *(number(getattr(head, key)) for head in heads.values()))
             for name, key in (measures if labelled else {"Task R²": "accuracy"}).items()
         ]
-        grids.append(Grid("The task, by a linear head (%)", ("", *heads), rows))
-        text = "The new head was trained on erased rows, and the old one before erasure." * audit.erased
+        grids.append(Grid("The task (%)", ("", *heads), rows))
+        text = (
+            "The new head is linear, and was trained on erased rows. The other was not retrained."
+            * audit.erased
+        )
     if audit.kept:
         rows = [
             ("Variance retained (%)", number(audit.kept.retained)),
@@ -67,7 +72,9 @@ def gaps_section(audit: Audit) -> Section | None:
             for index, label in enumerate(labels)
             for group, count in label.rows.items()
         ]
-        return Grid(caption, ("Label: group", *["Rows"] * counted, *heads), rows, in_terminal=False, folded=True)
+        return Grid(
+            caption, ("Label: group", *["Rows"] * counted, *heads), rows, in_terminal=False, folded=True
+        )
 
     return Section(
         "The task for each group",

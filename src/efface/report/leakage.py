@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-from efface.measures.attack import CurvePoint
 from efface.evaluation.result import Audit
+from efface.measures.attack import CurvePoint
+from efface.measures.exposure import Exposure
 from efface.measures.judge import Finding
 from efface.measures.reading import Reading
-from efface.measures.exposure import Exposure
 from efface.measures.subgroups import Subgroup
 from efface.report.document import MISSING, Bar, Grid, Plot, Section, number
 from efface.report.names import PROTOCOLS, title_of
@@ -67,7 +67,13 @@ def _score_grids(readings: dict[str, Reading], caption: str) -> list[Grid]:
     # The strongest before erasure may not be among them.
     leaders += [name for name, bar in best[0].items() if bar.strongest and name not in leaders][:1]
     columns = ("Adversary", *readings)
-    grids = [Grid(caption, columns, [(title_of(name), *(side.get(name, MISSING) for side in best)) for name in leaders])]
+    grids = [
+        Grid(
+            caption,
+            columns,
+            [(title_of(name), *(side.get(name, MISSING) for side in best)) for name in leaders],
+        )
+    ]
     for protocol, title in PROTOCOLS.items():
         keys = [key for key in bars[-1] if key[1] == protocol]
         if rows := [(title_of(key[0]), *(side.get(key, MISSING) for side in bars)) for key in keys]:
@@ -109,7 +115,9 @@ def pooling_section(audit: Audit) -> Section | None:
             "person's rows, or are trained on people's mean rows. Where the attribute is the group, up to 30 of "
             "its rows stand for a person."
         )
-        return Section("Pooling a person's rows", text, _score_grids(pooled, "The strongest adversaries, on people"))
+        return Section(
+            "Pooling a person's rows", text, _score_grids(pooled, "The strongest adversaries, on people")
+        )
     if len(points := audit.pooling_curve) < 2:
         return None
     text = (
@@ -119,10 +127,12 @@ def pooling_section(audit: Audit) -> Section | None:
     return _curve_section("Pooling several rows", text, points, "Rows pooled", audit.chance)
 
 
-def _curve_section(title: str, text: str, points: Sequence[CurvePoint], counted: str, chance: float) -> Section:
+def _curve_section(
+    title: str, text: str, points: Sequence[CurvePoint], counted: str, chance: float
+) -> Section:
     rows = [(f"{point.rows:,}", Bar(point.score, point.interval, chance)) for point in points]
     counts, scores, intervals = zip(*((p.rows, p.score, p.interval) for p in points), strict=True)
-    summary = f"Leakage goes from {scores[0]:.1f} to {scores[-1]:.1f} as the {counted.lower()} go from {counts[0]:,} to {counts[-1]:,}."
+    summary = f"Leakage goes from {scores[0]:.1f} to {scores[-1]:.1f} as the {counted.lower()} grow."
     return Section(
         title,
         text,
@@ -180,7 +190,9 @@ def _exposure_grids(audit: Audit, attribute: Finding) -> list[Grid]:
     )
     parts = ranked[:SHOWN_EXPOSURES], ranked[SHOWN_EXPOSURES:]
     return [
-        Grid(caption, columns, list(map(row, part)), in_terminal=part is parts[0], folded=part is not parts[0])
+        Grid(
+            caption, columns, list(map(row, part)), in_terminal=part is parts[0], folded=part is not parts[0]
+        )
         for caption, part in zip(captions, parts, strict=True)
         if part
     ]
@@ -198,4 +210,6 @@ def learning_section(audit: Audit) -> Section | None:
         else "It shows no clear rise at the end, though more labelled rows may still read more."
     )
     text = f"The strongest adversary ({title_of(audit.after.adversary)}), trained on fewer rows. {trend}"
-    return _curve_section("Leakage against the number of labelled rows", text, points, "Labelled rows", audit.chance)
+    return _curve_section(
+        "Leakage against the number of labelled rows", text, points, "Labelled rows", audit.chance
+    )

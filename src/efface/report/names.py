@@ -35,12 +35,30 @@ ADVERSARIES = {
     "by_task_lookup": ("Lookup, per task label", "It knows the task label, and has a lookup table for each."),
     "precision": ("Float precision", "Decision trees that see how each row was rounded, or quantised."),
     "soft_vote": ("Soft vote", "All the labelled erased rows vote, each by a softmax of its cosine."),
-    "reference_match": ("Matching, by originals", "A soft vote of labelled original rows. It needs no eraser."),
-    "pairs_match": ("Matching, by pairs", "A soft vote of where a map learnt from original and erased pairs puts rows."),
-    "copies_match": ("Matching, by copies", "A soft vote of the mean of many erased near copies of each labelled row."),
-    "denoised_vote": ("Matching, without noise", "A soft vote of labelled rows, erased without the eraser's noise."),
-    "inversion": ("Inversion", "It undoes the eraser once for each class, and sees which result looks like a real row."),
-    "informed_mlp": ("MLP that calls the eraser", "It erases many synthetic labelled rows, and is trained on those too."),
+    "reference_match": (
+        "Matching, by originals",
+        "A soft vote of labelled original rows. It needs no eraser.",
+    ),
+    "pairs_match": (
+        "Matching, by pairs",
+        "A soft vote of where a map learnt from original and erased pairs puts rows.",
+    ),
+    "copies_match": (
+        "Matching, by copies",
+        "A soft vote of the mean of many erased near copies of each labelled row.",
+    ),
+    "denoised_vote": (
+        "Matching, without noise",
+        "A soft vote of labelled rows, erased without the eraser's noise.",
+    ),
+    "inversion": (
+        "Inversion",
+        "It undoes the eraser once for each class, and sees which result looks like a real row.",
+    ),
+    "informed_mlp": (
+        "MLP that calls the eraser",
+        "It erases many synthetic labelled rows, and is trained on those too.",
+    ),
 }
 UNIT_NAMES = {"rbf": "rbf_svm", "mlp": "small_mlp", "nearest_40": "nearest_neighbours"}
 PROTOCOLS = {

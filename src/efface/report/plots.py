@@ -62,7 +62,11 @@ def curve(rounds: Sequence[int], values: Sequence[float], title: str, chance: fl
 
 
 def band(
-    rows: Sequence[int], scores: Sequence[float], intervals: Sequence[Sequence[float]], chance: float, counted: str
+    rows: Sequence[int],
+    scores: Sequence[float],
+    intervals: Sequence[Sequence[float]],
+    chance: float,
+    counted: str,
 ) -> Figure:
     figure, axes = _panel(counted, "Leakage (%)")
     low, high = np.transpose(intervals)

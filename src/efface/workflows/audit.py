@@ -5,19 +5,20 @@ from typing import Any
 
 import numpy as np
 
+from efface._data.dataset import labelled_mask
 from efface._utils.paths import StrPath
+from efface.comparison.compare import Comparison, compare
 from efface.eraser import load
 from efface.errors import InputError
 from efface.evaluation.audit import warned
 from efface.evaluation.auditor import Auditor, Settings
-from efface.comparison.compare import Comparison, compare
 from efface.evaluation.result import Audit
 from efface.evaluation.rows import Rows
 from efface.io.folders import files_under
-from efface.measures.kept.search import sample_for_search
 from efface.measures.provenance import file_record
+from efface.methods.base import rows_to_fit
 from efface.workflows.file_reader import file_reader
-from efface.workflows.labelled_file import LabelledFile, Selection, bounded_rows
+from efface.workflows.labelled_file import LabelledFile, Selection
 
 MAX_COMPARED_ROWS = 100_000
 
@@ -50,12 +51,14 @@ def audit_file(
         return Rows(part, file.source.width, file_reader(file, numbers), reader, numbers)
 
     scored = file.is_test if selection.split_column else np.ones(len(labels), bool)
-    result = warned(Auditor(rows_of(scored), None if scored.all() else rows_of(~scored), loaded, settings).run())
-    record = _record(command, selection, eraser=eraser, erased=erased)
+    result = warned(
+        Auditor(rows_of(scored), None if scored.all() else rows_of(~scored), loaded, settings).run()
+    )
+    record = command_record(command, selection, eraser=eraser, erased=erased)
     return replace(result, rows=result.rows | file.unmatched, provenance=result.provenance | record)
 
 
-def _record(command: str | None, selection: Selection, **more: StrPath | None) -> dict[str, Any]:
+def command_record(command: str | None, selection: Selection, **more: StrPath | None) -> dict[str, Any]:
     if command is None:
         return {}
     inputs = {"data": selection.data, "labels": selection.labels, "qrels": selection.qrels, **more}
@@ -69,12 +72,8 @@ def compare_file(
     """`options` are those of `compare`. A large file is sampled."""
     file = LabelledFile(selection)
     labels = file.labels()
-    if labels.matches is None:
-        rows = bounded_rows(labels, MAX_COMPARED_ROWS, seed)
-    else:
-        numbered = labels.with_rows(np.arange(len(labels))[:, None])
-        rows = sample_for_search(numbered, MAX_COMPARED_ROWS, np.random.default_rng(seed)).X[:, 0]
-    data = file.load(rows, labels[rows], None, seed)
+    rows = rows_to_fit(labels, labelled_mask(labels), MAX_COMPARED_ROWS, np.random.default_rng(seed))
+    data = file.load(rows, labels[rows])
     result = compare(
         data.X,
         sensitive_features=data.attribute,
@@ -87,5 +86,5 @@ def compare_file(
         random_state=seed,
         **options,
     )
-    record = _record(command, selection)
+    record = command_record(command, selection)
     return replace(result, rows=result.rows | file.unmatched, provenance=result.provenance | record)

@@ -19,7 +19,8 @@ from efface.io.layout import Layout
 from efface.io.locks import locked
 from efface.io.metadata import with_encoder
 from efface.io.options import DEFAULT_READING, ReadOptions
-from efface.io.source import Batch, Table
+from efface.io.source import Batch
+from efface.io.table import Table
 from efface.text.encoder import EncoderSpec, describe, encode
 from efface.text.finetune import Training, finetune
 from efface.workflows.per_file import convert_folder, wants_folder
@@ -133,7 +134,7 @@ def encode_file(
             return job((table, output), suffix, verbose)
     if Path(spec.model).is_dir():  # a worker may run in another folder
         job = replace(job, spec=replace(spec, model=str(Path(spec.model).absolute())))
-    return convert_folder(table, output, job, job.record(), ray, verbose, reading=reading, device=spec.device)
+    return convert_folder(table, output, job, job.record(), ray, verbose, table=opened, device=spec.device)
 
 
 def finetune_file(

@@ -34,6 +34,6 @@ def file_reader(file: LabelledFile, file_rows: np.ndarray) -> Reader:
         # The file was joined by id and holds the rows in another order, so each chunk needs its own pass.
         size = max(1, CHUNK_NUMBERS // file.source.width)
         for start in range(0, len(rows), size):
-            yield file.load(rows[start : start + size], positions[start : start + size], None, 0).X
+            yield file.load(rows[start : start + size], positions[start : start + size]).X
 
     return read

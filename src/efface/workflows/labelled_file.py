@@ -7,7 +7,7 @@ from functools import partial
 
 import numpy as np
 
-from efface._data.dataset import Dataset, labelled_mask, read_labelled
+from efface._data.dataset import Dataset, read_labelled
 from efface._data.labels import combine
 from efface._data.matches import Matches, read_matches
 from efface._utils.paths import StrPath
@@ -287,23 +287,10 @@ class LabelledFile:
             if last > first
         ]
 
-    def load(
-        self, rows: np.ndarray, labels: Dataset, limit: int | None, seed: int, run: Runner = map
-    ) -> Dataset:
-        """These rows, or if they are too many, a stratified sample of the labelled ones."""
-        chosen = bounded_rows(labels, limit, seed)
-        rows, labels = rows[chosen], labels[chosen]
-        if not len(rows):
-            raise InputError("No row has all the labels that are needed.")
+    def load(self, rows: np.ndarray, labels: Dataset, run: Runner = map) -> Dataset:
+        """The labels of these rows, with their vectors."""
         X = np.concatenate(list(run(Shard.vectors, self.shards(rows, labels))))
         if self._positions is not None:
             file_order = np.argsort(self._positions[rows], kind="stable")
             X = X[np.argsort(file_order)]
         return replace(labels, X=X)
-
-
-def bounded_rows(labels: Dataset, limit: int | None, seed: int) -> np.ndarray:
-    if limit is None or len(labels) <= limit:
-        return np.arange(len(labels))
-    usable = np.flatnonzero(labelled_mask(labels))
-    return usable[labels[usable].sample_rows(limit, np.random.default_rng(seed))]

@@ -1,9 +1,11 @@
 """What erasure keeps. Budgets, the audit and `compare` loop over `UTILITIES`."""
 
 from collections.abc import Mapping
+from typing import Any
 
 from efface._data.split import Split
 from efface.measures.kept.base import Measurement, Utility
+from efface.measures.kept.head import FrozenHead, Predict
 from efface.measures.kept.neighbours import Neighbours
 from efface.measures.kept.retained import RetainedVariance
 from efface.measures.kept.search import Search
@@ -12,12 +14,15 @@ from efface.measures.kept.task import Task
 __all__ = ["TITLES", "UTILITIES", "Measurement", "Utility", "floor_for", "measure_all", "utilities_for"]
 
 UTILITIES: tuple[type[Utility], ...] = (Task, Neighbours, RetainedVariance, Search)
-TITLES = {utility.name: utility.title for utility in UTILITIES}
+TITLES = {utility.name: utility.title for utility in UTILITIES} | {FrozenHead.name: FrozenHead.title}
 
 
-def utilities_for(original: Split, seed: int) -> dict[str, Utility]:
+def utilities_for(original: Split, seed: int, head: Predict | None = None) -> dict[str, Any]:
     """Those that apply to these rows, by name."""
-    return {utility.name: utility(original, seed) for utility in UTILITIES if utility.applies(original)}
+    found: dict[str, Any] = {
+        utility.name: utility(original, seed) for utility in UTILITIES if utility.applies(original)
+    }
+    return found if head is None else {FrozenHead.name: FrozenHead(head, original)} | found
 
 
 def floor_for(share: float, untouched: float) -> float:

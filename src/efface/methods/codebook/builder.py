@@ -24,7 +24,9 @@ LABEL_PRIORITY = 1e3  # the weight of a label's score, so that the choice of a c
 class CodeBuilder:
     """Fitted once on some rows. `steps` then gives an eraser with any number of codes."""
 
-    def __init__(self, data: Dataset, combine: bool, task_share: float | None, rng: np.random.Generator) -> None:
+    def __init__(
+        self, data: Dataset, combine: bool, task_share: float | None, rng: np.random.Generator
+    ) -> None:
         """`task_share` is the share of the task's score to keep."""
         self._data = data = data.with_rows(data.X.astype(np.float32, copy=False))
         self._seed = int(rng.integers(2**31))
@@ -38,7 +40,9 @@ class CodeBuilder:
         self._biasing = slice(features.task.stop if is_continuous else features.task.start, None)
         self._labeller, self._labels = self._fit_labeller(task_share)
         enough_people = len(np.unique(data.group_ids)) >= MIN_CELL**2
-        self._sources = np.unique(data.group_ids if enough_people else row_hashes(data.X), return_inverse=True)[1]
+        self._sources = np.unique(
+            data.group_ids if enough_people else row_hashes(data.X), return_inverse=True
+        )[1]
 
     @property
     def n_labels(self) -> int:
@@ -50,7 +54,8 @@ class CodeBuilder:
         points, probabilities = features.values[:, features.task], features.values[:, features.task.stop :]
         if data.task is None or not points.size:
             return Cells(np.zeros((1, 0)), np.zeros((probabilities.shape[1], 1))), np.zeros(len(data), int)
-        centres, values, scale = np.eye(points.shape[1]), np.arange(points.shape[1]), 1.0
+        centres: np.ndarray = np.eye(points.shape[1])
+        values, scale = np.arange(points.shape[1]), 1.0
         if data.task.is_continuous:
             values = np.unique(np.quantile(points, (np.arange(TASK_LEVELS) + 0.5) / TASK_LEVELS))
             centres, scale = values[:, None], float(points.var())
@@ -87,13 +92,23 @@ class CodeBuilder:
         cells = Cells(np.zeros((sum(map(len, offsets)), 0)), np.r_[np.hstack(weights), [np.hstack(offsets)]])
         inputs = np.c_[features.values, np.ones(len(self._data), np.float32)]
         cells = _without_small(cells, inputs[:, :0], inputs, self._sources)
-        codebook = cell_means(self._data.X, cells.codes(inputs[:, :0], inputs), np.zeros((len(cells.centres), 1)))
-        return [*features.steps, Quantize((cells.biases[:-1], cells.biases[-1]), codebook).converted(np.float32)]
+        codebook = cell_means(
+            self._data.X, cells.codes(inputs[:, :0], inputs), np.zeros((len(cells.centres), 1))
+        )
+        return [
+            *features.steps,
+            Quantize((cells.biases[:-1], cells.biases[-1]), codebook).converted(np.float32),
+        ]
 
     def _fit_cells(self, rows: np.ndarray, n_codes: int, label: int) -> Cells:
         points, probabilities = self._points[rows], self._features.values[rows, self._biasing]
-        attributes, rng = [each[rows] for each in self._attributes], np.random.default_rng([self._seed, label])
-        return fit_cells(points, probabilities, attributes, int(np.clip(n_codes, 1, len(rows) // MIN_CELL or 1)), rng)
+        attributes, rng = (
+            [each[rows] for each in self._attributes],
+            np.random.default_rng([self._seed, label]),
+        )
+        return fit_cells(
+            points, probabilities, attributes, int(np.clip(n_codes, 1, len(rows) // MIN_CELL or 1)), rng
+        )
 
 
 def _without_small(cells: Cells, points: np.ndarray, probabilities: np.ndarray, sources: np.ndarray) -> Cells:

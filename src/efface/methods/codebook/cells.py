@@ -11,7 +11,6 @@ from typing import NamedTuple
 import numpy as np
 from scipy.optimize import Bounds, minimize
 from scipy.sparse import csr_array
-from scipy.stats import chi2
 
 from efface._data.dataset import Dataset, labelled_mask
 from efface._numerics.neighbours import largest
@@ -25,15 +24,11 @@ class Round(NamedTuple):
 
 
 # A high penalty at the start would empty cells rather than balance them.
-SHAPING = (
-    *[[Round(1.0, 0.1, True, 4)] * 4] * 3,
-    [Round(0.7, 0.4, True, 6)] * 4,
-    [Round(0.5, 1.5, True, 10)] * 2,
-)
+SHAPING = (*[[Round(1.0, 0.3, True, 5)] * 4] * 3, [Round(0.7, 1.0, True, 10)] * 4, [Round(0.5, 2.0, True)] * 3)
 SETTLING = [Round(0.5, 3.0, False)] * 3  # colder rounds would balance these very rows, and new ones less
 MIN_CELL = 10  # different rows, or people; the mean of fewer would give them away
 MIN_SIZE_SHARE = 0.3  # of the mean size; a smaller cell cannot be balanced reliably
-LOPSIDED = 1e-3  # the p-value below which a cell's mix of classes is beyond repair
+LOPSIDED = 0.3  # Cramér's V², beyond which a cell's mix of classes is past repair
 CANDIDATES = 10  # the cells among which a row can move in one round
 MAX_MOVE = 1.5  # temperatures that a bias may move in a round; further, the candidates would be out of date
 BLOCK_CELLS = 2**22
@@ -53,14 +48,20 @@ class Cells:
     def offsets(self) -> np.ndarray:
         return np.asarray(-0.5 * np.square(self.centres).sum(1))
 
-    def best(self, points: np.ndarray, probabilities: np.ndarray, count: int = 1) -> tuple[np.ndarray, np.ndarray]:
+    def best(
+        self, points: np.ndarray, probabilities: np.ndarray, count: int = 1
+    ) -> tuple[np.ndarray, np.ndarray]:
         """Each row's highest-scoring cells, and half its squared distance from each, less a constant."""
-        centres, biases, offsets = (each.astype(np.float32) for each in (self.centres, self.biases, self.offsets))
+        centres, biases, offsets = (
+            each.astype(np.float32) for each in (self.centres, self.biases, self.offsets)
+        )
         found, costs = [], []
         for part in np.array_split(np.arange(len(points)), len(points) * len(centres) // BLOCK_CELLS + 1):
             nearness = points[part] @ centres.T + offsets
             scores = nearness + probabilities[part] @ biases
-            found.append(scores.argmax(1)[:, None] if count == 1 else largest(scores, min(count, len(centres))))
+            found.append(
+                scores.argmax(1)[:, None] if count == 1 else largest(scores, min(count, len(centres)))
+            )
             costs.append(-np.take_along_axis(nearness, found[-1], 1))
         return np.concatenate(found), np.concatenate(costs)
 
@@ -118,12 +119,14 @@ def fit_cells(
         halved = halved[: 0 if phase is SHAPING[-1] else None]
         cells = cells[np.r_[halved, np.flatnonzero(~is_bad)]]
         for place, cell in enumerate(halved):
-            cells.centres[place] += 0.05 * (points[rng.choice(np.flatnonzero(codes == cell))] - cells.centres[place])
+            cells.centres[place] += 0.05 * (
+                points[rng.choice(np.flatnonzero(codes == cell))] - cells.centres[place]
+            )
     return balance(cells, points, probabilities, attributes, SETTLING)
 
 
 def _lopsided(data: Dataset, codes: np.ndarray, n_codes: int) -> np.ndarray:
-    """For each cell, Pearson's test that its rows have the classes' usual shares, within each condition."""
+    """Whether each cell is far from the classes' usual shares within each condition, by more than chance explains."""
     known = labelled_mask(data)
     counts = np.zeros((n_codes, data.conditions.max() + 1, data.n_classes))
     np.add.at(counts, (codes[known], data.conditions[known], data.attribute.values[known]), 1)
@@ -131,11 +134,15 @@ def _lopsided(data: Dataset, codes: np.ndarray, n_codes: int) -> np.ndarray:
     expected = counts.sum(2, keepdims=True) * totals / totals.sum(1, keepdims=True).clip(1)
     statistic = ((counts - expected) ** 2 / expected.clip(1)).sum((1, 2))
     freedom = ((totals > 0).sum(1) - 1).clip(0).sum()
-    return np.asarray(statistic > chi2.isf(LOPSIDED, max(freedom, 1)))
+    return np.asarray(statistic - 2 * freedom > LOPSIDED * (data.n_classes - 1) * counts.sum((1, 2)))
 
 
 def balance(
-    cells: Cells, points: np.ndarray, probabilities: np.ndarray, attributes: Sequence[Dataset], rounds: Sequence[Round]
+    cells: Cells,
+    points: np.ndarray,
+    probabilities: np.ndarray,
+    attributes: Sequence[Dataset],
+    rounds: Sequence[Round],
 ) -> Cells:
     """Improve the cells for each of the attributes, which label these rows."""
     imbalances = [Imbalance(data) for data in attributes if labelled_mask(data).any()]

@@ -16,7 +16,7 @@ from efface.eraser.sketch import row_hashes
 from efface.eraser.steps import Step
 from efface.errors import InputError
 from efface.measures.bound import Bound, compute_bound
-from efface.methods.base import Estimator, Fit, Rows, for_fitting, to_erase
+from efface.methods.base import Fit, Rows, for_fitting, to_erase
 from efface.methods.codebook.builder import CodeBuilder
 from efface.methods.ladder import LadderEstimator, Rung, Validation
 
@@ -46,7 +46,9 @@ class Forecast:
             seen = replace(bound, memorised=max(bound.memorised - DEVIATION * bound.margin, bound.chance))
             signal = max(seen.signal, bound.noise * math.sqrt(bound.rows / self.n_fitted))
             shrink = math.sqrt(bound.rows / audit_rows)
-            excess = math.hypot(signal, shrink * bound.noise) + (1 + RESERVE * DEVIATION) * shrink * bound.margin
+            excess = (
+                math.hypot(signal, shrink * bound.noise) + (1 + RESERVE * DEVIATION) * shrink * bound.margin
+            )
             forecasts.append(min(excess, 100 - bound.chance))
         return max(forecasts)
 
@@ -117,18 +119,28 @@ class Codebook(LadderEstimator):
     def _fit_rows(self, rows: Rows) -> None:
         if rows.n_labelled < MIN_ROWS:
             # scikit-learn's checks look for "n_samples =" in this message.
-            raise InputError(f"Codebook needs at least {MIN_ROWS} labelled rows, but n_samples = {rows.n_labelled}.")
+            raise InputError(
+                f"Codebook needs at least {MIN_ROWS} labelled rows, but n_samples = {rows.n_labelled}."
+            )
         if self.n_codes and self.n_codes > len(rows.data):
-            raise InputError(f"n_codes is {self.n_codes}, but there are only {len(rows.data)} rows to train on.")
+            raise InputError(
+                f"n_codes is {self.n_codes}, but there are only {len(rows.data)} rows to train on."
+            )
         self._audit_rows = self.audit_rows or math.ceil(AUDIT_SHARE * rows.n_labelled)
-        (Estimator if self._target() is None else LadderEstimator)._fit_rows(self, rows)
+        super()._fit_rows(rows)
+
+    @property
+    def audits(self) -> bool:
+        return self._target() is not None
 
     def _fit_all(self, data: Dataset, rng: np.random.Generator) -> Fit:
         assert self.n_codes is not None
         steps = CodeBuilder(data.with_binned_conditions(), self.combine, TASK_SHARE, rng).steps(self.n_codes)
         return Fit(steps, f"It has {_count(steps)} codes, and no target.", extra={"codes": _count(steps)})
 
-    def _ladder(self, train: Dataset, validation: Validation | None, rng: np.random.Generator) -> Iterator[Rung]:
+    def _ladder(
+        self, train: Dataset, validation: Validation | None, rng: np.random.Generator
+    ) -> Iterator[Rung]:
         """From the most codes whose forecast meets the target, which bisection finds, down to two."""
         builder = CodeBuilder(train, self.combine, TASK_SHARE, rng)
         sizes = [self.n_codes] if self.n_codes else _sizes(len(train))

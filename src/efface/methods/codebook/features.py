@@ -51,7 +51,9 @@ def fit_features(attributes: Sequence[Dataset], rng: np.random.Generator) -> Fea
     classes -= classes.mean(0)
     residuals = centred - classes @ (np.linalg.pinv(classes, rtol=1e-4) @ centred)
     if not (scale := float(np.sqrt(residuals.var(0).sum()))):
-        raise InputError("The vectors do not vary within any class, so there is nothing for a codebook to keep.")
+        raise InputError(
+            "The vectors do not vary within any class, so there is nothing for a codebook to keep."
+        )
     seed = int(rng.integers(2**31))
     axes = randomized_svd(residuals, min(N_AXES, *residuals.shape), n_iter=2, random_state=seed)[2].T / scale
 
@@ -65,14 +67,18 @@ def fit_features(attributes: Sequence[Dataset], rng: np.random.Generator) -> Fea
         else:
             routes.insert(0, sample.task.values)
     folds = sample.folds(ROUTER_FOLDS, rng)
-    routers, out_of_fold = zip(*(cross_fit_router(sample.X, each, folds, rng) for each in routes), strict=True)
+    routers, out_of_fold = zip(
+        *(cross_fit_router(sample.X, each, folds, rng) for each in routes), strict=True
+    )
     steps = _steps(linear, offset, routers)
     values = run_steps(steps, data.X)
     values[rows, len(offset) :] = np.hstack(out_of_fold)
 
     n_task = out_of_fold[0].shape[1] if len(routes) > len(attributes) else len(offset) - axes.shape[1]
     projection = np.linalg.lstsq(values[rows].astype(np.float64), residuals @ axes, rcond=1e-4)[0]
-    return Features(steps, values, slice(axes.shape[1], axes.shape[1] + n_task), projection.astype(np.float32))
+    return Features(
+        steps, values, slice(axes.shape[1], axes.shape[1] + n_task), projection.astype(np.float32)
+    )
 
 
 def _steps(linear: np.ndarray, offset: np.ndarray, routers: Sequence[Layers]) -> list[Step]:

@@ -12,8 +12,8 @@ from efface._numerics.normalizer import Normalizer
 from efface.eraser.eraser import run_steps
 from efface.eraser.steps import Step
 from efface.measures.attack import quick_reading
-from efface.measures.lineup import LIGHT_ADVERSARIES
 from efface.measures.kept.search import SearchBenchmark, has_matches, sample_for_search, with_matches_grouped
+from efface.measures.lineup import LIGHT_ADVERSARIES
 from efface.methods.base import Fit, to_erase
 from efface.methods.search.maps import (
     align_classes,

@@ -89,14 +89,18 @@ class ContinuousBuilder:
     def _probe_labels(self) -> list[Labels]:
         """What networks learn of each attribute: its classes, or its smoothed ranks."""
         return [
-            each.attribute if each.n_classes else smoothed_ranks(each.with_rows(self._basis.levelled(each.X)), self._rng)
+            each.attribute
+            if each.n_classes
+            else smoothed_ranks(each.with_rows(self._basis.levelled(each.X)), self._rng)
             for each in self._attributes(self._data)
         ]
 
     @cached_property
     def _suppressor(self) -> Suppressor:
         pairs = zip(self._attributes(self._data), self._probe_labels, strict=True)
-        return Suppressor(self._data, [each.with_attribute(labels) for each, labels in pairs], self._backend, self._rng)
+        return Suppressor(
+            self._data, [each.with_attribute(labels) for each, labels in pairs], self._backend, self._rng
+        )
 
     @cached_property
     def _start(self) -> tuple[list[Step], Dataset]:
@@ -113,7 +117,9 @@ class ContinuousBuilder:
 
     def _linear_part(self, data: Dataset) -> Step | None:
         """A continuous attribute loses its linear part before its quartiles are transported."""
-        return None if data.n_classes else self._leace(data, data.with_attribute(Labels(rankdata(data.target))))
+        return (
+            None if data.n_classes else self._leace(data, data.with_attribute(Labels(rankdata(data.target))))
+        )
 
     def _transport(self, data: Dataset) -> Step | None:
         """LEACE stands in where a map for each class would be too large."""
@@ -121,7 +127,11 @@ class ContinuousBuilder:
             data = data.with_attribute(Labels(data.target).as_classes().compacted())
         if data.n_classes * data.X.shape[1] ** 2 > MAX_TRANSPORT_WEIGHTS:
             return self._leace(data)
-        return transport_step(data, self._normalizer(data), self._backend, self._rng) if data.n_classes > 1 else None
+        return (
+            transport_step(data, self._normalizer(data), self._backend, self._rng)
+            if data.n_classes > 1
+            else None
+        )
 
     def _leace(self, *attributes: Dataset) -> Step:
         X = attributes[0].X * self._normalizer(attributes[0]).varying
@@ -146,7 +156,11 @@ class ContinuousBuilder:
         for number in range(len(self._probe_labels)):
             data = self._start[1]
             # The first one's rounds do not depend on the level, so a copy of their iterator replays them.
-            levels = self._grow(data.with_rows(run_steps(steps, data.X)), number) if number else copy(self._first_attribute)
+            levels = (
+                self._grow(data.with_rows(run_steps(steps, data.X)), number)
+                if number
+                else copy(self._first_attribute)
+            )
             steps += [[], *itertools.islice(levels, level)][-1]
         return steps
 
@@ -157,7 +171,8 @@ class ContinuousBuilder:
             return
         normalizer, config = self._normalizer(data), ROUND_CONFIG
         if self._single_pass:
-            yield from ([network] for network in train_residual_networks(data, normalizer, self._backend, self._rng))
+            for network in train_residual_networks(data, normalizer, self._backend, self._rng):
+                yield [network]
             return
         if not data.n_classes:  # a regression overfits sooner
             config = replace(config, input_noise=0.7 * regularising_noise(normalizer))

@@ -4,8 +4,10 @@ import inspect
 import math
 import time
 from collections.abc import Iterator, Sequence
+from copy import copy
+from dataclasses import replace
 from functools import partial
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -24,7 +26,16 @@ from efface.methods.shield.single_pass import PENALTIES
 
 STAGES = ("task", "transport", "rounds", "suppress", "codes")
 UNSTATED = np.float64(DEFAULT_LEAKAGE)  # its type tells it from a target of 5 that the caller asked for
-NOT_FOR_SEARCH = ("min_task", "min_neighbours", "time_limit", "single_pass", "rounds", "stages", "device")
+NOT_FOR_SEARCH = (
+    "min_task",
+    "head",
+    "min_neighbours",
+    "time_limit",
+    "single_pass",
+    "rounds",
+    "stages",
+    "device",
+)
 MIN_ROWS = 8
 AUTO_NEIGHBOURS_ALONE, AUTO_NEIGHBOURS = 0.5, 0.25  # the first when nothing else says what to keep
 TASK_SPENT = 0.85  # of the loss that min_task allows, since a rung's score is only an estimate
@@ -50,6 +61,8 @@ class Shield(LadderEstimator):
     min_task : float or None
         The share to keep of the task's accuracy, given `y`, and of mean average precision, given `matches`.
         None sets no limit.
+    head : model, path or None
+        Your own model of the task, which `min_task` then applies to: anything with `predict`, or an ONNX file.
     min_neighbours : float, "auto" or None
         The share of each row's ten nearest neighbours to keep. None sets no limit. "auto" sets none with a
         target. Without one it is 0.5, or 0.25 with a task or matches.
@@ -84,6 +97,7 @@ class Shield(LadderEstimator):
         max_leakage: float | None = UNSTATED,
         goal: str = "erase",
         min_task: float | None = 0.96,
+        head: Any = None,
         min_neighbours: float | str | None = "auto",
         time_limit: float | None = None,
         single_pass: bool = False,
@@ -100,6 +114,7 @@ class Shield(LadderEstimator):
         self.max_leakage = max_leakage
         self.goal = goal
         self.min_task = min_task
+        self.head = head
         self.min_neighbours = min_neighbours
         self.time_limit = time_limit
         self.single_pass = single_pass
@@ -113,12 +128,22 @@ class Shield(LadderEstimator):
         self.verbose = verbose
         self.random_state = random_state
 
+    def __sklearn_clone__(self) -> Self:
+        """The head is frozen, so it must not be cloned into an unfitted one."""
+        twin = copy(self)
+        twin.head = None
+        return Estimator.__sklearn_clone__(twin).set_params(head=self.head)
+
     def checked_settings(self) -> dict[str, Any]:
         settings = super().checked_settings()
         if self.goal == "search":
             defaults = inspect.signature(Shield).parameters
-            stated = [name for name in NOT_FOR_SEARCH if not np.array_equal(settings[name], defaults[name].default)]
-            if self.max_leakage is not None and not (type(self.max_leakage) is np.float64 and self.max_leakage == UNSTATED):
+            stated = [
+                name for name in NOT_FOR_SEARCH if not np.array_equal(settings[name], defaults[name].default)
+            ]
+            if self.max_leakage is not None and not (
+                type(self.max_leakage) is np.float64 and self.max_leakage == UNSTATED
+            ):
                 stated.insert(0, "max_leakage")
             if stated:
                 raise InputError(
@@ -130,8 +155,14 @@ class Shield(LadderEstimator):
 
     def _fit_rows(self, rows: Rows) -> None:
         if rows.n_labelled < MIN_ROWS:
-            raise InputError(f"Shield needs at least {MIN_ROWS} labelled rows, and there are {rows.n_labelled}.")
-        (Estimator if self.goal == "search" else LadderEstimator)._fit_rows(self, rows)
+            raise InputError(
+                f"Shield needs at least {MIN_ROWS} labelled rows, and there are {rows.n_labelled}."
+            )
+        super()._fit_rows(rows)
+
+    @property
+    def audits(self) -> bool:
+        return self.goal != "search"
 
     def _fit_all(self, data: Dataset, rng: np.random.Generator) -> Fit:
         return fit_for_search(data, rng, self.combine)
@@ -144,10 +175,16 @@ class Shield(LadderEstimator):
         if isinstance(neighbours, str):
             auto = AUTO_NEIGHBOURS if has_task(train) or train.matches is not None else AUTO_NEIGHBOURS_ALONE
             neighbours = auto if self.max_leakage is None else None
-        shares = {"task": self.min_task, "search": self.min_task, "neighbours": neighbours}
+        shares = {
+            "task" if self.head is None else "head": self.min_task,
+            "search": self.min_task,
+            "neighbours": neighbours,
+        }
         return {name: share for name, share in shares.items() if share is not None}
 
-    def _ladder(self, train: Dataset, validation: Validation | None, rng: np.random.Generator) -> Iterator[Rung]:
+    def _ladder(
+        self, train: Dataset, validation: Validation | None, rng: np.random.Generator
+    ) -> Iterator[Rung]:
         has_codes = self.max_leakage is not None and "codes" in self.stages
         deadline = time.monotonic() + (self.time_limit or math.inf)
         suppresses = self.max_leakage is not None and "suppress" in self.stages
@@ -169,7 +206,9 @@ class Shield(LadderEstimator):
         def rung(level: int, share: float = 0.0) -> Rung:
             steps = _with_task(partial(builder.steps, level, suppressed=share), validation)
             name = self._name(level) + f", {share:.0%} of rows suppressed" * bool(share)
-            return Rung(name, steps, "cautious" if share >= CAUTIOUS_SHARE else "never" if suppresses else "plausible")
+            return Rung(
+                name, steps, "cautious" if share >= CAUTIOUS_SHARE else "never" if suppresses else "plausible"
+            )
 
         if validation is None:
             yield rung(levels[0], SUPPRESSED[-1] * suppresses)
@@ -199,7 +238,12 @@ class Shield(LadderEstimator):
     def _code_rungs(self, train: Dataset, rng: np.random.Generator) -> Iterator[Rung]:
         assert self.max_leakage is not None
         share = None if self.min_task is None else 1 - TASK_SPENT * (1 - self.min_task)
-        builder = CodeBuilder(train if "task" in self.stages or train.conditional else replace(train, task=None), self.combine, share, rng)
+        builder = CodeBuilder(
+            train if "task" in self.stages or train.conditional else replace(train, task=None),
+            self.combine,
+            share,
+            rng,
+        )
         rows_per_code = max(MIN_ROWS_PER_CODE, (CELL_NOISE / max(self.max_leakage, 1)) ** 2)
         fewest = max(2, builder.n_labels)
         n_codes = int(np.clip(len(train) / rows_per_code, fewest, max(fewest, MAX_CODES)))
@@ -213,11 +257,12 @@ class Shield(LadderEstimator):
 
 def _with_task(steps_for: partial[list[Step]], validation: Validation | None) -> list[Step]:
     """Restore no more of the task's scores than its budget needs."""
-    if validation is None or "task" not in validation.floors:
+    name = next((each for each in ("head", "task") if validation and each in validation.floors), None)
+    if validation is None or name is None:
         return steps_for(0.0)
-    untouched = validation.untouched["task"]
-    wanted = untouched - TASK_SPENT * (untouched - validation.floors["task"])
+    untouched = validation.untouched[name]
+    wanted = untouched - TASK_SPENT * (untouched - validation.floors[name])
     for restored in RESTORED:
-        if validation.kept(steps := steps_for(restored), "task")["task"] >= wanted:
+        if validation.kept(steps := steps_for(restored), name)[name] >= wanted:
             break
     return steps

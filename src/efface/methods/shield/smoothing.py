@@ -7,8 +7,9 @@ import numpy as np
 
 from efface._data.dataset import Dataset
 from efface._data.labels import Labels
-from efface.measures.adversaries import Training, rbf
+from efface.measures.adversaries import rbf
 from efface.measures.targets import RANK, training_targets
+from efface.measures.training import Training
 
 MAX_KERNEL_ROWS = 6_000
 OWN_SHARE = 0.15  # of a row's own rank, so that probes can still learn what the kernel misses

@@ -20,7 +20,6 @@ from efface.methods.codebook.cells import MIN_CELL
 from efface.methods.shield.transport import train_router
 
 
-
 class Suppressor:
     """Built once on some rows. A call then gives the step that suppresses any share of rows like them.
 
