@@ -4,8 +4,9 @@ import pytest
 import torch
 
 import efface
+from efface.integrations.onnx import to_onnx
 from efface.integrations.torch import EraserModule, erase_inside
-from tests.data import assert_agrees, fast, noise, two_classes
+from tests.data import assert_agrees, coin, fast, noise, two_classes
 from tests.language_models import tiny
 
 X = noise(500, seed=5)
@@ -28,6 +29,48 @@ def test_torch_agrees_with_numpy_and_passes_gradients(erasers, name):
     assert_agrees(erased.detach().numpy(), erasers[name](X).reshape(5, 100, 12))
     erased.square().sum().backward()
     assert rows.grad.isfinite().all() and rows.grad.any() == (name != "codebook")
+
+
+def whitened_accuracy(rows, z):
+    """Least squares in float64 reads a direction however small its variance is."""
+    design, half = np.c_[rows.astype(float), np.ones(len(rows))], len(rows) // 2
+    weights = np.linalg.lstsq(design[:half], 2 * z[:half] - 1, rcond=1e-13)[0]
+    return np.mean((design[half:] @ weights > 0) == z[half:])
+
+
+@pytest.mark.parametrize("back_end", ["onnx", "torch"])
+def test_a_linear_eraser_leaves_no_trace_of_its_score(back_end):
+    z = coin(4000)
+    rows = (noise(4000, 4) + np.outer(2 * z - 1, [9, -5, 7, 3])).astype(np.float32)
+    eraser = efface.LEACE().fit(rows, sensitive_features=z).eraser_
+    in_float32 = eraser.steps[0].converted(lambda array: array.astype(np.float32))
+    assert whitened_accuracy(in_float32(rows), z) > 0.6
+    if back_end == "onnx":
+        session = onnxruntime.InferenceSession(to_onnx(eraser).SerializeToString())
+        served = session.run(None, {"vectors": rows})[0]
+    else:
+        served = EraserModule(eraser)(torch.tensor(rows)).numpy()
+    assert served.dtype == np.float32 and whitened_accuracy(served, z) < 0.53
+
+
+class Tf32(torch.overrides.TorchFunctionMode):
+    """As on a GPU, the factors of a float32 product keep 10 bits of their mantissa."""
+
+    def __torch_function__(self, function, types, arguments=(), options=None):
+        if "matmul" in function.__name__ and arguments[0].dtype == torch.float32:
+            arguments = [(each.view(torch.int32) & -(2**13)).view(torch.float32) for each in arguments]
+        return function(*arguments, **options or {})
+
+
+@pytest.mark.parametrize("name", ["leace", "igbp", "codebook"])
+def test_reduced_precision_does_not_change_the_result(erasers, name):
+    module, rows = EraserModule(erasers[name]), torch.tensor(X)
+    expected = module(rows)
+    with Tf32():
+        assert not torch.equal(rows @ torch.eye(12), rows)
+        assert torch.equal(module(rows), expected)
+    with torch.autocast("cpu"):
+        assert torch.equal(module(rows), expected)
 
 
 def test_half_precision_keeps_its_type(erasers):

@@ -20,7 +20,8 @@ OUTPUT_KEYS = ("sentence_embedding", "token_embeddings", "last_hidden_state")
 class EraserModule(torch.nn.Module):
     """Erases tensors of any leading shape. It has nothing to train, and gradients pass through it.
 
-    Half-precision input is erased in float32 and returned in its own type.
+    It computes in float64, and returns the input's type. In float32, a linear eraser would leave a trace of
+    its score, and TF32 would change the result.
 
     Parameters
     ----------
@@ -31,17 +32,17 @@ class EraserModule(torch.nn.Module):
     def __init__(self, eraser: Eraser) -> None:
         super().__init__()
         self.eraser = eraser
-        self._placed: dict[tuple[torch.device, torch.dtype], list[Any]] = {}
+        self._placed: dict[torch.device, list[Any]] = {}
 
-    def _steps(self, device: torch.device, dtype: torch.dtype) -> list[Any]:
+    def _steps(self, device: torch.device) -> list[Any]:
         """Made on demand rather than kept as buffers, which `model.half()` would round for good."""
-        if (device, dtype) not in self._placed:
+        if device not in self._placed:
             with torch.inference_mode(False):
-                self._placed[device, dtype] = [
-                    step.converted(lambda array: torch.tensor(array, dtype=dtype, device=device))
+                self._placed[device] = [
+                    step.converted(lambda array: torch.tensor(array, dtype=torch.float64, device=device))
                     for step in self.eraser.steps
                 ]
-        return self._placed[device, dtype]
+        return self._placed[device]
 
     def forward(self, vectors: torch.Tensor) -> torch.Tensor:
         """Return the erased vectors.
@@ -52,12 +53,10 @@ class EraserModule(torch.nn.Module):
             The vectors to erase.
         """
         self.eraser.check_width(vectors.shape[-1] if vectors.ndim else 0)
-        rows = vectors.reshape(-1, self.eraser.width).to(torch.promote_types(vectors.dtype, torch.float32))
-        with torch.autocast(rows.device.type, enabled=False):
-            rows = forward(self._steps(rows.device, rows.dtype), rows, TORCH)
-        if vectors.is_floating_point():
-            rows = rows.to(vectors.dtype)
-        return rows.reshape(vectors.shape)
+        rows = vectors.cpu() if vectors.is_mps else vectors  # Apple's GPUs have no float64
+        erased = forward(self._steps(rows.device), rows.reshape(-1, self.eraser.width).double(), TORCH)
+        dtype = vectors.dtype if vectors.is_floating_point() else torch.float32
+        return erased.to(dtype).to(vectors.device).reshape(vectors.shape)
 
 
 def _main_key(layer: torch.nn.Module, output: Mapping[str, Any]) -> str | None:
