@@ -222,6 +222,53 @@ def test_a_scrubber_reaches_inside_a_sentence_transformer(here):
         assert gap(model.encode(texts), labels) < 1e-4
 
 
+@torch.no_grad()
+def test_a_compiled_model_that_has_run_is_scrubbed_and_can_be_fitted(fitted):
+    model, (_, tokenizer, scrubber) = tiny_model("gpt2"), fitted
+    ids = tokenizer("the cat sees", return_tensors="pt").input_ids
+    model.transformer.compile(backend="eager")
+    plain = model(ids).logits
+    with scrubber.apply(model), scrubber.apply(fitted[0]):
+        torch.testing.assert_close(model(ids).logits, fitted[0](ids).logits)
+    torch.testing.assert_close(model(ids).logits, plain)
+    with efface.scrub(model, tokenizer, WORDS, sensitive_features=TAGS).apply(fitted[0]):
+        assert gap(np.concatenate(outputs(fitted[0], tokenizer, WORDS, "h.2")), token_tags("gpt2")) < 1e-4
+
+
+def test_an_offloaded_model_is_fitted_and_recognised(here, recwarn):
+    model, tokenizer = tiny("llama")
+    model.save_pretrained("m")
+    places = dict.fromkeys(["model.embed_tokens", "model.layers"], "disk")
+    places |= dict.fromkeys(["model.norm", "model.rotary_emb", "lm_head"], "cpu")
+    offloaded = type(model).from_pretrained("m", device_map=places, offload_folder="offload")
+    for fitted_on, applied_to in ((model, offloaded), (offloaded, model)):
+        scrubber = efface.scrub(fitted_on, tokenizer, WORDS, sensitive_features=TAGS, layers=[0, 2])
+        with scrubber.apply(applied_to):
+            states = outputs(applied_to, tokenizer, WORDS, "layers.2")
+        assert gap(np.concatenate(states), token_tags("llama")) < 1e-4
+    assert offloaded.model.embed_tokens.weight.is_meta
+    assert not [each for each in recwarn if each.category is efface.EffaceWarning]
+
+
+@torch.no_grad()
+def test_the_same_weights_are_scrubbed_under_another_wrapper(here, recwarn):
+    config = transformers.T5Config(vocab_size=SIZES["vocab_size"], d_model=24, d_ff=24, d_kv=8, num_layers=2)
+    torch.manual_seed(0)
+    whole, tokenizer = transformers.T5ForConditionalGeneration(config).eval(), tiny_tokenizer("t5")
+    whole.save_pretrained("m")
+    alone = transformers.T5EncoderModel.from_pretrained("m")
+    for fitted_on, applied_to in ((whole.encoder, alone), (alone, whole.encoder), (alone, whole)):
+        with efface.scrub(fitted_on, tokenizer, WORDS, sensitive_features=TAGS).apply(applied_to):
+            states = outputs(getattr(applied_to, "encoder", applied_to), tokenizer, WORDS, "block.1")
+        assert gap(np.concatenate(states), token_tags("t5")) < 1e-4
+    assert not [each for each in recwarn if each.category is efface.EffaceWarning]
+
+
+def test_a_wrapper_of_two_models_is_refused(fitted):
+    with pytest.raises(efface.InputError, match="several models"):
+        fitted[2].apply(torch.nn.ModuleDict({"query": fitted[0], "document": tiny_model("gpt2")}))
+
+
 def test_another_model_is_noticed(fitted):
     scrubber = fitted[2]
     for other in (tiny_model("llama"), tiny_model("gpt2", blocks=4)):

@@ -1,3 +1,5 @@
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import onnxruntime
 import pytest
@@ -114,3 +116,54 @@ def test_nested_hooks_run_in_the_order_of_their_with_blocks():
     layer, first, second = torch.nn.Identity(), eraser_of(12, 1), eraser_of(12, 2)
     with erase_inside(layer, first), erase_inside(layer, second):
         assert_agrees(layer(torch.tensor(X)).numpy(), second(first(X)))
+
+
+def compile_whole(model):
+    return torch.compile(model, backend="eager", fullgraph=True)
+
+
+def compile_forward(model):
+    model.forward = torch.compile(model.forward, backend="eager")
+    return model
+
+
+def compile_each_block(model):
+    """The blocks then share their compiled code, though only one of them is hooked."""
+    for block in model:
+        block.compile(backend="eager")
+    return model
+
+
+@pytest.mark.parametrize("compiled", [compile_whole, compile_forward, compile_each_block])
+@torch.no_grad()
+def test_a_compiled_model_is_erased_in_any_thread_until_the_hook_is_removed(erasers, compiled, monkeypatch):
+    class Block(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.inner = torch.nn.Tanh()
+
+        def forward(self, rows):
+            return self.inner(rows)
+
+    # As in a process that has not yet hooked anything.
+    monkeypatch.setattr(torch._dynamo.config._config["skip_nnmodule_hook_guards"], "default", True)
+    model, rows = torch.nn.Sequential(Block(), Block()), torch.tensor(X)
+    call = compiled(model)
+    with ThreadPoolExecutor(1) as server:
+        plain = server.submit(call, rows).result()
+        for name in ("leace", "codebook"):
+            with erase_inside(model[1].inner, erasers[name]):
+                assert_agrees(server.submit(call, rows).result().numpy(), erasers[name](plain.numpy()))
+            assert torch.equal(server.submit(call, rows).result(), plain)
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
+def test_a_layer_that_would_never_run_its_hook_is_refused(erasers):
+    model, rows = torch.nn.Sequential(torch.nn.Linear(12, 12)), (torch.tensor(X),)
+    for layer in (
+        torch.nn.ModuleList(model),
+        torch.jit.trace(model, rows).get_submodule("0"),
+        torch.export.export(model, rows).module().get_submodule("0"),
+    ):
+        with pytest.raises(efface.InputError, match="never called"):
+            erase_inside(layer, erasers["leace"])

@@ -199,7 +199,7 @@ def test_a_truncated_model_takes_an_eraser(here, method):
 def test_sentence_transformers_modules_can_be_hooked(here):
     model, eraser = SentenceTransformer(modules=list(tiny_encoder("m"))[:2]), eraser_of(24)
     expected = eraser(model.encode(SHORT))  # an affine map commutes with the mean
-    for layer in (*model, model):
+    for layer in (*model, model, model[0].auto_model, torch.compile(model)):
         with erase_inside(layer, eraser):
             np.testing.assert_allclose(model.encode(SHORT), expected, atol=1e-5)
 

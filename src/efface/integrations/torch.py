@@ -1,6 +1,8 @@
 """An eraser as a `torch.nn.Module`, on its own or inside a model."""
 
+from collections import OrderedDict
 from collections.abc import Callable, Mapping, MutableMapping
+from functools import partial, update_wrapper
 from typing import TYPE_CHECKING, Any
 
 from efface.eraser import Eraser
@@ -13,6 +15,7 @@ if TYPE_CHECKING:
 else:
     torch = require("torch", "train")
 
+CPU = torch.device("cpu")
 # Where a layer that returns a mapping has its result. A sentence-transformers module passes its inputs on too.
 OUTPUT_KEYS = ("sentence_embedding", "token_embeddings", "last_hidden_state")
 
@@ -32,16 +35,15 @@ class EraserModule(torch.nn.Module):
     def __init__(self, eraser: Eraser) -> None:
         super().__init__()
         self.eraser = eraser
-        self._placed: dict[torch.device, list[Any]] = {}
+        # They are not buffers, which `model.half()` would round for good.
+        convert = partial(torch.tensor, dtype=torch.float64, device=CPU)
+        with torch.inference_mode(False):
+            self._placed = {CPU: [step.converted(convert) for step in eraser.steps]}
 
     def _steps(self, device: torch.device) -> list[Any]:
-        """Made on demand rather than kept as buffers, which `model.half()` would round for good."""
         if device not in self._placed:
             with torch.inference_mode(False):
-                self._placed[device] = [
-                    step.converted(lambda array: torch.tensor(array, dtype=torch.float64, device=device))
-                    for step in self.eraser.steps
-                ]
+                self._placed[device] = [step.converted(lambda x: x.to(device)) for step in self._placed[CPU]]
         return self._placed[device]
 
     def forward(self, vectors: torch.Tensor) -> torch.Tensor:
@@ -100,6 +102,34 @@ def _replaced(output: Any, old: torch.Tensor, new: torch.Tensor) -> Any:
     return output
 
 
+def _make_compiled_code_see_hooks() -> None:
+    """By default, torch.compile reuses code that it compiled before a hook was added, and skips the hook."""
+    setting = torch._dynamo.config._config["skip_nnmodule_hook_guards"]
+    if setting.default:
+        setting.default = False  # assigning to the setting would change it for this thread alone
+        torch.compiler.reset()
+
+
+def _forward_then_hooks(
+    layer: Any, run: Callable[..., Any], hooks: Mapping[int, Any], /, *inputs: Any, **named: Any
+) -> Any:
+    output = run(*inputs, **named)
+    for hook in hooks.values():
+        output = hook(layer, inputs, output)
+    return output
+
+
+def _hook_inside_forward(model: Any, hook: Callable[..., Any]) -> "torch.utils.hooks.RemovableHandle":
+    """sentence-transformers calls a Hugging Face model's `forward` directly, which skips ordinary hooks."""
+    if "_efface_hooks" not in vars(model):
+        model._efface_hooks = OrderedDict()
+        wrapper = partial(_forward_then_hooks, model, model.forward, model._efface_hooks)
+        model.forward = update_wrapper(wrapper, model.forward)
+    handle = torch.utils.hooks.RemovableHandle(model._efface_hooks)
+    model._efface_hooks[handle.id] = hook
+    return handle
+
+
 def map_output(
     layer: torch.nn.Module, function: Callable[[torch.Tensor], torch.Tensor]
 ) -> "torch.utils.hooks.RemovableHandle":
@@ -117,6 +147,15 @@ def map_output(
         vectors = main_output(layer, output)
         return _replaced(output, vectors, function(vectors))
 
+    layer = getattr(layer, "_orig_mod", layer)  # the methods of torch.compile's wrapper call this one
+    if isinstance(layer, torch.jit.ScriptModule) or type(layer).forward is torch.nn.Module.forward:
+        raise InputError(
+            f"A {type(layer).__name__} is never called from Python, so it cannot be erased. Give one layer, "
+            "of a model that has not been through TorchScript or torch.export."
+        )
+    _make_compiled_code_see_hooks()
+    if hasattr(layer, "base_model_prefix"):
+        return _hook_inside_forward(layer, hook)
     handle = layer.register_forward_hook(hook)
     # Transformers records hidden states with hooks that it never removes. They must see what we return.
     # Only they are moved, so that nested erasers and the caller's own hooks keep their order.
@@ -132,8 +171,8 @@ def erase_inside(layer: torch.nn.Module, eraser: Eraser) -> "torch.utils.hooks.R
     Parameters
     ----------
     layer : torch.nn.Module
-        Any module. Of several outputs, the first is erased. Of a sentence-transformers module's, the
-        sentence embedding is erased or, before pooling, the token embeddings.
+        Any module, compiled or not. Of several outputs, the first is erased. Of a sentence-transformers
+        module's, the sentence embedding is erased or, before pooling, the token embeddings.
     eraser : Eraser
         An eraser that was fitted on that output.
 

@@ -66,22 +66,32 @@ def load_language_model(name: str, device: str | None = None) -> tuple[Any, Any]
 
 def unwrap(model: Any) -> Any:
     """The Hugging Face model itself, or the one inside a wrapper such as a SentenceTransformer."""
-    if isinstance(model, torch.nn.Module):
-        for module in model.modules():
-            if isinstance(module, transformers.PreTrainedModel):
-                return module
-    raise InputError(
-        f"model must be a Hugging Face model, not {type(model).__name__}. Load one with from_pretrained."
-    )
+    modules = model.modules() if isinstance(model, torch.nn.Module) else ()
+    found = [module for module in modules if isinstance(module, transformers.PreTrainedModel)]
+    if not found:
+        raise InputError(
+            f"model must be a Hugging Face model, not {type(model).__name__}. Load one with from_pretrained."
+        )
+    if not set(found) <= set(found[0].modules()):
+        raise InputError(f"This {type(model).__name__} holds several models. Scrub each of them on its own.")
+    return found[0]
+
+
+def device_of(model: Any) -> Any:
+    """Where the model's inputs go. Weights that `device_map` offloaded are on no device until they run."""
+    embeddings = model.get_input_embeddings()
+    hook = getattr(embeddings, "_hf_hook", None)
+    device = getattr(hook, "execution_device", None)
+    return embeddings.weight.device if device is None else device
 
 
 @contextmanager
 def evaluating(model: Any) -> Iterator[None]:
-    """Without dropout or gradients. Each module gets its own mode back afterwards."""
+    """Without dropout, gradients or compilation. Each module gets its own mode back afterwards."""
     modes = {module: module.training for module in model.modules()}
     model.eval()
     try:
-        with torch.no_grad():
+        with torch.no_grad(), torch.compiler.set_stance("force_eager"):
             yield
     finally:
         for module, training in modes.items():
@@ -97,7 +107,7 @@ def is_causal(model: Any) -> bool:
     states = []
     with evaluating(model):
         for second in (last_id // 2, last_id // 3):
-            ids = torch.tensor([[last_id // 4, second]], device=model.device)
+            ids = torch.tensor([[last_id // 4, second]], device=device_of(model))
             states.append(model.base_model(input_ids=ids, attention_mask=torch.ones_like(ids))[0][0])
     first_change, second_change = (states[0] - states[1]).float().norm(dim=-1)
     rounding = max(torch.finfo(states[0].dtype).eps, 1e-5)

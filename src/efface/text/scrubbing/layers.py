@@ -3,7 +3,7 @@
 import inspect
 import numbers
 from collections.abc import Callable, Iterable, Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -12,9 +12,9 @@ import numpy as np
 
 from efface._utils.messages import some
 from efface.eraser import Eraser
-from efface.errors import InputError, warn
+from efface.errors import InputError, require, warn
 from efface.integrations.torch import erase_inside, map_output
-from efface.text.models import torch, unwrap
+from efface.text.models import device_of, torch, unwrap
 from efface.text.scrubbing.corpus import Batch
 
 SAMPLED_WEIGHTS = 16  # of each block, by which a scrubber recognises its model
@@ -29,15 +29,20 @@ class Hooks(ExitStack):
 
 
 def model_inputs(model: Any, batch: Batch) -> dict[str, Any]:
+    device = device_of(model)
     inputs = {
-        "input_ids": torch.tensor(batch.ids, device=model.device),
-        "attention_mask": torch.tensor(batch.mask, dtype=torch.long, device=model.device),
+        "input_ids": torch.tensor(batch.ids, device=device),
+        "attention_mask": torch.tensor(batch.mask, dtype=torch.long, device=device),
     }
     if batch.ids.max() >= model.get_input_embeddings().weight.shape[0]:
         raise InputError("The tokenizer gives tokens that the model does not have. Use the model's own.")
     if "use_cache" in inspect.signature(model.forward).parameters:
         inputs["use_cache"] = False
     return inputs
+
+
+def is_encoder_decoder(model: Any) -> bool:
+    return "decoder_input_ids" in inspect.signature(unwrap(model).base_model.forward).parameters
 
 
 class Backbone:
@@ -47,30 +52,34 @@ class Backbone:
         self._given = model
         self.model = unwrap(model)
         self.module = self.model.base_model
-        if "decoder_input_ids" in inspect.signature(self.module.forward).parameters:
+        if is_encoder_decoder(self.model):
             raise InputError(
                 f"{type(self.model).__name__} is an encoder-decoder model. Scrub its get_encoder() instead."
             )
         self.blocks = self._find_blocks()
 
     def __getitem__(self, layer: str) -> Any:
-        try:
-            return self.module.get_submodule(layer)
-        except AttributeError:
-            raise InputError(f"The model has no layer {layer!r}.") from None
+        """A wrapper may add to a name or take from it: T5's `block.0` is T5EncoderModel's `encoder.block.0`."""
+        path = layer.split(".")
+        parents = self.blocks[0].split(".")[:-2] if self.blocks else []
+        names = [".".join([*parents[:depth], *path]) for depth in range(len(parents) + 1)]
+        for name in (*names, layer.partition(".")[2] or layer):
+            with suppress(AttributeError):
+                return self.module.get_submodule(name)
+        raise InputError(f"The model has no layer {layer!r}.")
 
     def _find_blocks(self) -> list[str]:
         """The blocks are the largest list of modules that is as long as the model is deep."""
-        depth = getattr(self.module.config.get_text_config(), "num_hidden_layers", None)
+        depth = getattr(self.module.config.get_text_config(), "num_hidden_layers", 0)
         sizes = {
             name: sum(parameter.numel() for parameter in module.parameters())
             for name, module in self.module.named_modules()
-            if isinstance(module, torch.nn.ModuleList) and len(module) == depth
+            if isinstance(module, torch.nn.ModuleList) and 0 < len(module) == depth
         }
         if not sizes:
             return []
         largest = max(sizes, key=lambda name: sizes[name])
-        return [f"{largest}.{index}" for index in range(len(self[largest]))]
+        return [f"{largest}.{index}" for index in range(depth)]
 
     def resolve(self, layers: Iterable[int | str] | None) -> list[str]:
         """The names, within the backbone, of layers as a caller gives them."""
@@ -92,7 +101,9 @@ class Backbone:
                     f"The model has {count} blocks, numbered from 0, so there is no block {layer}."
                 )
             return self.blocks[int(layer)]
-        names = {module: str(name) for name, module in self.module.named_modules() if name}
+        names = {
+            module: name.replace("._orig_mod", "") for name, module in self.module.named_modules() if name
+        }
         for root in (self.module, self.model, self._given):
             for name, module in root.named_modules():
                 if module in names and (name == layer or module is layer):
@@ -147,27 +158,35 @@ class Backbone:
         }
 
     @staticmethod
-    def _sample_weights(module: Any) -> list[float]:
-        """Evenly spaced entries of its first matrix; none if that is quantized or offloaded."""
-        matrix = next((parameter for parameter in module.parameters() if parameter.ndim == 2), None)
-        if matrix is None or matrix.is_meta or not matrix.is_floating_point() or matrix.element_size() < 2:
+    def _sample_weights(block: Any) -> list[float]:
+        """Evenly spaced entries of its first matrix; none if that is quantized."""
+        name, matrix = next((each for each in block.named_parameters() if each[1].ndim == 2), ("", None))
+        if matrix is None or not matrix.is_floating_point() or matrix.element_size() < 2:
             return []
+        if matrix.is_meta:  # device_map offloaded it
+            owner = block.get_submodule(name.rpartition(".")[0])
+            with require("accelerate.utils", "text").align_module_device(owner, "cpu"):
+                matrix = block.get_parameter(name)
         places = np.linspace(0, matrix.numel() - 1, SAMPLED_WEIGHTS).astype(int).tolist()
         return list(matrix.detach().flatten()[places].float().tolist())
 
     def check_is(self, fitted: Mapping[str, Any]) -> None:
         """Erasers for another model would run without an error, and erase nothing."""
         given = self.identity()
-        if any(given[key] != fitted[key] for key in ("type", "blocks", "dimension")):
+        same_weights = given["blocks"] == fitted["blocks"] and all(
+            # The tolerance is bfloat16's rounding.
+            len(ours) == len(theirs) and np.allclose(ours, theirs, rtol=2**-7, atol=1e-7)
+            for ours, theirs in zip(fitted["weights"], given["weights"], strict=True)
+        )
+        # The same weights may have another type under a wrapper, as the text model of a multimodal one does.
+        keys = ("dimension",) if same_weights and all(given["weights"]) else ("type", "blocks", "dimension")
+        if any(given[key] != fitted[key] for key in keys):
             shape = "{name} ({type}, {blocks} blocks of dimension {dimension})"
             raise InputError(
                 f"The scrubber was fitted on {shape.format(**fitted)}, but this is {shape.format(**given)}."
             )
-        for ours, theirs in zip(fitted["weights"], given["weights"], strict=True):
-            # The tolerance is bfloat16's rounding.
-            if len(ours) != len(theirs) or not np.allclose(ours, theirs, rtol=2**-7, atol=1e-7):
-                warn(
-                    f"This model's weights are not those of {fitted['name']}, which the scrubber was fitted "
-                    "on. It may erase little here: audit it, or fit it again."
-                )
-                return
+        if not same_weights:
+            warn(
+                f"This model's weights are not those of {fitted['name']}, which the scrubber was fitted "
+                "on. It may erase little here: audit it, or fit it again."
+            )

@@ -19,7 +19,7 @@ import safetensors.torch
 from efface.eraser import Eraser
 from efface.errors import InputError, warn
 from efface.integrations.torch import main_output
-from efface.text.models import torch
+from efface.text.models import device_of, torch
 from efface.text.scrubbing.corpus import Batch
 from efface.text.scrubbing.layers import Backbone
 
@@ -156,7 +156,8 @@ class LayerReader:
 
     def _load(self, path: Path, container: tuple[type, int] | None) -> Any:
         loaded = safetensors.torch.load(path.read_bytes())
-        tensors = {int(index): tensor.to(self.backbone.module.device) for index, tensor in loaded.items()}
+        device = device_of(self.backbone.module)
+        tensors = {int(index): tensor.to(device) for index, tensor in loaded.items()}
         if container is None:
             return tensors[0]
         kind, length = container

@@ -45,11 +45,13 @@ class Scrubber:
         ----------
         model : transformers.PreTrainedModel
             The model that the scrubber was fitted on, with any head, device or precision, or a wrapper of it
-            such as a SentenceTransformer. Another architecture is refused, and other weights get a warning.
+            such as a SentenceTransformer. It may be compiled or offloaded. Of an encoder-decoder model, the
+            encoder is scrubbed. Another architecture is refused, and other weights get a warning.
         """
-        from efface.text.scrubbing.layers import Backbone
+        from efface.text.models import unwrap
+        from efface.text.scrubbing.layers import Backbone, is_encoder_decoder
 
-        backbone = Backbone(model)
+        backbone = Backbone(unwrap(model).get_encoder() if is_encoder_decoder(model) else model)
         backbone.check_is(self._contents.info["model"])
         return backbone.erase(self._contents.erasers)
 
