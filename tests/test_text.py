@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -68,19 +69,6 @@ def test_finetuning_pulls_the_tasks_classes_apart(run):
         (np.load("v.npy"), 2),
     ):
         assert 1 + (vectors[1:] @ vectors[0]).argmax() == nearest_to_red_apple
-
-
-@pytest.mark.parametrize(("method", "linear"), [("leace", True), ("igbp", False)])
-def test_appended_eraser_saves_and_reloads(here, method, linear):
-    X, z, _ = two_classes(500, 384)
-    eraser = fast()[method].fit(X / 20 + 0.01, sensitive_features=z).eraser_
-    model = SentenceTransformer(MODEL)
-    expected = eraser(model.encode(TEXTS))
-    append_eraser(model, eraser).save("saved", create_model_card=False)
-    assert ("efface" in json.loads((here / "saved/modules.json").read_text())[-1]["type"]) != linear
-    np.testing.assert_allclose(
-        SentenceTransformer("saved", trust_remote_code=not linear).encode(TEXTS), expected, atol=1e-4
-    )
 
 
 def test_wrong_model_or_width_is_refused(refuses, here, table, erasers):
@@ -177,23 +165,119 @@ def test_the_prompt_goes_from_encode_to_the_eraser_and_numbers_stay_numbers(run,
     assert "prompt '', not 'each'" in " ".join(run("check e plain.parquet", expect=1).out.split())
 
 
-def test_an_appended_eraser_brings_its_prompt(here):
-    model, eraser = tiny_encoder("m"), eraser_of(24).with_info(encoder={"prompt": "each "})
-    expected = eraser(model.encode(SHORT, prompt="each "))
-    with pytest.warns(efface.EffaceWarning, match="now the model's default"):
-        append_eraser(model, eraser).save("saved", create_model_card=False)
-    np.testing.assert_allclose(SentenceTransformer("saved").encode(SHORT), expected, atol=1e-5)
+def reloaded(model, folder="saved"):
+    model.save(folder, create_model_card=False)
+    return SentenceTransformer(folder, trust_remote_code=True)
 
 
-@pytest.mark.parametrize("method", ["leace", "igbp"])
-def test_a_truncated_model_takes_an_eraser(here, method):
-    model, eraser = tiny_encoder("m", truncate_dim=8), eraser_of(8, method)
+@pytest.mark.parametrize("method", ["leace", "codebook"])
+def test_a_saved_model_is_erased_or_cannot_be_loaded(here, method):
+    model, eraser = tiny_encoder("m"), eraser_of(24, method)
+    expected = eraser(model.encode(SHORT))
+    append_eraser(model, eraser)
+    for folder in ("saved", "saved again"):
+        model = reloaded(model, folder)
+        np.testing.assert_allclose(model.encode(SHORT), expected, atol=1e-5)
+        # Servers look for the encoder's configuration, tokenizer and weights at the top of the folder.
+        files = {path.name for path in (here / folder).iterdir() if path.is_file()}
+        assert files == {"config_sentence_transformers.json", "modules.json"}
+        with pytest.raises((OSError, ValueError)):
+            AutoModel.from_pretrained(folder)
+    with pytest.raises(efface.InputError, match="no token_embeddings"):
+        model.encode(SHORT, output_value="token_embeddings")
+    before = (here / "m/config_sentence_transformers.json").read_text()
+    with pytest.raises(efface.InputError, match="new folder"):
+        model.save_pretrained("m")
+    assert (here / "m/config_sentence_transformers.json").read_text() == before
+
+
+@pytest.mark.parametrize("prompt", ["each ", ""])
+def test_every_way_to_encode_uses_the_erasers_prompt(here, prompt):
+    model = tiny_encoder("m", prompts={"query": "a ", "topic": "this "}, default_prompt_name="topic")
+    eraser = eraser_of(24).with_info(encoder={"prompt": prompt})
+    expected = eraser(model.encode(SHORT, prompt=prompt))
+    with pytest.warns(efface.EffaceWarning, match="now the model's default, query"):
+        append_eraser(model, eraser)
+    for each in (model, reloaded(model)):
+        for way in (
+            each.encode,
+            each.encode_query,
+            each.encode_document,
+            partial(each.encode, prompt_name="topic"),
+        ):
+            np.testing.assert_allclose(way(SHORT), expected, atol=1e-5)
+
+
+def test_prompts_that_the_eraser_does_not_record_must_be_stated(here):
+    model, eraser = tiny_encoder("m", prompts={"query": "a ", "document": "this "}), eraser_of(24)
+    queries, documents = eraser(model.encode_query(SHORT)), eraser(model.encode_document(SHORT))
+    with pytest.raises(efface.InputError, match="prompts="):
+        append_eraser(model, eraser)
+    append_eraser(model, eraser, prompts=["this ", "a "])
+    for way, expected in {
+        model.encode_query: queries,
+        model.encode_document: documents,
+        model.encode: documents,
+    }.items():
+        np.testing.assert_allclose(way(SHORT), expected, atol=1e-5)
+
+
+def test_every_route_is_encoded_and_erased_or_the_model_is_refused(run, refuses, here):
+    texts, labels = topics(100)
+    pd.DataFrame({"text": texts}).to_csv("t.csv")
+    torch.manual_seed(0)
+    routes = [[modules.StaticEmbedding(tiny("bert")[1], embedding_dim=8)] for _ in range(2)]
+    model = SentenceTransformer(modules=[modules.Router.for_query_document(*routes)])
+    model.save("routed", create_model_card=False)
+    assert "--route" in run("encode t.csv --text text --model routed -o documents.npy").err
+    run("encode t.csv --text text --model routed --route query -o queries.npy")
+    assert refuses("encode t.csv --text text --model routed --route title -o v.npy", "query, document")
+    rows = np.r_[np.load("queries.npy"), np.load("documents.npy")]
+    classes = [route + label for route in "qd" for label in labels]
+    eraser = efface.LEACE().fit(rows, sensitive_features=classes).eraser_
+    for stated in ([], ["document"]):
+        with pytest.raises(efface.InputError, match="'query'"):
+            append_eraser(model, eraser, routes=stated)
+    model = reloaded(append_eraser(model, eraser, routes=["query", "document"]))
+    for vectors in (model.encode_query(texts), model.encode_document(texts)):
+        np.testing.assert_allclose(vectors[::2].mean(0), vectors[1::2].mean(0), atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("name", "flags", "phrase"), [("m-bert", "", "'cls', not 'mean'"), ("m", "--pooling mean", "Dense")]
+)
+def test_a_model_that_pools_otherwise_than_encode_did_is_refused(run, name, flags, phrase):
+    tiny_encoder("m")
+    pd.DataFrame(dict(zip(["text", "pet"], topics(), strict=True))).to_csv("t.csv")
+    run(f"encode t.csv --text text --model {name} {flags} -o v.parquet")
+    run("fit v.parquet --attribute pet --method leace -o e")
+    with pytest.raises(efface.InputError, match=phrase):
+        append_eraser(SentenceTransformer(name), efface.load("e"))
+
+
+def test_a_model_that_normalises_otherwise_than_the_fit_is_refused(here):
+    model, (texts, labels) = tiny_encoder("m"), topics()
+    normalising = SentenceTransformer(modules=[*model, modules.Normalize()])
+    for fitted_on, other in ((model, normalising), (normalising, model)):
+        eraser = efface.LEACE().fit(fitted_on.encode(texts), sensitive_features=labels).eraser_
+        with pytest.raises(efface.InputError, match="normalise"):
+            append_eraser(other, eraser)
+
+
+def test_a_static_model_is_saved_where_model2vec_does_not_look(here):
+    model = SentenceTransformer(modules=[modules.StaticEmbedding(tiny("bert")[1], embedding_dim=8)])
+    expected = eraser_of(8)(model.encode(SHORT))
+    model = reloaded(append_eraser(model, eraser_of(8)))
+    np.testing.assert_allclose(model.encode_query(SHORT), expected, atol=1e-5)
+    assert not [*here.glob("saved/*.safetensors"), *here.glob("saved/0_*/*.safetensors")]
+
+
+def test_a_truncated_model_takes_an_eraser(here):
+    model, eraser = tiny_encoder("m", truncate_dim=8), eraser_of(8, "igbp")
     expected = eraser(model.encode(SHORT))
     with erase_inside(model, eraser):
         np.testing.assert_allclose(model.encode(SHORT), expected, atol=1e-5)
-    append_eraser(model, eraser).save("saved", create_model_card=False)
-    reloaded = SentenceTransformer("saved", trust_remote_code=method == "igbp")
-    np.testing.assert_allclose(reloaded.encode(SHORT), expected, atol=1e-5)
+    np.testing.assert_allclose(reloaded(append_eraser(model, eraser)).encode(SHORT), expected, atol=1e-5)
 
 
 def test_sentence_transformers_modules_can_be_hooked(here):
@@ -239,5 +323,6 @@ def test_a_model_saved_by_the_first_release_still_loads(here):
     listing.write_text(json.dumps([*json.loads(listing.read_text()), entry]))
     (here / "old/3_Erase").mkdir()
     saved = shutil.copy(ROOT / "tests/saved/format-1.safetensors", "old/3_Erase/eraser.safetensors")
-    found = SentenceTransformer("old", trust_remote_code=True).encode(SHORT)
+    found = reloaded(SentenceTransformer("old", trust_remote_code=True)).encode(SHORT)
+    assert not (here / "saved/config.json").exists()
     np.testing.assert_allclose(found, efface.load(saved)(model.encode(SHORT)), atol=1e-4)

@@ -25,6 +25,9 @@ def encode(
     output: o.Output,
     pooling: Pooling = None,
     prompt: Prompt = None,
+    route: Annotated[
+        str | None, o.option("Of a model with several routes, such as query.", metavar="NAME")
+    ] = None,
     max_length: MaxLength = None,
     batch_size: Annotated[int, o.option("Texts in a batch.", min=1)] = 32,
     column: Annotated[str, o.option("The name of the new column of vectors.")] = "embedding",
@@ -36,7 +39,7 @@ def encode(
     from efface.text.encoder import EncoderSpec
     from efface.workflows.encode import encode_file
 
-    spec = EncoderSpec(model, pooling, max_length, batch_size, device, prompt)
+    spec = EncoderSpec(model, pooling, max_length, batch_size, device, prompt, route)
     rows = encode_file(table, text, spec, output, column=column, ray=ray, verbose=True, reading=reading)
     wrote(output, f"{rows:,} rows")
 

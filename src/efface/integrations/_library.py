@@ -3,11 +3,23 @@
 import importlib
 from typing import Any
 
-from efface.errors import require
+from sklearn.preprocessing import normalize
+
+from efface.eraser import Eraser
+from efface.errors import InputError, require
 
 library = require("sentence_transformers", "text")
 modules: Any = importlib.import_module("sentence_transformers.sentence_transformer.modules")
 PROMPT_NAME = "efface"
+POOLING_MODES = {"cls": "cls", "mean": "mean", "last": "lasttoken"}  # ours, and the library's names
+SAMPLE_TEXTS = [
+    "the nurse",
+    "A dog sees this cat.",
+    "Each of them likes the work, and helps with it.",
+    "Who wrote to Dr Müller in 1998?",
+    "She trained in Lagos, moved north, and has run the clinic there for the last twelve years.",
+    "See you at six!",
+]
 
 
 def dimension_of(model: Any) -> int:
@@ -28,3 +40,46 @@ def set_default_prompt(model: Any, prompt: str) -> None:
         name = next((name for name, text in model.prompts.items() if text == prompt), PROMPT_NAME)
         model.prompts[name] = prompt
         model.default_prompt_name = name
+
+
+def routes_of(model: Any) -> list[str]:
+    """The names of the routes that an input may take, such as "query" and "document"; none if there is one."""
+    routers = [module for module in model.modules() if isinstance(module, modules.Router)]
+    return [route for router in routers if len(router.sub_modules) > 1 for route in router.sub_modules]
+
+
+def pooling_of(model: Any) -> str | None:
+    ours = {theirs: name for name, theirs in POOLING_MODES.items()}
+    modes = [str(module.pooling_mode) for module in model if isinstance(module, modules.Pooling)]
+    return ours.get(modes[0], modes[0]) if modes else None
+
+
+def pooling_difference(model: Any, eraser: Eraser) -> str | None:
+    """How the model's steps after its transformer differ from those that `efface encode` recorded."""
+    record = eraser.info.get("encoder") or {}
+    if record.get("pooling") and record["pooling"] != pooling_of(model):
+        return f"The eraser was fitted with the pooling {record['pooling']!r}, not {pooling_of(model)!r}."
+    for name in (type(module).__name__ for module in model):
+        if name in record.get("dropped", ()):
+            return f"The eraser was fitted with --pooling, which left out the model's {name}."
+    return None
+
+
+def _length_difference(model: Any, eraser: Eraser) -> str | None:
+    """No record tells of `normalize_embeddings=True`, but the lengths of the fitted rows do."""
+    if not eraser.can_check or routes_of(model) or not model.supports("text"):
+        return None
+    vectors = model.encode(SAMPLE_TEXTS, show_progress_bar=False)
+    problems, if_normalised = (eraser.check(rows).problems for rows in (vectors, normalize(vectors)))
+    if "normalised" in problems:
+        return "The model normalises its vectors, and the eraser was fitted on vectors of other lengths."
+    if "scale" in problems and not {"normalised", "scale"} & set(if_normalised):
+        return "The eraser was fitted on normalised vectors, and the model has no Normalize module."
+    return None
+
+
+def check_suits(model: Any, eraser: Eraser) -> None:
+    """On vectors unlike those of its fit, an eraser runs without an error and leaves the attribute."""
+    eraser.check_width(dimension_of(model), "the model's embeddings")
+    if difference := pooling_difference(model, eraser) or _length_difference(model, eraser):
+        raise InputError(f"{difference} Build the model as the vectors were made, or fit the eraser again.")

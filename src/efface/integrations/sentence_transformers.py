@@ -1,18 +1,31 @@
 """An eraser as the last module of a `SentenceTransformer`, which then saves and reloads with it."""
 
+from collections.abc import Collection, Sequence
+from functools import partial
 from pathlib import Path
-from typing import Any
-
-import numpy as np
+from typing import Any, NoReturn
 
 from efface.eraser import Eraser, load
-from efface.eraser.steps import Affine, LowRankAffine
-from efface.errors import require, warn
-from efface.integrations._library import default_prompt, dimension_of, modules, set_default_prompt
+from efface.errors import InputError, warn
+from efface.integrations._library import (
+    check_suits,
+    default_prompt,
+    dimension_of,
+    modules,
+    routes_of,
+    set_default_prompt,
+)
 from efface.integrations.torch import EraserModule, torch
 
 FILE_NAME = "eraser.safetensors"
-require("sentence_transformers", "text")
+TOKEN_OUTPUTS = ("token_embeddings", "cls_token_embeddings", "all_layer_embeddings")
+
+
+class _ErasedFeatures(dict[str, Any]):
+    def __missing__(self, name: str) -> NoReturn:
+        if name in TOKEN_OUTPUTS:
+            raise InputError(f"This model returns no {name}, since its eraser is for sentence embeddings.")
+        raise KeyError(name)
 
 
 class Erase(modules.Module):
@@ -28,9 +41,17 @@ class Erase(modules.Module):
         super().__init__()
         self.erase = EraserModule(eraser)
 
+    def on_model_ready(self, model: Any) -> None:
+        """Save the encoder in a subfolder. Servers that would skip the eraser then find no model to load."""
+        if isinstance(model[0], modules.StaticEmbedding):  # model2vec would find that module's subfolder too
+            model[0] = modules.Router({"encoder": [model[0]]}, route_mappings={(None, None): "encoder"})
+        model[0].save_in_root = False
+        model.save = partial(_save_apart, model)
+
     def forward(self, features: dict[str, Any], **kwargs: Any) -> dict[str, Any]:
-        features["sentence_embedding"] = self.erase(features["sentence_embedding"])
-        return features
+        erased = {name: value for name, value in features.items() if name not in TOKEN_OUTPUTS}
+        erased["sentence_embedding"] = self.erase(features["sentence_embedding"])
+        return _ErasedFeatures(erased)
 
     def save(self, output_path: str, *args: Any, **kwargs: Any) -> None:
         self.erase.eraser.save(Path(output_path) / FILE_NAME)
@@ -46,65 +67,87 @@ class Erase(modules.Module):
         return cls(load(path))
 
 
-def _dense(model: Any, weight: np.ndarray, bias: np.ndarray) -> Any:
-    """The stock module for x W + b, where x is the model's embedding after any truncation."""
+def _save_apart(model: Any, /, path: str, *args: Any, **kwargs: Any) -> None:
+    if any(Path(path, name).exists() for name in ("config.json", "model.safetensors")):
+        raise InputError(
+            f"{path} already holds a model, which servers would load without the eraser. Save to a new folder."
+        )
+    type(model).save(model, path, *args, **kwargs)
+
+
+def _truncation(model: Any) -> Any:
+    """The library truncates after the last module, which is too late for the eraser."""
     with model.truncate_embeddings(None):
         untruncated = dimension_of(model)
-    padded = np.zeros((len(bias), untruncated), np.float32)
-    padded[:, : len(weight)] = weight.T
-    dense = modules.Dense(
-        untruncated,
-        len(bias),
-        activation_function=torch.nn.Identity(),  # Dense would otherwise apply tanh
-        init_weight=torch.tensor(padded),
-        init_bias=torch.tensor(bias, dtype=torch.float32),
-    )
+    weight = torch.eye(dimension_of(model), untruncated)
+    dense = modules.Dense(untruncated, len(weight), False, torch.nn.Identity(), init_weight=weight)
     return dense.to(model.device, model.dtype)
 
 
-def _match_prompt(model: Any, eraser: Eraser) -> None:
-    """An eraser leaks on vectors that were made with another prompt than its own."""
-    prompt = (eraser.info.get("encoder") or {}).get("prompt")
-    if prompt is None:
-        return
-    fitted_with = f"the prompt {prompt!r}" if prompt else "no prompt"
-    if prompt != default_prompt(model):
-        set_default_prompt(model, prompt)
-        warn(f"The eraser was fitted on texts with {fitted_with}, so that is now the model's default.")
-    if others := [name for name, text in model.prompts.items() if text and text != prompt]:
-        warn(
-            f"The eraser was fitted on texts with {fitted_with}. It may leak with the model's other "
-            f"prompts: {', '.join(others)}. Audit those vectors too."
+def _check_routes(model: Any, fitted: Collection[str]) -> None:
+    if missing := [route for route in routes_of(model) if route not in fitted]:
+        raise InputError(
+            f"The model has several routes, and the eraser may not erase the vectors of {missing[0]!r}. "
+            f"Fit it on vectors of every route, and pass routes={routes_of(model)}."
         )
 
 
-def append_eraser(model: Any, eraser: Eraser) -> Any:
+def _only_prompt(model: Any) -> str:
+    used = sorted({default_prompt(model), *(prompt or "" for prompt in model.prompts.values())})
+    if len(used) > 1:
+        raise InputError(
+            f"The model uses the prompts {used}, and the eraser does not record which it was fitted with. "
+            f"Pass those, as in prompts={[default_prompt(model)]}. The model will then use no other."
+        )
+    return used[0]
+
+
+def _keep_prompts(model: Any, fitted: Sequence[str]) -> None:
+    """`encode_query`, `encode_document` and `prompt_name` each take a named prompt in place of the default."""
+    replaced = [name for name, prompt in model.prompts.items() if (prompt or "") not in fitted]
+    changed = replaced.copy()
+    if default_prompt(model) not in fitted:
+        set_default_prompt(model, fitted[0])
+        changed.insert(0, "default")
+    model.prompts.update(dict.fromkeys(replaced, fitted[0]))
+    if changed:
+        warn(f"The eraser's prompt {fitted[0]!r} is now the model's {', '.join(changed)} prompt.")
+
+
+def append_eraser(
+    model: Any, eraser: Eraser, *, prompts: Sequence[str] = (), routes: Collection[str] = ()
+) -> Any:
     """Add the eraser after the model's last module.
 
-    A linear eraser becomes the stock `Dense`, which loads without efface. Any other needs efface where it
-    is loaded and, from sentence-transformers 6 on, `trust_remote_code=True`.
+    The saved model loads where efface is installed, with `trust_remote_code=True`. Servers that would skip
+    the eraser cannot load it. For those, use `efface export --model`.
 
     Parameters
     ----------
     model : sentence_transformers.SentenceTransformer
         It is changed in place. If it has a `truncate_dim`, the truncated embedding is erased.
     eraser : Eraser
-        Fitted on what the model's `encode` returns. If it records the prompt of those vectors, that becomes
-        the model's default prompt.
+        Fitted on what the model's `encode` returns.
+    prompts : sequence of str, optional
+        The prompts of the texts that the eraser was fitted on, with "" for none. Every other prompt of the
+        model is replaced by the first. By default, the one that the eraser records, or the model's only one.
+    routes : collection of str, optional
+        The routes that the eraser was fitted on. A model with several is refused unless all are named.
 
     Returns
     -------
     sentence_transformers.SentenceTransformer
         The same model.
     """
-    eraser.check_width(dimension_of(model), "the model's embeddings")
-    _match_prompt(model, eraser)
-    identity, origin = np.eye(eraser.width), np.zeros(eraser.width)
-    if all(isinstance(step, Affine | LowRankAffine) for step in eraser.steps):
-        bias = eraser(origin)
-        model.append(_dense(model, eraser(identity) - bias, bias))
-        return model
-    if model.truncate_dim is not None:  # the library truncates after the last module, which is too late
-        model.append(_dense(model, identity, origin))
-    model.append(Erase(eraser))
-    return model
+    given, model = model, getattr(model, "_orig_mod", model)  # the model inside torch.compile's wrapper
+    check_suits(model, eraser)
+    _check_routes(model, routes)
+    if isinstance(prompts, str):
+        raise InputError(f"prompts must be a list, such as {[prompts]}.")
+    recorded = (eraser.info.get("encoder") or {}).get("prompt")
+    _keep_prompts(model, list(prompts) or [_only_prompt(model) if recorded is None else recorded])
+    if model.truncate_dim is not None:
+        model.append(_truncation(model))
+    model.append(erase := Erase(eraser))
+    erase.on_model_ready(model)
+    return given

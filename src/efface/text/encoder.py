@@ -10,10 +10,18 @@ from typing import Any
 import numpy as np
 
 from efface.errors import InputError, warn
-from efface.integrations._library import default_prompt, dimension_of, library, modules, set_default_prompt
+from efface.integrations._library import (
+    POOLING_MODES,
+    default_prompt,
+    dimension_of,
+    library,
+    modules,
+    pooling_of,
+    routes_of,
+    set_default_prompt,
+)
 from efface.text.models import NO_LIMIT, is_causal, safe_loading
 
-POOLING_MODES = {"cls": "cls", "mean": "mean", "last": "lasttoken"}  # ours, and the library's names
 E5_NAME = re.compile(r"(^|[-_])e5[-_]", re.IGNORECASE)
 
 
@@ -36,6 +44,8 @@ class EncoderSpec:
         A torch device.
     prompt : str, optional
         Put before every text. By default the model's own default prompt; "" for none.
+    route : str, optional
+        Of a model with several routes, such as "query" and "document". By default the model's default.
     """
 
     model: str
@@ -44,6 +54,7 @@ class EncoderSpec:
     batch_size: int = 32
     device: str | None = None
     prompt: str | None = None
+    route: str | None = None
 
 
 def load_model(spec: EncoderSpec) -> Any:
@@ -55,8 +66,14 @@ def load_model(spec: EncoderSpec) -> Any:
             spec.model, device=spec.device, model_kwargs={"use_safetensors": True}
         )
         published = library.util.is_sentence_transformer_model(spec.model)
+    _check_route(model, spec)
+    dropped = []
     if spec.pooling is not None or not published:
+        dropped = [
+            type(module).__name__ for module in list(model)[1:] if not isinstance(module, modules.Pooling)
+        ]
         model = _with_pooling(model, spec)
+    model.dropped_modules = dropped
     if isinstance(model[0], modules.Transformer) and model.tokenizer.pad_token is None:
         # Padding is masked, so any token will do.
         model.tokenizer.pad_token = model.tokenizer.eos_token or model.tokenizer.convert_ids_to_tokens(0)
@@ -67,6 +84,18 @@ def load_model(spec: EncoderSpec) -> Any:
     elif not default_prompt(model):
         _warn_of_unused_prompts(model, spec.model)
     return model
+
+
+def _check_route(model: Any, spec: EncoderSpec) -> None:
+    routes = routes_of(model)
+    if spec.route is not None and spec.route not in routes:
+        known = f"Its routes are {', '.join(routes)}." if routes else "Leave --route out."
+        raise InputError(f"{spec.model} has no route {spec.route!r}. {known}")
+    if routes and spec.route is None:
+        warn(
+            f"{spec.model} has the routes {', '.join(routes)}, and only its default was used. An eraser works "
+            "only on the routes that it was fitted for. Choose one with encode's --route."
+        )
 
 
 def _with_pooling(model: Any, spec: EncoderSpec) -> Any:
@@ -112,25 +141,32 @@ def with_tokens(model: Any, texts: Sequence[str]) -> list[str]:
     return [text if text.strip() or tokenizer(text)["input_ids"] else tokenizer.pad_token for text in texts]
 
 
-_loaded = lru_cache(maxsize=1)(load_model)
+loaded = lru_cache(maxsize=1)(load_model)
 
 
-def describe(spec: EncoderSpec) -> dict[str, Any]:
+def describe(model: Any, spec: EncoderSpec) -> dict[str, Any]:
     """What decides the vectors, with the defaults filled in. An eraser keeps it, to notice other vectors."""
-    model = _loaded(spec)
-    ours = {theirs: name for name, theirs in POOLING_MODES.items()}
-    modes = [str(module.pooling_mode) for module in model if isinstance(module, modules.Pooling)]
     limit = model.max_seq_length
-    return {
+    record = {
         "model": Path(spec.model).absolute().name if Path(spec.model).is_dir() else spec.model,
-        "pooling": ours.get(modes[0], modes[0]) if modes else None,
+        "pooling": pooling_of(model),
         "prompt": default_prompt(model),
         "max_length": int(limit) if limit and limit < NO_LIMIT else None,
     }
+    return record | {
+        name: value for name, value in (("dropped", model.dropped_modules), ("route", spec.route)) if value
+    }
+
+
+def encode_with(model: Any, texts: Sequence[str], spec: EncoderSpec) -> np.ndarray:
+    """float32 vectors in the texts' order. The library sorts them by length, so that batches pad little."""
+    route = {"task": spec.route} if spec.route else {}
+    vectors = model.encode(
+        with_tokens(model, texts), batch_size=spec.batch_size, show_progress_bar=False, **route
+    )
+    return np.asarray(vectors, np.float32)
 
 
 def encode(texts: Sequence[str], spec: EncoderSpec) -> np.ndarray:
-    """float32 vectors in the texts' order. The library sorts them by length, so that batches pad little."""
-    model = _loaded(spec)
-    vectors = model.encode(with_tokens(model, texts), batch_size=spec.batch_size, show_progress_bar=False)
-    return np.asarray(vectors, np.float32)
+    """The same, with a model that is loaded once for many calls."""
+    return encode_with(loaded(spec), texts, spec)

@@ -20,7 +20,7 @@ from efface.io.locks import locked
 from efface.io.metadata import with_encoder
 from efface.io.options import DEFAULT_READING, ReadOptions
 from efface.io.source import Batch, Table
-from efface.text.encoder import EncoderSpec, describe, encode
+from efface.text.encoder import EncoderSpec, describe, encode, loaded
 from efface.text.finetune import Training, finetune
 from efface.workflows.per_file import convert_folder, wants_folder
 
@@ -74,7 +74,7 @@ class _Job:
             for piece in table.pieces()
             for start in range(0, len(piece), CHUNK_ROWS)
         )
-        all_texts, encoder, empty = _texts(table, self.text), describe(self.spec), 0
+        all_texts, encoder, empty = _texts(table, self.text), describe(loaded(self.spec), self.spec), 0
         for number, chunk in enumerate(chunks):
             texts = list(itertools.islice(all_texts, len(chunk)))
             empty += sum(not text.strip() for text in texts)
