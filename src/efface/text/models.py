@@ -3,12 +3,14 @@
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 from unittest import mock
 
 from safetensors import SafetensorError
 
 from efface._numerics.backend import TorchBackend
+from efface._utils.atomic import check_destination
 from efface.errors import InputError, require
 
 torch = require("torch", "text")
@@ -62,6 +64,14 @@ def load_language_model(name: str, device: str | None = None) -> tuple[Any, Any]
         model = loader.from_pretrained(name, use_safetensors=True, trust_remote_code=False, dtype=dtype)
         tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
     return model.to(device or "cpu"), tokenizer
+
+
+def check_is_new(folder: Path) -> None:
+    """A model is written to a folder of its own, so that no file of another is loaded with it."""
+    if not folder.exists():
+        check_destination(folder)
+    elif folder.is_file() or any(folder.iterdir()):
+        raise InputError(f"{folder} already exists. Name a new or empty folder.")
 
 
 def unwrap(model: Any) -> Any:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from efface._utils.atomic import check_destination, replacing
+from efface._utils.atomic import replacing
 from efface._utils.paths import StrPath
 from efface._utils.progress import Advance, progress_bar
 from efface.errors import InputError, warn
@@ -22,6 +22,7 @@ from efface.io.options import DEFAULT_READING, ReadOptions
 from efface.io.source import Batch, Table
 from efface.text.encoder import EncoderSpec, describe, encode, loaded
 from efface.text.finetune import Training, finetune
+from efface.text.models import check_is_new
 from efface.workflows.per_file import convert_folder, wants_folder
 
 CHUNK_ROWS = 1024  # texts that are sorted by length together, and the most that an interruption loses
@@ -168,10 +169,7 @@ def finetune_file(
     reading : ReadOptions
         What the user stated about the table's format.
     """
-    if not output.exists():
-        check_destination(output)
-    elif output.is_file() or any(output.iterdir()):
-        raise InputError(f"{output} already exists. Name a new or empty folder.")
+    check_is_new(output)
     opened = open_table(table, reading, wanted=[text, task])
     columns = LabelColumns(opened, [task, split_column] if split_column else [task])
     rows = np.flatnonzero(~columns.is_test(split_column)) if split_column else np.arange(len(columns))
