@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from contextlib import nullcontext
 from functools import partial
 
 import numpy as np
@@ -57,6 +58,16 @@ def test_interrupted_encoding_resumes(run, here, table, monkeypatch):
     run(f"encode t.csv --text text --model {MODEL} -o v.npy")
     assert seen == [TEXTS[:2], TEXTS[2:], TEXTS[2:]]
     np.testing.assert_allclose(np.load("v.npy"), SentenceTransformer(MODEL).encode(TEXTS), atol=1e-5)
+
+
+def test_on_ray_the_encoder_stays_off_a_gpu_that_it_did_not_ask_for(run, here, monkeypatch):
+    expected = tiny_encoder("m").encode(SHORT)
+    (here / "in").mkdir()
+    pd.DataFrame({"text": SHORT}).to_csv("in/t.csv")
+    monkeypatch.setattr("efface.integrations.ray.connected", lambda address, device: nullcontext(map))
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    run("encode in --text text --model m -o out --ray local")
+    np.testing.assert_allclose(np.stack(pd.read_parquet("out").embedding), expected, atol=1e-5)
 
 
 def test_finetuning_pulls_the_tasks_classes_apart(run):

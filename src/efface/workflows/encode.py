@@ -124,6 +124,8 @@ def encode_file(
     reading : ReadOptions
         What the user stated about the table's format.
     """
+    if ray is not None and spec.device is None:  # the library would take a GPU that Ray gave to another task
+        spec = replace(spec, device="cpu")
     opened = open_table(table, reading, wanted=[text])
     job = _Job(find_column(opened, text), spec, column, reading)
     if column in opened.names:
