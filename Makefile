@@ -1,13 +1,14 @@
 PYTHON ?= python3
 VENV ?= .venv
+CONSTRAINTS := constraints.txt
 BIN := $(VENV)/bin
 # Few of the installed modules are ever imported, so each is compiled and cached at its first import.
 unexport PYTHONDONTWRITEBYTECODE
-INSTALL := $(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt
+INSTALL := $(BIN)/python -m pip install --quiet --no-compile --constraint $(CONSTRAINTS)
 # A worker for each core, each with one thread: the tests' matrices are too small to share out.
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
 
-.PHONY: demo test pytest quick lint docs interop reproduce
+.PHONY: demo test pytest quick lint docs lowest real-models interop reproduce
 
 demo: $(VENV)/.base
 	$(BIN)/efface demo
@@ -29,6 +30,18 @@ lint: $(VENV)/.dev
 docs: $(VENV)/.dev
 	$(BIN)/python -m tools.api_reference
 
+# The tests again, with each dependency at the lower bound that pyproject.toml gives it.
+lowest: build/lowest.txt
+	$(MAKE) pytest VENV=build/lowest CONSTRAINTS=$<
+
+build/lowest.txt: pyproject.toml
+	mkdir -p build
+	grep -oE '"[^" ]+>=[0-9.]+"' $< | sed -E 's/"//g; s/\[.*\]//; s/>=/==/' | sort -u > $@
+
+# Encodes and exports with published models, which takes about 2 GB of downloads.
+real-models: $(VENV)/.dev
+	$(BIN)/pytest tests/real_models.py
+
 # Checks against Spark (which needs Java), Hugging Face datasets, and two Ray nodes with an S3 server.
 interop: $(VENV)/.dev
 	$(INSTALL) --editable ".[interop]"
@@ -42,10 +55,10 @@ reproduce: $(VENV)/.dev
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
-$(VENV)/.base: pyproject.toml constraints.txt | $(BIN)/python
+$(VENV)/.base: pyproject.toml $(CONSTRAINTS) | $(BIN)/python
 	$(INSTALL) --editable .
 	touch $@
 
-$(VENV)/.dev: pyproject.toml constraints.txt | $(BIN)/python
+$(VENV)/.dev: pyproject.toml $(CONSTRAINTS) | $(BIN)/python
 	$(INSTALL) --editable ".[dev]"
 	touch $@ $(VENV)/.base
