@@ -1,10 +1,11 @@
-"""Commands that start from text."""
+"""Commands that start from text, images or speech."""
 
 from pathlib import Path
 from typing import Annotated, Any
 
 from efface.cli import options as o
 from efface.cli.output import wrote
+from efface.errors import InputError
 
 TextTable = Annotated[Any, o.path_argument("A table with a column of text.", "TABLE")]
 TextColumn = Annotated[str, o.option("The column of text.", metavar="COL")]
@@ -16,31 +17,47 @@ Prompt = Annotated[
     str | None, o.option("Put before every text. By default the model's own; '' for none.", metavar="TEXT")
 ]
 MaxLength = Annotated[int | None, o.option("Texts are truncated to this many tokens.", min=2)]
+FILES = "paths or bytes. For a folder of them, a name for the column of their paths."
 
 
 def encode(
-    table: TextTable,
-    text: TextColumn,
+    table: Annotated[
+        Any,
+        o.path_argument(
+            "A table, or a folder of images or recordings with a subfolder for each class.", "TABLE"
+        ),
+    ],
     model: Model,
     output: o.Output,
+    text: Annotated[str | None, o.option("The column of text.", metavar="COL")] = None,
+    image: Annotated[str | None, o.option(f"The column of images: {FILES}", metavar="COL")] = None,
+    audio: Annotated[str | None, o.option(f"The column of recordings: {FILES}", metavar="COL")] = None,
     pooling: Pooling = None,
     prompt: Prompt = None,
     route: Annotated[
         str | None, o.option("Of a model with several routes, such as query.", metavar="NAME")
     ] = None,
     max_length: MaxLength = None,
-    batch_size: Annotated[int, o.option("Texts in a batch.", min=1)] = 32,
+    batch_size: Annotated[int, o.option("Rows in a batch.", min=1)] = 32,
     column: Annotated[str, o.option("The name of the new column of vectors.")] = "embedding",
     device: o.Device = None,
     ray: o.Ray = None,
     reading: o.Reading = o.READING,
 ) -> None:
-    """Turn a column of text into vectors, keeping the other columns. Run it again to resume."""
+    """Turn text, images or speech into vectors, keeping the other columns. Run it again to resume."""
+    given = [
+        (kind, name)
+        for kind, name in {"text": text, "image": image, "audio": audio}.items()
+        if name is not None
+    ]
+    if len(given) != 1:
+        raise InputError("Give exactly one of --text, --image and --audio, with a column's name.")
+    ((kind, inputs),) = given
     from efface.text.encoder import EncoderSpec
     from efface.workflows.encode import encode_file
 
-    spec = EncoderSpec(model, pooling, max_length, batch_size, device, prompt, route)
-    rows = encode_file(table, text, spec, output, column=column, ray=ray, verbose=True, reading=reading)
+    spec = EncoderSpec(model, pooling, max_length, batch_size, device, prompt, route, kind)
+    rows = encode_file(table, inputs, spec, output, column=column, ray=ray, verbose=True, reading=reading)
     wrote(output, f"{rows:,} rows")
 
 

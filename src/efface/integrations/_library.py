@@ -10,7 +10,9 @@ from efface.errors import InputError, MissingExtra, require
 
 library = require("sentence_transformers", "text")
 if int(library.__version__.partition(".")[0]) < 6:  # earlier ones run the code in a local model's folder
-    raise MissingExtra('This needs sentence-transformers 6. In efface\'s source folder, run: pip install ".[text]"')
+    raise MissingExtra(
+        'This needs sentence-transformers 6. In efface\'s source folder, run: pip install ".[text]"'
+    )
 modules: Any = importlib.import_module("sentence_transformers.sentence_transformer.modules")
 PROMPT_NAME = "efface"
 POOLING_MODES = {"cls": "cls", "mean": "mean", "last": "lasttoken"}  # ours, and the library's names

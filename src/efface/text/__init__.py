@@ -1,1 +1,1 @@
-"""Encoding text, and fine-tuning encoders. Needs the `text` extra."""
+"""Encoding text, images and speech, and tuning, exporting and scrubbing models. Needs the `text` extra."""

@@ -1,7 +1,8 @@
-"""Any Hugging Face or sentence-transformers model, as a function from texts to vectors."""
+"""Any Hugging Face or sentence-transformers model, as a function from texts, images or speech to vectors."""
 
+import itertools
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -21,13 +22,14 @@ from efface.integrations._library import (
     set_default_prompt,
 )
 from efface.text.models import NO_LIMIT, is_causal, safe_loading
+from efface.text.speech import SpeechEncoder
 
 E5_NAME = re.compile(r"(^|[-_])e5[-_]", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
 class EncoderSpec:
-    """Which model turns texts into vectors, and how.
+    """Which model turns inputs into vectors, and how.
 
     Parameters
     ----------
@@ -35,17 +37,19 @@ class EncoderSpec:
         The name or folder of a Hugging Face or sentence-transformers model.
     pooling : {"cls", "mean", "last"}, optional
         By default a sentence-transformers model runs as it was published. Any other encoder uses its
-        first token, and a decoder the mean of its tokens.
+        first token, and a decoder the mean of its tokens. An image model uses its class token, or else the mean.
     max_length : int, optional
         Texts are truncated to this many tokens, or to the model's own limit.
     batch_size : int, default=32
-        Texts in a batch.
+        Inputs in a batch.
     device : str, optional
         A torch device.
     prompt : str, optional
         Put before every text. By default the model's own default prompt; "" for none.
     route : str, optional
         Of a model with several routes, such as "query" and "document". By default the model's default.
+    kind : {"text", "image", "audio"}, default="text"
+        What the inputs are.
     """
 
     model: str
@@ -55,6 +59,12 @@ class EncoderSpec:
     device: str | None = None
     prompt: str | None = None
     route: str | None = None
+    kind: str = "text"
+
+    def refuse(self, names: Sequence[str], subject: str) -> None:
+        for name in names:
+            if getattr(self, name) is not None:
+                raise InputError(f"--{name.replace('_', '-')} does not apply to {subject}. Leave it out.")
 
 
 def load_model(spec: EncoderSpec) -> Any:
@@ -65,15 +75,23 @@ def load_model(spec: EncoderSpec) -> Any:
         model = library.SentenceTransformer(
             spec.model, device=spec.device, model_kwargs={"use_safetensors": True}
         )
-        published = library.util.is_sentence_transformer_model(spec.model)
+    published = bool(model.module_kwargs)  # it lists the modules that the model came with
+    if not model.supports(spec.kind):
+        raise InputError(f"{spec.model} is not a model for {spec.kind}. Choose another model.")
+    if spec.kind == "image":
+        spec.refuse(["prompt", "max_length"], "images")
     _check_route(model, spec)
     dropped = []
-    if spec.pooling is not None or not published:
+    if not published and model[0].module_output_name == "sentence_embedding":
+        _set_up_towers(model, spec)
+    elif spec.pooling is not None or not published:
         dropped = [
             type(module).__name__ for module in list(model)[1:] if not isinstance(module, modules.Pooling)
         ]
         model = _with_pooling(model, spec)
     model.dropped_modules = dropped
+    if spec.kind == "image":
+        return model
     if isinstance(model[0], modules.Transformer) and model.tokenizer.pad_token is None:
         # Padding is masked, so any token will do.
         model.tokenizer.pad_token = model.tokenizer.eos_token or model.tokenizer.convert_ids_to_tokens(0)
@@ -98,20 +116,42 @@ def _check_route(model: Any, spec: EncoderSpec) -> None:
         )
 
 
+def _set_up_towers(model: Any, spec: EncoderSpec) -> None:
+    """An image-text model pools for itself, and compares vectors of unit length."""
+    spec.refuse(["pooling", "max_length"], spec.model)
+    limit = getattr(model[0].config.get_text_config(), "max_position_embeddings", NO_LIMIT)
+    model.max_seq_length = min(limit, model.max_seq_length or limit)
+    # SigLIP reads a text from the last position, padding included, and was trained on full padding.
+    model[0].processing_kwargs["text"] = {"padding": "max_length", "max_length": model.max_seq_length}
+    model.append(modules.Normalize())
+
+
+def _default_pooling(transformer: Any, spec: EncoderSpec) -> str:
+    """The first token, where it stands for the whole input. Elsewhere `cls` is refused."""
+    if spec.kind == "image":
+        names = " ".join(name for name, _ in transformer.auto_model.named_parameters())
+        reason = "" if "cls_token" in names or "class_embedding" in names else "has no class token"
+    elif is_causal(transformer.auto_model):
+        # With padding on the left, a text's positions would depend on its batch.
+        transformer.tokenizer.padding_side = "right"
+        reason = "is a decoder: its first token does not see the rest of the text"
+    else:
+        reason = ""
+    if reason and spec.pooling == "cls":
+        raise InputError(f"{spec.model} {reason}. Use --pooling mean.")
+    return "mean" if reason else "cls"
+
+
 def _with_pooling(model: Any, spec: EncoderSpec) -> Any:
     """The model's transformer and prompts, under a new pooling module."""
     transformer = model[0]
-    if not isinstance(transformer, modules.Transformer):
+    if (
+        not isinstance(transformer, modules.Transformer)
+        or transformer.module_output_name != "token_embeddings"
+    ):
         raise InputError(f"{spec.model} has no token vectors to pool. Leave --pooling out.")
-    causal = is_causal(transformer.auto_model)
-    if causal and spec.pooling == "cls":
-        raise InputError(
-            f"{spec.model} is a decoder: its first token does not see the rest of the text. "
-            "Use --pooling mean or --pooling last."
-        )
-    if causal:  # with padding on the left, a text's positions would depend on its batch
-        transformer.tokenizer.padding_side = "right"
-    mode = POOLING_MODES[spec.pooling or ("mean" if causal else "cls")]
+    default = _default_pooling(transformer, spec)
+    mode = POOLING_MODES[spec.pooling or default]
     include_prompt = all(getattr(module, "include_prompt", True) for module in model)
     pooling = modules.Pooling(dimension_of(transformer), mode, include_prompt=include_prompt)
     return library.SentenceTransformer(
@@ -141,14 +181,14 @@ def with_tokens(model: Any, texts: Sequence[str]) -> list[str]:
     return [text if text.strip() or tokenizer(text)["input_ids"] else tokenizer.pad_token for text in texts]
 
 
-loaded = lru_cache(maxsize=1)(load_model)
-
-
 def describe(model: Any, spec: EncoderSpec) -> dict[str, Any]:
     """What decides the vectors, with the defaults filled in. An eraser keeps it, to notice other vectors."""
-    limit = model.max_seq_length
+    name = Path(spec.model).absolute().name if Path(spec.model).is_dir() else spec.model
+    if spec.kind == "audio":
+        return {"model": name, "pooling": "mean"}
+    limit = model.max_seq_length if spec.kind == "text" else None
     record = {
-        "model": Path(spec.model).absolute().name if Path(spec.model).is_dir() else spec.model,
+        "model": name,
         "pooling": pooling_of(model),
         "prompt": default_prompt(model),
         "max_length": int(limit) if limit and limit < NO_LIMIT else None,
@@ -158,15 +198,47 @@ def describe(model: Any, spec: EncoderSpec) -> dict[str, Any]:
     }
 
 
-def encode_with(model: Any, texts: Sequence[str], spec: EncoderSpec) -> np.ndarray:
-    """float32 vectors in the texts' order. The library sorts them by length, so that batches pad little."""
-    route = {"task": spec.route} if spec.route else {}
-    vectors = model.encode(
-        with_tokens(model, texts), batch_size=spec.batch_size, show_progress_bar=False, **route
-    )
-    return np.asarray(vectors, np.float32)
+def encode_with(model: Any, inputs: Iterable[Any], spec: EncoderSpec) -> np.ndarray:
+    """float32 vectors, in the order of the texts, Pillow images or `decoding.Clip`s."""
+    if spec.kind == "audio":
+        return np.asarray(model(inputs, spec.batch_size))
+    options = {"batch_size": spec.batch_size, "show_progress_bar": False}
+    options |= {"task": spec.route} if spec.route else {}
+    if spec.kind == "text":  # the library sorts them by length, so that batches pad little
+        return np.asarray(model.encode(with_tokens(model, list(inputs)), **options), np.float32)
+    images = iter(inputs)  # only a batch of them is decoded at a time
+    batches = iter(lambda: list(itertools.islice(images, spec.batch_size)), [])
+    return np.concatenate([model.encode(batch, **options) for batch in batches], dtype=np.float32)
 
 
-def encode(texts: Sequence[str], spec: EncoderSpec) -> np.ndarray:
-    """The same, with a model that is loaded once for many calls."""
-    return encode_with(loaded(spec), texts, spec)
+@lru_cache(maxsize=1)
+def loaded(spec: EncoderSpec) -> Any:
+    """The model for any kind of input, kept for the next call."""
+    if spec.kind != "audio":
+        return load_model(spec)
+    spec.refuse(["pooling", "prompt", "max_length", "route"], "audio")
+    return SpeechEncoder(spec.model, spec.device)
+
+
+def encode(inputs: Iterable[Any], spec: EncoderSpec) -> np.ndarray:
+    return encode_with(loaded(spec), inputs, spec)
+
+
+def embed_texts(
+    texts: Sequence[str], model: str, *, prompt: str | None = None, device: str | None = None
+) -> np.ndarray:
+    """Return the vectors that `efface encode --text` gives, one row for each text.
+
+    Parameters
+    ----------
+    texts : sequence of str
+        The texts, such as search queries or descriptions of classes.
+    model : str
+        The name or folder of a text encoder, or of an image-text model such as SigLIP or CLIP.
+    prompt : str, optional
+        Put before every text. By default the model's own default prompt; "" for none.
+    device : str, optional
+        A torch device.
+    """
+    spec = EncoderSpec(model, device=device, prompt=prompt)
+    return encode_with(load_model(spec), texts, spec)

@@ -1,14 +1,19 @@
-"""From a table of texts to vectors, or to a fine-tuned encoder."""
+"""From a table of texts, images or recordings to vectors, or to a fine-tuned encoder."""
 
+import hashlib
 import itertools
+import tempfile
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 
 from efface._utils.atomic import replacing
-from efface._utils.paths import StrPath
+from efface._utils.paths import Location, StrPath, locate
 from efface._utils.progress import Advance, progress_bar
 from efface.errors import InputError, warn
 from efface.io import cells
@@ -23,9 +28,12 @@ from efface.io.source import Batch, Table
 from efface.text.encoder import EncoderSpec, describe, encode, loaded
 from efface.text.finetune import Training, finetune
 from efface.text.models import check_is_new
+from efface.workflows.media import MediaReader, list_folder
 from efface.workflows.per_file import convert_folder, wants_folder
+from efface.workflows.runner import runner_for
 
 CHUNK_ROWS = 1024  # texts that are sorted by length together, and the most that an interruption loses
+MEDIA_CHUNK_ROWS = 128
 
 
 def _texts(table: Table, column: str) -> Iterator[str]:
@@ -33,35 +41,60 @@ def _texts(table: Table, column: str) -> Iterator[str]:
         yield from cells.as_text(piece.column(0)).fill_null("").to_pylist()
 
 
-def _stamps(path: StrPath) -> list[object]:
-    return [stamp(file) for file in files_under(path)]
+class _Chunk(NamedTuple):
+    """Rows that are encoded and saved together."""
+
+    name: str  # by which Ray's messages call it
+    start: int
+    inputs: list[Any]
+    saved: Path
+
+    def save(self, vectors: np.ndarray) -> None:
+        with replacing(self.saved) as unfinished, unfinished.open("wb") as stream:
+            np.save(stream, vectors)
 
 
 @dataclass(frozen=True)
 class _Job:
     """Encodes one table. Ray sends it to each worker."""
 
-    text: str
+    input_column: str
     spec: EncoderSpec
     column: str
     reading: ReadOptions
+    media: MediaReader | None
 
     def record(self) -> dict[str, object]:
         """All that the output depends on but the input, so that only the same job is resumed."""
-        return asdict(self) | {"weights": _stamps(self.spec.model)}
+        spec = replace(self.spec, batch_size=0, device=None)
+        return asdict(replace(self, spec=spec, media=None)) | {
+            "weights": list(map(stamp, files_under(self.spec.model)))
+        }
 
-    def __call__(
-        self, paths: tuple[StrPath, StrPath], suffix: str | None = ".parquet", verbose: bool | None = False
-    ) -> int:
+    def __call__(self, paths: tuple[Location, Location]) -> int:
         source, output = paths
-        table = open_table(source, self.reading, wanted=[self.text])
+        job = replace(self, media=self.media and replace(self.media, source=source))
+        return job.write(
+            open_table(source, self.reading, wanted=[self.input_column]), output, ".parquet", False
+        )
+
+    def write(
+        self, table: Table, output: StrPath, suffix: str | None, verbose: bool | None, ray: str | None = None
+    ) -> int:
         total = table.count_rows()
         if not total:
             raise InputError(f"{table.path} has no rows.")
-        draft = Draft(output, self.record() | {"input": _stamps(source)})
+        draft = Draft(output, self.record())
         try:
-            with progress_bar("Encoding", total, verbose) as advance:
-                write_vectors(output, self._batches(table, draft, advance), suffix=suffix, origin=table)
+            # With Ray, this process needs the model only to describe it, and may have no GPU.
+            job = self if ray is None else replace(self, spec=replace(self.spec, device="cpu"))
+            encoder = describe(loaded(job.spec), job.spec)
+            if ray is not None:
+                self._encode_on_ray(table, draft, ray, verbose)
+            with progress_bar("Encoding" if ray is None else "Writing", total, verbose) as advance:
+                write_vectors(
+                    output, job._batches(table, draft, encoder, advance), suffix=suffix, origin=table
+                )
         except InputError:
             if not any(draft.path.glob("*.npy")):
                 draft.discard()
@@ -69,32 +102,56 @@ class _Job:
         draft.discard()
         return total
 
-    def _batches(self, table: Table, draft: Draft, advance: Advance) -> Iterator[Batch]:
-        chunks = (
-            piece.slice(start, CHUNK_ROWS)
-            for piece in table.pieces()
-            for start in range(0, len(piece), CHUNK_ROWS)
+    def _chunks(self, table: Table, draft: Draft) -> Iterator[tuple[pa.Table, _Chunk]]:
+        """A chunk is saved under the hash of its inputs, so mending one file loses no other chunk's work."""
+        size, start = MEDIA_CHUNK_ROWS if self.media else CHUNK_ROWS, 0
+        values = (cell for piece in table.pieces([self.input_column]) for cell in piece.column(0).to_pylist())
+        all_inputs = values if self.media else _texts(table, self.input_column)
+        for piece in table.pieces():
+            for rows in (piece.slice(first, size) for first in range(0, len(piece), size)):
+                inputs, digest = list(itertools.islice(all_inputs, len(rows))), hashlib.sha256()
+                for version in self.media.versions(inputs, start) if self.media else inputs:
+                    digest.update(repr(version).encode())
+                name = f"rows {start} to {start + len(rows) - 1}"
+                yield rows, _Chunk(name, start, inputs, draft.path / f"{digest.hexdigest()}.npy")
+                start += len(rows)
+
+    def _encode(self, chunk: _Chunk) -> np.ndarray:
+        return encode(
+            self.media.decoded(chunk.inputs, chunk.start) if self.media else chunk.inputs, self.spec
         )
-        all_texts, encoder, empty = _texts(table, self.text), describe(loaded(self.spec), self.spec), 0
-        for number, chunk in enumerate(chunks):
-            texts = list(itertools.islice(all_texts, len(chunk)))
-            empty += sum(not text.strip() for text in texts)
-            saved = draft.path / f"{number}.npy"
-            if not saved.exists():
-                vectors = encode(texts, self.spec)
-                with replacing(saved) as unfinished, unfinished.open("wb") as stream:
-                    np.save(stream, vectors)
-            vectors = np.load(saved)
-            advance(len(chunk))
-            columns = with_encoder(chunk, encoder, self.column)
-            yield Batch(vectors, columns, Layout((self.column,), vectors.shape[1]))
+
+    def _encode_on_ray(self, table: Table, draft: Draft, ray: str, verbose: bool | None) -> None:
+        assert self.media is not None
+        left = [chunk for _, chunk in self._chunks(table, draft) if not chunk.saved.exists()]
+        with (
+            runner_for(ray, self.media.source, self.spec.device) as run,
+            progress_bar("Encoding", len(left), verbose) as advance,
+        ):
+            for chunk, vectors in zip(left, run(self._encode, left), strict=True):
+                chunk.save(vectors)
+                advance()
+
+    def _batches(
+        self, table: Table, draft: Draft, encoder: dict[str, Any], advance: Advance
+    ) -> Iterator[Batch]:
+        empty = 0
+        for rows, chunk in self._chunks(table, draft):
+            empty += 0 if self.media else sum(not text.strip() for text in chunk.inputs)
+            if not chunk.saved.exists():
+                chunk.save(self._encode(chunk))
+            vectors = np.load(chunk.saved)
+            advance(len(rows))
+            yield Batch(
+                vectors, with_encoder(rows, encoder, self.column), Layout((self.column,), vectors.shape[1])
+            )
         if empty:
             warn(f"{empty:,} rows of {table.path} have no text. They got the vector of an empty text.")
 
 
 def encode_file(
     table: StrPath,
-    text: str,
+    input_column: str,
     spec: EncoderSpec,
     output: StrPath,
     *,
@@ -108,11 +165,11 @@ def encode_file(
     Parameters
     ----------
     table : path or URI
-        A table, or a folder of tables.
-    text : str
-        The column of texts.
+        A table, a folder of tables, or a folder of images or recordings with a subfolder for each class.
+    input_column : str
+        The column of texts, paths or bytes. For a folder of images or recordings, a name for that column.
     spec : EncoderSpec
-        The model, and how to run it.
+        The model, the kind of its inputs, and how to run it.
     output : path or URI
         A file or, for a folder of tables, a folder.
     column : str, default="embedding"
@@ -126,17 +183,27 @@ def encode_file(
     """
     if ray is not None and spec.device is None:  # the library would take a GPU that Ray gave to another task
         spec = replace(spec, device="cpu")
-    opened = open_table(table, reading, wanted=[text])
-    job = _Job(find_column(opened, text), spec, column, reading)
-    if column in opened.names:
-        raise InputError(f"{table} already has a column {column!r}. Name the new one with --column.")
-    if not wants_folder(table, output, ray):
+    if Path(spec.model).is_dir():  # a worker may run in another folder
+        spec = replace(spec, model=str(Path(spec.model).absolute()))
+    loaded.cache_clear()  # the model's folder may have changed since an earlier call
+    source, media, listing = locate(table).resolve(), None, None
+    if spec.kind != "text":
+        media = MediaReader(spec.kind, source, (source if source.is_dir() else source.parent, Path.cwd()))
+        listing = list_folder(source, spec.kind, input_column)
+    with tempfile.TemporaryDirectory(prefix="efface-") as scratch:
+        if listing is not None:
+            pq.write_table(listing, table := Path(scratch, "files.parquet"))
+        opened = open_table(table, reading, wanted=[input_column])
+        job = _Job(find_column(opened, input_column), spec, column, reading, media)
+        if column in opened.names:
+            raise InputError(f"{source} already has a column {column!r}. Name the new one with --column.")
+        if listing is None and wants_folder(table, output, ray):
+            return convert_folder(
+                table, output, job, job.record(), ray, verbose, reading=reading, device=spec.device
+            )
         suffix = output_suffix(check_output(output))
         with locked(output):
-            return job((table, output), suffix, verbose)
-    if Path(spec.model).is_dir():  # a worker may run in another folder
-        job = replace(job, spec=replace(spec, model=str(Path(spec.model).absolute())))
-    return convert_folder(table, output, job, job.record(), ray, verbose, reading=reading, device=spec.device)
+            return job.write(opened, output, suffix, verbose, ray)
 
 
 def finetune_file(
