@@ -231,6 +231,7 @@ def test_a_compiled_model_that_has_run_is_scrubbed_and_can_be_fitted(fitted):
     with scrubber.apply(model), scrubber.apply(fitted[0]):
         torch.testing.assert_close(model(ids).logits, fitted[0](ids).logits)
     torch.testing.assert_close(model(ids).logits, plain)
+    model.transformer.h[1] = torch.compile(model.transformer.h[1], backend="eager")
     with efface.scrub(model, tokenizer, WORDS, sensitive_features=TAGS).apply(fitted[0]):
         assert gap(np.concatenate(outputs(fitted[0], tokenizer, WORDS, "h.2")), token_tags("gpt2")) < 1e-4
 

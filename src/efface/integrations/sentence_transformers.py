@@ -120,7 +120,7 @@ def append_eraser(
     """Add the eraser after the model's last module.
 
     The saved model loads where efface is installed, with `trust_remote_code=True`. Servers that would skip
-    the eraser cannot load it. For those, use `efface export --model`.
+    the eraser, such as vLLM and Text Embeddings Inference, cannot load it. See `efface export --model`.
 
     Parameters
     ----------

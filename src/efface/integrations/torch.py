@@ -104,7 +104,7 @@ def _replaced(output: Any, old: torch.Tensor, new: torch.Tensor) -> Any:
 
 def _make_compiled_code_see_hooks() -> None:
     """By default, torch.compile reuses code that it compiled before a hook was added, and skips the hook."""
-    setting = torch._dynamo.config._config["skip_nnmodule_hook_guards"]
+    setting = torch._dynamo.config._config["skip_nnmodule_hook_guards"]  # type: ignore[attr-defined]
     if setting.default:
         setting.default = False  # assigning to the setting would change it for this thread alone
         torch.compiler.reset()
@@ -161,7 +161,7 @@ def map_output(
     # Only they are moved, so that nested erasers and the caller's own hooks keep their order.
     for key, other in list(layer._forward_hooks.items()):
         if (getattr(other, "__module__", None) or "").startswith("transformers."):
-            layer._forward_hooks.move_to_end(key)  # type: ignore[attr-defined]
+            layer._forward_hooks.move_to_end(key)  # type: ignore[union-attr]
     return handle
 
 

@@ -202,7 +202,7 @@ def encode_with(model: Any, inputs: Iterable[Any], spec: EncoderSpec) -> np.ndar
     """float32 vectors, in the order of the texts, Pillow images or `decoding.Clip`s."""
     if spec.kind == "audio":
         return np.asarray(model(inputs, spec.batch_size))
-    options = {"batch_size": spec.batch_size, "show_progress_bar": False}
+    options: dict[str, Any] = {"batch_size": spec.batch_size, "show_progress_bar": False}
     options |= {"task": spec.route} if spec.route else {}
     if spec.kind == "text":  # the library sorts them by length, so that batches pad little
         return np.asarray(model.encode(with_tokens(model, list(inputs)), **options), np.float32)

@@ -48,9 +48,8 @@ class _Encoder(torch.nn.Module):  # type: ignore[name-defined]
 def _fitted_model(eraser: Eraser, spec: EncoderSpec) -> Any:
     """The model, with the eraser's recorded settings for any that the caller left out."""
     record = eraser.info.get("encoder") or {}
-    spec = replace(
-        spec, **{name: record.get(name) for name in ("prompt", "max_length") if getattr(spec, name) is None}
-    )
+    prompt = record.get("prompt") if spec.prompt is None else spec.prompt
+    spec = replace(spec, prompt=prompt, max_length=spec.max_length or record.get("max_length"))
     model = load_model(spec)
     if spec.pooling is None and pooling_difference(model, eraser):
         model = load_model(replace(spec, pooling=record["pooling"]))

@@ -65,7 +65,8 @@ class Backbone:
         names = [".".join([*parents[:depth], *path]) for depth in range(len(parents) + 1)]
         for name in (*names, layer.partition(".")[2] or layer):
             with suppress(AttributeError):
-                return self.module.get_submodule(name)
+                module = self.module.get_submodule(name)
+                return getattr(module, "_orig_mod", module)  # the layer inside torch.compile's wrapper
         raise InputError(f"The model has no layer {layer!r}.")
 
     def _find_blocks(self) -> list[str]:
