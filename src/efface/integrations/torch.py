@@ -79,7 +79,7 @@ def main_output(layer: torch.nn.Module, output: Any) -> torch.Tensor:
     vectors = output
     if isinstance(output, Mapping):
         vectors = output.get(_main_key(layer, output))
-    elif isinstance(output, tuple | list) and output:
+    elif isinstance(output, (tuple, list)) and output:
         vectors = output[0]
     if not (isinstance(vectors, torch.Tensor) and vectors.is_floating_point()):
         raise InputError(
@@ -95,7 +95,7 @@ def _replaced(output: Any, old: torch.Tensor, new: torch.Tensor) -> Any:
     if isinstance(output, MutableMapping):
         for key, value in list(output.items()):
             output[key] = _replaced(value, old, new)
-    elif isinstance(output, tuple | list):
+    elif isinstance(output, (tuple, list)):
         items = [_replaced(item, old, new) for item in output]
         if any(item is not former for item, former in zip(items, output, strict=True)):
             return getattr(output, "_make", type(output))(items)  # `_make` builds a named tuple
