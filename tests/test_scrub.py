@@ -335,7 +335,7 @@ def test_a_file_is_written_the_same_each_time_and_opens_without_torch(fitted, he
 
 def test_bad_files_are_told_apart(here, erasers):
     whole = SAVED.read_bytes()
-    newer = safetensors.numpy.save({}, {"efface_scrubber": json.dumps({"format_version": 2})})
+    newer = safetensors.numpy.save({"x": np.zeros(1)}, {"efface_scrubber": json.dumps({"format_version": 2})})
     for content, message in [
         (whole[:40], "cut short"),
         (whole[:-40], "cut short"),
