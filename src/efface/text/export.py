@@ -66,6 +66,7 @@ def _fitted_model(eraser: Eraser, spec: EncoderSpec) -> Any:
         raise InputError(f"The eraser was fitted on other vectors. {difference}")
     check_suits(model, eraser)
     model.max_seq_length = describe(model, spec)["max_length"] or DEFAULT_MAX_LENGTH
+    model[0].auto_model.set_attn_implementation("eager")  # torch cannot export T5's fused attention
     return model.float().eval()
 
 
