@@ -83,9 +83,7 @@ def neighbours_kept(X, erased):
 def fast():
     """Every estimator, with little work to do."""
     return {
-        "shield": efface.Shield(
-            rounds=3, min_neighbours=0.2, stages=("task", "transport", "rounds"), random_state=0
-        ),
+        "shield": efface.Shield(max_leakage=None, rounds=3, min_neighbours=0.2, random_state=0),
         "igbp": efface.IGBP(rounds=10, hidden=(32,), learning_rate=0.01, min_task=None, random_state=0),
         "inlp": efface.INLP(random_state=0),
         "rlace": efface.RLACE(random_state=0),

@@ -10,7 +10,7 @@ from typing import Any
 import typer
 
 from efface._version import __version__
-from efface.cli import erasers, evidence, export, fit, scrub, text, words
+from efface.cli import demo, erasers, evidence, export, fit, scrub, text, words
 from efface.cli.options import with_reading_flags
 from efface.cli.output import INTERRUPTED, say
 from efface.errors import EffaceWarning, InputError, MissingExtra
@@ -23,7 +23,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 for command in (
-    evidence.demo,
+    demo.demo,
     fit.fit,
     erasers.apply,
     erasers.check,

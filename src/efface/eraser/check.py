@@ -67,7 +67,7 @@ def compare_encoders(fitted: Mapping[str, Any] | None, given: Mapping[str, Any] 
         return str(value).rstrip("/").rpartition("/")[2].casefold() if key == "model" else value or None
 
     fitted, given = fitted or {}, given or {}
-    for key in ("model", "pooling", "prompt"):
+    for key in ("model", "pooling", "prompt", "route"):
         if key in fitted and key in given and spelling(key, fitted[key]) != spelling(key, given[key]):
             return {"encoder": f"They were encoded with the {key} {given[key]!r}, not {fitted[key]!r}."}
     return {}

@@ -9,7 +9,7 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
-from efface.eraser.sketch import BUCKETS, EVERY_HASH, Sketch
+from efface.eraser.sketch import Sketch
 from efface.eraser.steps import KINDS, Step, forward, gather
 from efface.eraser.summary import Summary
 from efface.errors import InputError
@@ -20,7 +20,7 @@ MAX_HEADER_BYTES = 32 * 2**20
 MAX_WIDTH = 65_536
 EXTRA = "-1/"  # starts the names of tensors that belong to no step
 CHECKSUM = f"{EXTRA}sha256"
-SUMMARY, SKETCH = f"{EXTRA}summary.", f"{EXTRA}sketch"
+SUMMARY = f"{EXTRA}summary."
 
 
 class Contents(NamedTuple):
@@ -45,8 +45,8 @@ def encode(contents: Contents) -> bytes:
     }
     tensors = {f"{number[step]}/{name}": array for step in number for name, array in step.arrays().items()}
     tensors = {name: np.ascontiguousarray(array) for name, array in tensors.items()}
-    if (fitted := contents.fitted) is not None:
-        tensors[SKETCH], header["sketch"] = fitted.counts.astype(np.float16), [fitted.rows, fitted.limit]
+    if contents.fitted is not None:
+        contents.fitted.store(header, tensors)
     if contents.summary is not None:
         tensors |= {
             SUMMARY + name: np.asarray(array, order="C") for name, array in contents.summary.arrays().items()
@@ -116,7 +116,7 @@ def _read_header(stream: IO[bytes], source: object) -> tuple[str, dict[str, Any]
 
 
 def _decode(header: dict[str, Any], tensors: dict[str, np.ndarray]) -> Contents:
-    width, fitted = header.pop("width"), _decode_sketch(header, tensors)
+    width, fitted = header.pop("width"), Sketch.taken_from(header, tensors)
     if not (isinstance(width, int) and 0 < width <= MAX_WIDTH):
         raise ValueError(f"its dimension is {width}, and the limit is {MAX_WIDTH:,}")
     arrays: dict[int, dict[str, np.ndarray]] = {}
@@ -137,16 +137,3 @@ def _decode(header: dict[str, Any], tensors: dict[str, np.ndarray]) -> Contents:
     if f"{SUMMARY}mean" in tensors:
         summary = Summary(**{name: tensors[SUMMARY + name] for name in Summary.__dataclass_fields__})
     return Contents(routes[0], routes[1:], width, header, fitted, summary)
-
-
-def _decode_sketch(header: dict[str, Any], tensors: dict[str, np.ndarray]) -> Sketch | None:
-    if (hashes := tensors.pop("fitted", None)) is not None:  # formats 1 to 3
-        if hashes.dtype != np.uint64 or hashes.ndim != 1:
-            raise ValueError("its row hashes are malformed")
-        return Sketch.of_smallest_hashes(hashes) if len(hashes) else None
-    if SKETCH not in tensors:
-        return None
-    rows, limit = map(int, header.pop("sketch"))
-    if tensors[SKETCH].shape != (BUCKETS,) or not 0 <= limit <= EVERY_HASH:
-        raise ValueError("its sketch is malformed")
-    return Sketch(tensors[SKETCH].astype(np.float32), rows, limit)

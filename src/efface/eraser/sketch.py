@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -13,6 +14,7 @@ PROJECTIONS, STEP = (
     8,
     1 / 32,
 )  # near copies agree in this many projections, rounded to this share of their length
+TENSOR = "-1/sketch"
 EVERY_HASH, FORMER_SIZE = 2**64 - 1, 2048
 
 
@@ -67,12 +69,24 @@ class Sketch:
     def of(cls, X: np.ndarray) -> "Sketch":
         return cls(_counted(np.r_[row_hashes(X), coarse_hashes(X)]), len(X))
 
+    def store(self, header: dict[str, Any], tensors: dict[str, np.ndarray]) -> None:
+        """Add it to a file's header and tensors."""
+        header["sketch"], tensors[TENSOR] = [self.rows, self.limit], self.counts.astype(np.float16)
+
     @classmethod
-    def of_smallest_hashes(cls, hashes: np.ndarray) -> "Sketch":
-        """From what earlier formats hold: the smallest exact hashes, sorted."""
-        return cls(
-            _counted(hashes), len(hashes), int(hashes[-1]) if len(hashes) >= FORMER_SIZE else EVERY_HASH
-        )
+    def taken_from(cls, header: dict[str, Any], tensors: dict[str, np.ndarray]) -> "Sketch | None":
+        """Remove it from a file's header and tensors. Earlier formats hold the smallest exact hashes, sorted."""
+        if (hashes := tensors.pop("fitted", None)) is not None:
+            if hashes.dtype != np.uint64 or hashes.ndim != 1:
+                raise ValueError("its row hashes are malformed")
+            limit = int(hashes[-1]) if len(hashes) >= FORMER_SIZE else EVERY_HASH
+            return cls(_counted(hashes), len(hashes), limit) if len(hashes) else None
+        if (counts := tensors.pop(TENSOR, None)) is None:
+            return None
+        rows, limit = map(int, header.pop("sketch"))
+        if counts.shape != (BUCKETS,) or not np.isfinite(counts).all() or not 0 <= limit <= EVERY_HASH:
+            raise ValueError("its sketch is malformed")
+        return cls(counts.astype(np.float32), rows, limit)
 
     def __add__(self, other: "Sketch") -> "Sketch":
         return Sketch(self.counts + other.counts, self.rows + other.rows, min(self.limit, other.limit))
@@ -104,11 +118,3 @@ class Sketch:
         # A sparse sketch has counts far from normal, so the error is at least that of one row.
         error = max(np.sqrt(np.mean(self.counts**2) / len(hashes)), 1 / len(hashes))
         return min(share, 1.0) if share > SIGNIFICANT * error else 0.0
-
-
-def of(X: np.ndarray) -> np.ndarray:
-    return np.unique(row_hashes(X))[:FORMER_SIZE]
-
-
-def share_seen(sketch: np.ndarray, X: np.ndarray) -> float:
-    return Sketch.of_smallest_hashes(sketch).share_of([X])

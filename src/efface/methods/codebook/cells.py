@@ -24,7 +24,11 @@ class Round(NamedTuple):
 
 
 # A high penalty at the start would empty cells rather than balance them.
-SHAPING = (*[[Round(1.0, 0.3, True, 5)] * 4] * 3, [Round(0.7, 1.0, True, 10)] * 4, [Round(0.5, 2.0, True)] * 3)
+SHAPING = (
+    *[[Round(1.0, 0.3, True, 5)] * 4] * 3,
+    [Round(0.7, 1.0, True, 10)] * 4,
+    [Round(0.5, 2.0, True)] * 3,
+)
 SETTLING = [Round(0.5, 3.0, False)] * 3  # colder rounds would balance these very rows, and new ones less
 MIN_CELL = 10  # different rows, or people; the mean of fewer would give them away
 MIN_SIZE_SHARE = 0.3  # of the mean size; a smaller cell cannot be balanced reliably

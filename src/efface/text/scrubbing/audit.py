@@ -10,7 +10,6 @@ import numpy as np
 from efface._utils.checks import COUNT, check_settings, optional, seed_from
 from efface._utils.messages import some
 from efface._utils.progress import progress_bar
-from efface.eraser import sketch
 from efface.errors import warn
 from efface.measures.provenance import provenance, sha256
 from efface.text.models import evaluating, is_causal, torch, transformers
@@ -69,7 +68,7 @@ def _warnings(
     contents: file.Contents, digests: np.ndarray, tasks: dict[str, ProbeTask], readings: list[Reading]
 ) -> list[str]:
     found = []
-    if (share := sketch.share_seen(contents.fitted, digests)) > MAX_FITTED_SHARE:
+    if (share := contents.fitted.share_of([digests])) > MAX_FITTED_SHARE:
         found.append(
             f"The scrubber was fitted on about {share:.0%} of these texts, which makes it look better than it "
             "is. Audit it on other texts."

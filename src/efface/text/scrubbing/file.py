@@ -11,9 +11,10 @@ import safetensors.numpy
 
 from efface._utils.paths import Location
 from efface.eraser import Eraser
+from efface.eraser.sketch import Sketch
 from efface.errors import InputError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 KEY = "efface_scrubber"
 MAX_HEADER_BYTES = 32 * 2**20
 
@@ -22,7 +23,7 @@ MAX_HEADER_BYTES = 32 * 2**20
 class Contents:
     erasers: dict[str, Eraser]  # by layer, in the order in which they run
     means: dict[str, np.ndarray]  # of each eraser's input, about which the audit's control projects
-    fitted: np.ndarray  # a sketch of the hashes of the texts
+    fitted: Sketch  # of the texts' digests
     info: dict[str, Any]
 
 
@@ -34,11 +35,16 @@ def _checksum(header: dict[str, Any], tensors: dict[str, np.ndarray]) -> str:
 
 
 def encode(contents: Contents) -> bytes:
-    tensors = {"fitted": contents.fitted}
+    header: dict[str, Any] = {
+        "format_version": FORMAT_VERSION,
+        "layers": list(contents.erasers),
+        "info": contents.info,
+    }
+    tensors: dict[str, np.ndarray] = {}
+    contents.fitted.store(header, tensors)
     for index, (layer, eraser) in enumerate(contents.erasers.items()):
         tensors[f"{index}/eraser"] = np.frombuffer(eraser.to_bytes(), np.uint8)
         tensors[f"{index}/mean"] = contents.means[layer]
-    header = {"format_version": FORMAT_VERSION, "layers": list(contents.erasers), "info": contents.info}
     header["sha256"] = _checksum(header, tensors)
     return safetensors.numpy.save(tensors, {KEY: json.dumps(header, sort_keys=True)})
 
@@ -84,4 +90,6 @@ def _decode(path: Location, header: dict[str, Any]) -> Contents:
     for index, layer in enumerate(header["layers"]):
         erasers[layer] = Eraser.from_bytes(tensors[f"{index}/eraser"].tobytes(), f"Layer {layer} of {path}")
         means[layer] = tensors[f"{index}/mean"]
-    return Contents(erasers, means, tensors["fitted"], header["info"])
+    if (fitted := Sketch.taken_from(header, tensors)) is None:
+        raise ValueError("its sketch is missing")
+    return Contents(erasers, means, fitted, header["info"])

@@ -13,7 +13,8 @@ from efface._numerics.moments import Scatter
 from efface._utils.checks import seed_from
 from efface._utils.progress import progress_bar
 from efface._version import __version__
-from efface.eraser import Eraser, sketch
+from efface.eraser import Eraser
+from efface.eraser.sketch import Sketch
 from efface.errors import InputError, warn
 from efface.methods.base import Estimator
 from efface.methods.leace import LEACE, leace_projection
@@ -186,4 +187,4 @@ def fit_scrubber(
         "max_length": tokenization.max_length,
         "seed": seed,
     }
-    return Scrubber(Contents(erasers, means, sketch.of(corpus.digests(every_text)), info))
+    return Scrubber(Contents(erasers, means, Sketch.of(corpus.digests(every_text)).blurred(), info))
