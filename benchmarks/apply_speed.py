@@ -8,10 +8,9 @@ import onnxruntime
 import torch
 
 import efface
-from benchmarks.tools import markdown, seconds
+from benchmarks.tools import glove_excerpt, markdown, seconds
 from efface.integrations.onnx import to_onnx
 from efface.integrations.torch import EraserModule
-from efface.workflows.demo import glove_excerpt
 
 ROWS = 30_000
 HUNDRED = {"rounds": 100, "stop_margin": None, "random_state": 0}

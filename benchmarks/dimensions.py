@@ -11,8 +11,7 @@ from functools import partial
 import numpy as np
 
 import efface
-from benchmarks.tools import cost, in_new_process, markdown, megabytes, seconds, synthetic
-from efface.workflows.demo import glove_excerpt
+from benchmarks.tools import cost, glove_excerpt, in_new_process, markdown, megabytes, seconds, synthetic
 
 ROWS, TEST_ROWS = 10_000, 4_500
 TIME_LIMIT = 10

@@ -5,9 +5,8 @@ from functools import partial
 
 import efface
 from benchmarks.baseline_igbp import seconds_per_100_rounds
-from benchmarks.tools import markdown, seconds, synthetic
+from benchmarks.tools import glove_excerpt, markdown, seconds, synthetic
 from efface.methods.registry import METHODS
-from efface.workflows.demo import glove_excerpt
 
 BASELINE_TRAIN_ROWS = 7_350  # the paper's training split; it projects the dev rows too
 

@@ -66,3 +66,13 @@ def synthetic(rows: int, width: int, seed: int = 0) -> tuple[np.ndarray, np.ndar
 def markdown(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     lines = [columns, ["---"] * len(columns), *rows]
     return "\n".join(f"| {' | '.join(map(str, line))} |" for line in lines) + "\n"
+
+
+def glove_excerpt() -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The vectors, each one's side of he − she, and which are test rows. See data/README.md."""
+    with np.load(Path(__file__).parent / "data" / "glove_gender.npz") as stored:
+        return (
+            stored["vectors"].astype(np.float32),
+            np.where(stored["is_female"], "female", "male"),
+            stored["is_test"],
+        )

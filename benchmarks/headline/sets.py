@@ -11,10 +11,10 @@ import numpy as np
 import pandas as pd
 import pooch
 
+from benchmarks.tools import glove_excerpt
 from efface import InputError
 from efface._utils.atomic import write_bytes
 from efface.words.published import cache_folder, fetch_pinned
-from efface.workflows.demo import glove_excerpt
 
 MAX_ROWS, TEST_SHARE, MAX_TOKENS = 12_000, 0.3, 48
 

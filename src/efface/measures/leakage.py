@@ -9,7 +9,7 @@ from scipy.special import ndtri
 
 from efface._data.dataset import Dataset
 from efface.measures.attacker import Outputs
-from efface.measures.protocols import FRESH
+from efface.measures.protocols import FRESH, SEEN
 from efface.measures.targets import RANK, VALUE, calibrated, predicted_classes, targets
 
 NOISE_ERRORS = 3.2
@@ -56,7 +56,7 @@ def _deviations(tests: int, protocol: str) -> float:
 
     In cross-validation each row is both trained on and tested, which can double the variance.
     """
-    return float(ndtri(1 - 0.025 / tests)) * (math.sqrt(2) if protocol == FRESH else 1)
+    return float(ndtri(1 - 0.025 / tests)) * (1 if protocol == SEEN else math.sqrt(2))
 
 
 def clustered_variance(groups: np.ndarray, influence: np.ndarray) -> float:

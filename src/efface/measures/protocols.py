@@ -58,6 +58,14 @@ class Protocols:
         fold = self.test.folds(FOLDS, np.random.default_rng(self.seed))
         return [np.flatnonzero(fold == number) for number in np.unique(fold)]
 
+    @cached_property
+    def fold_ids(self) -> np.ndarray:
+        """Like the rows' group numbers, but the groups of one fold share a number."""
+        ids = np.arange(self.labels.group_ids.max() + 1) + FOLDS
+        for number, scored in enumerate(self._folds):
+            ids[self.labels.group_ids[scored]] = number
+        return np.asarray(ids[self.labels.group_ids])
+
     def _apart_from(self, scored: np.ndarray) -> np.ndarray:
         return ~np.isin(self.labels.group_ids, self.labels.group_ids[scored])
 

@@ -13,6 +13,7 @@ from efface.measures.lineup import Vote
 from efface.measures.protocols import FITTED, FRESH, POOLED, SEEN, SPARE, TEST, Protocols
 from efface.measures.targets import training_targets
 
+MIN_DISTINCT_SHARE = 0.9
 ROLES = {FRESH: TEST, SEEN: FITTED, POOLED: SPARE}
 
 
@@ -56,9 +57,15 @@ def vote_outputs(
         ):
             continue
         X, k = features.rotated[features.numbers[protocols.rows]], max(vote.k for vote in own)
+        # Leaving one row out of many equal ones tips their vote against it, so a whole fold is left out.
+        groups = (
+            protocols.fold_ids
+            if len(features.distinct) < MIN_DISTINCT_SHARE * len(features.numbers)
+            else labels.group_ids
+        )
         nearest = {
             name: find_nearest(
-                X, queries, protocols.sample(rows, share * len(rows)), labels.group_ids, k, evidence.backend
+                X, queries, protocols.sample(rows, share * len(rows)), groups, k, evidence.backend
             )
             for name, rows in voters(protocols).items()
         }
@@ -77,14 +84,12 @@ def find_nearest(
     """By cosine, among the rows of X with these numbers, in increasing order. A row never sees its own group."""
     asked, among = (backend.put(unit_rows(X[rows])) for rows in (queries, candidates))
     k, block = min(k, len(candidates)), queries_per_block(len(candidates))
-    may_share = np.flatnonzero(np.isin(groups[candidates], groups[queries]))
+    groups = groups.astype(np.int32)
+    among_groups = groups[candidates]
 
     def search(start: int) -> tuple[np.ndarray, np.ndarray]:
         similarity = backend.get(asked[start : start + block] @ among.T)
-        own, columns = (
-            groups[queries[start : start + block], None] == groups[candidates[may_share]]
-        ).nonzero()
-        similarity[own, may_share[columns]] = -np.inf
+        np.copyto(similarity, -np.inf, where=groups[queries[start : start + block], None] == among_groups)
         places = largest(similarity, k)
         return _nearest_first(candidates[places], np.take_along_axis(similarity, places, 1))
 

@@ -85,7 +85,9 @@ class Imbalance:
         same_condition = conditions[:, None] == conditions
         self._average = same_condition / same_condition.sum(1, keepdims=True)
         self._sizes = np.bincount(self._stratum)[:, None]
-        self._weights = np.bincount(self._stratum, data.weights)[:, None] / data.weights.sum()
+        # The distance grows with the classes, and so does the part of it that is only sampling noise.
+        scale = data.weights.sum() * np.sqrt(max(data.n_classes - 1, 1))
+        self._weights = np.bincount(self._stratum, data.weights)[:, None] / scale
 
     def __call__(self, candidates: np.ndarray, shares: np.ndarray, n_codes: int) -> tuple[float, np.ndarray]:
         """Return the distance, and its gradient in each row's `shares` of its `candidates`."""

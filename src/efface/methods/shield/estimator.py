@@ -249,10 +249,11 @@ class Shield(LadderEstimator):
         n_codes = int(np.clip(len(train) / rows_per_code, fewest, max(fewest, MAX_CODES)))
         while True:
             steps = builder.steps(n_codes)
-            yield Rung(f"{len(steps[-1].arrays()['codebook'])} codes", steps, "cautious")
-            if n_codes == fewest:
+            count = len(steps[-1].arrays()["codebook"])
+            yield Rung(f"{count} codes", steps, "cautious")
+            if min(count, n_codes) <= fewest:
                 return
-            n_codes = max(fewest, int(n_codes / FEWER_CODES))
+            n_codes = max(fewest, int(min(count, n_codes) / FEWER_CODES))
 
 
 def _with_task(steps_for: partial[list[Step]], validation: Validation | None) -> list[Step]:
