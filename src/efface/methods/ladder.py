@@ -44,12 +44,13 @@ class Rung:
 
     "never"      The next rungs cost little more, so the doubt is not worth it.
     "plausible"  If its leakage is within the rows' noise.
-    "cautious"   Unless it fails.
+    "balanced"   If its leakage is within the target. Codes leak little by their construction.
+    "cautious"   Unless it fails, since the next rungs cost far more.
     """
 
     name: str
     steps: Sequence[Step]
-    trust: Literal["never", "plausible", "cautious"] = "plausible"
+    trust: Literal["never", "plausible", "balanced", "cautious"] = "plausible"
     record: dict[str, Any] = field(default_factory=dict)
 
 
@@ -73,6 +74,9 @@ class Validation:
             if name in self.untouched
         }
         self.before = self._judge.before()
+        self.error = max(
+            standard_error(each.after.noise, each.chance, limit) for each in self.before if each.required
+        )
 
     def _eraser(self, steps: Sequence[Step]) -> Eraser:
         return Eraser(steps, self.rows.X.shape[1])
@@ -93,17 +97,18 @@ class Validation:
 
     def passes(self, findings: list[Finding]) -> bool:
         """With a margin, which shrinks as the rows grow."""
-        error = max(
-            standard_error(each.after.noise, each.chance, self.limit) for each in findings if each.required
-        )
-        return decide(findings, [], max(self.limit - MARGIN * error, 0)).passed
+        return decide(findings, [], max(self.limit - MARGIN * self.error, 0)).passed
 
     def cannot_rule_out(self, rung: Rung, findings: list[Finding]) -> bool:
         """Whether to settle for a rung that these rows are too few to pass with a margin."""
         if decide(findings, [], self.limit).code not in ("within_limit", "too_few_rows"):
             return False
-        within_noise = all(reading.excess <= reading.noise for each in findings for reading in each.readings)
-        return rung.trust == "cautious" or (rung.trust == "plausible" and within_noise)
+        readings = [reading for each in findings for reading in each.readings]
+        if rung.trust == "plausible":
+            return all(each.excess <= each.noise for each in readings)
+        if rung.trust == "balanced":
+            return all(each.excess <= self.limit for each in readings)
+        return rung.trust == "cautious"
 
 
 def is_faint(data: Dataset, seed: int) -> bool:
@@ -185,7 +190,7 @@ def _climb(ladder: Iterator[Rung], validation: Validation | None, has_target: bo
     if validation is None:
         rung = next(ladder)
         return Fit(rung.steps, "", extra=rung.record)
-    rungs, affordable, passed, finished = [Rung("untouched", [])], [0], False, True
+    rungs, affordable, taken, finished = [Rung("untouched", [])], [0], False, True
     history = [outcome.point(0, rungs[0].name, validation.before, validation.untouched)]
     try:
         for rung in ladder:
@@ -195,18 +200,18 @@ def _climb(ladder: Iterator[Rung], validation: Validation | None, has_target: bo
             rungs.append(rung)
             if validation.affords(kept):
                 affordable.append(len(rungs) - 1)
-                if (passed := validation.passes(findings)) or validation.cannot_rule_out(rung, findings):
+                if taken := validation.passes(findings) or validation.cannot_rule_out(rung, findings):
                     break
     except KeyboardInterrupt:
         if has_target or len(affordable) == 1:
             raise
         finished = False
     chosen = affordable[-1]
-    if not passed and (cautious := [each for each in affordable if rungs[each].trust == "cautious"]):
-        # A gain that the rows cannot tell from noise is not worth a stronger rung.
-        least = min(history[each]["excess"] for each in cautious)
+    if not taken and (codes := [each for each in affordable if rungs[each].trust == "balanced"]):
+        # A gain that the rows cannot tell from noise is not worth fewer codes.
+        least = min(history[each]["leakage"] for each in codes)
         near = least + min(each.after.noise for each in validation.before) / 2
-        chosen = next(each for each in cautious if history[each]["excess"] <= near)
+        chosen = next(each for each in codes if history[each]["leakage"] <= near)
     extra = {"point": chosen, "chance": history[chosen]["chance"], "budget": validation.floors}
     points = [rung.steps for rung in rungs]
     return Fit(points[chosen], "", history, finished, points, extra | rungs[chosen].record)

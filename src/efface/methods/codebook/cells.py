@@ -29,7 +29,8 @@ SHAPING = (
     [Round(0.7, 1.0, True, 10)] * 4,
     [Round(0.5, 2.0, True)] * 3,
 )
-SETTLING = [Round(0.5, 3.0, False)] * 3  # colder rounds would balance these very rows, and new ones less
+SETTLING = [Round(temperature, 3.0, False) for temperature in (0.5, 0.5, 0.5, 0.3, 0.2, 0.1, 0.1, 0.05, 0.05)]
+WARM_ROUNDS, SETTLED = 3, 0.25  # the second is a share of the imbalance that sampling noise gives
 MIN_CELL = 10  # different rows, or people; the mean of fewer would give them away
 MIN_SIZE_SHARE = 0.3  # of the mean size; a smaller cell cannot be balanced reliably
 LOPSIDED = 0.3  # Cramér's V², beyond which a cell's mix of classes is past repair
@@ -128,19 +129,32 @@ def fit_cells(
             cells.centres[place] += 0.05 * (
                 points[rng.choice(np.flatnonzero(codes == cell))] - cells.centres[place]
             )
-    return balance(cells, points, probabilities, attributes, SETTLING)
+    # Colder rounds fit these very rows, and new ones less. They are for clusters, which warm rounds leave lopsided.
+    cells = balance(cells, points, probabilities, attributes, SETTLING[:WARM_ROUNDS])
+    for current in SETTLING[WARM_ROUNDS:]:
+        codes = cells.codes(points, probabilities)
+        tests = (_pearson(data, codes, len(cells.centres)) for data in attributes)
+        if all(statistic.sum() <= SETTLED * freedom * len(statistic) for statistic, freedom, _ in tests):
+            break
+        cells = balance(cells, points, probabilities, attributes, [current])
+    return cells
 
 
 def _lopsided(data: Dataset, codes: np.ndarray, n_codes: int) -> np.ndarray:
     """Whether each cell is far from the classes' usual shares within each condition, by more than chance explains."""
+    statistic, freedom, sizes = _pearson(data, codes, n_codes)
+    return np.asarray(statistic - 2 * freedom > LOPSIDED * (data.n_classes - 1) * sizes)
+
+
+def _pearson(data: Dataset, codes: np.ndarray, n_codes: int) -> tuple[np.ndarray, int, np.ndarray]:
+    """Each cell's chi-squared statistic for its mix of classes, the degrees of freedom, and the cells' sizes."""
     known = labelled_mask(data)
     counts = np.zeros((n_codes, data.conditions.max() + 1, data.n_classes))
     np.add.at(counts, (codes[known], data.conditions[known], data.attribute.values[known]), 1)
     totals = counts.sum(0)
     expected = counts.sum(2, keepdims=True) * totals / totals.sum(1, keepdims=True).clip(1)
     statistic = ((counts - expected) ** 2 / expected.clip(1)).sum((1, 2))
-    freedom = ((totals > 0).sum(1) - 1).clip(0).sum()
-    return np.asarray(statistic - 2 * freedom > LOPSIDED * (data.n_classes - 1) * counts.sum((1, 2)))
+    return statistic, int(((totals > 0).sum(1) - 1).clip(0).sum()), counts.sum((1, 2))
 
 
 def balance(

@@ -172,7 +172,7 @@ def _count(steps: Sequence[Step]) -> int:
 
 
 def _rung(steps: list[Step], **record: Any) -> Rung:
-    return Rung(f"{_count(steps)} codes", steps, "cautious", record | {"codes": _count(steps)})
+    return Rung(f"{_count(steps)} codes", steps, "balanced", record | {"codes": _count(steps)})
 
 
 def _sizes(n_rows: int) -> list[int]:

@@ -19,7 +19,7 @@ from efface.eraser.steps import Step
 from efface.errors import InputError
 from efface.methods.base import Estimator, Fit, Rows
 from efface.methods.codebook.builder import CodeBuilder
-from efface.methods.ladder import DEFAULT_LEAKAGE, LadderEstimator, Rung, Validation, is_faint
+from efface.methods.ladder import DEFAULT_LEAKAGE, MARGIN, LadderEstimator, Rung, Validation, is_faint
 from efface.methods.search import fit_for_search
 from efface.methods.shield.continuous import ContinuousBuilder
 from efface.methods.shield.single_pass import PENALTIES
@@ -43,7 +43,8 @@ RESTORED = (0.0, 0.2, 0.5, 1.0)
 FIRST_ROUNDS = 20
 SUPPRESSED, CAUTIOUS_SHARE = (0.1, 0.17, 0.25, 0.5), 0.25  # of the rows
 # Cells that are balanced on m rows each leak about 40 / √m points on new rows, however many an audit has.
-CELL_NOISE, MIN_ROWS_PER_CODE, MAX_CODES, FEWER_CODES = 44.0, 25, 1_024, 1.5
+CELL_NOISE, CODES_AIM = 40.0, 0.9
+MIN_ROWS_PER_CODE, MAX_CODES, FEWER_CODES = 25, 1_024, 1.5
 
 
 class Shield(LadderEstimator):
@@ -195,7 +196,7 @@ class Shield(LadderEstimator):
                 if time.monotonic() > deadline:
                     break
         if has_codes:
-            yield from self._code_rungs(train, rng)
+            yield from self._code_rungs(train, validation, rng)
 
     def _mild_rungs(
         self, train: Dataset, validation: Validation | None, suppresses: bool, rng: np.random.Generator
@@ -217,25 +218,26 @@ class Shield(LadderEstimator):
         for level in levels:
             yield (latest := rung(level))
             if level != levels[-1] and not validation.affords(validation.kept(latest.steps, "neighbours")):
-                return  # more rounds keep still fewer
-        yield from (rung(levels[-1], share) for share in SUPPRESSED if suppresses)
+                break  # more rounds keep still fewer
+        yield from (rung(levels[0], share) for share in SUPPRESSED if suppresses)
 
     def _levels(self) -> list[int]:
         """How many rounds, or phases of the single-pass network, each rung has."""
         if "rounds" not in self.stages:
             return [0]
-        if self.single_pass:
-            return [2] if self.max_leakage is not None else list(range(1, len(PENALTIES) + 1))
-        if self.max_leakage is not None:
-            return [min(self.rounds, FIRST_ROUNDS)]
-        return sorted({math.ceil(self.rounds * share) for share in (1 / 16, 1 / 4, 1 / 2, 3 / 4, 1)})
+        most = len(PENALTIES) if self.single_pass else self.rounds
+        if self.max_leakage is None:
+            return sorted({math.ceil(most * share) for share in (1 / 16, 1 / 4, 1 / 2, 3 / 4, 1)})
+        return [min(most, 2 if self.single_pass else FIRST_ROUNDS)]
 
     def _name(self, level: int) -> str:
         parts = ["transport"] * ("transport" in self.stages)
         parts += [f"network, phase {level}" if self.single_pass else f"{level} rounds"] * bool(level)
         return ", ".join(parts) or "no stage"
 
-    def _code_rungs(self, train: Dataset, rng: np.random.Generator) -> Iterator[Rung]:
+    def _code_rungs(
+        self, train: Dataset, validation: Validation | None, rng: np.random.Generator
+    ) -> Iterator[Rung]:
         assert self.max_leakage is not None
         share = None if self.min_task is None else 1 - TASK_SPENT * (1 - self.min_task)
         builder = CodeBuilder(
@@ -244,13 +246,22 @@ class Shield(LadderEstimator):
             share,
             rng,
         )
-        rows_per_code = max(MIN_ROWS_PER_CODE, (CELL_NOISE / max(self.max_leakage, 1)) ** 2)
+        # The first rung aims below the target, and further below if the audit's own noise could carry it over.
+        aim = min(
+            CODES_AIM * self.max_leakage,
+            self.max_leakage - (MARGIN / 2 * validation.error if validation else 0),
+        )
+        rows_per_code = max(MIN_ROWS_PER_CODE, (CELL_NOISE / max(aim, 1)) ** 2)
+        labels = replace(train.labels_only(), conditional=False)[train.attribute.known]
+        rows_per_code *= (
+            np.mean(labels.weights**2) if len(labels) else 1
+        )  # a rare class is balanced on fewer rows
         fewest = max(2, builder.n_labels)
         n_codes = int(np.clip(len(train) / rows_per_code, fewest, max(fewest, MAX_CODES)))
         while True:
             steps = builder.steps(n_codes)
             count = len(steps[-1].arrays()["codebook"])
-            yield Rung(f"{count} codes", steps, "cautious")
+            yield Rung(f"{count} codes", steps, "balanced")
             if min(count, n_codes) <= fewest:
                 return
             n_codes = max(fewest, int(min(count, n_codes) / FEWER_CODES))
