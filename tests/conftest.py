@@ -28,10 +28,10 @@ def empty_cache(tmp_path_factory, monkeypatch):
 
 
 @pytest.fixture(autouse=True)
-def narrow_adversary(request, monkeypatch):
-    """The 512-wide MLP is most of an audit's time, and most tests are about something else."""
-    if not request.node.get_closest_marker("full_audit"):
-        monkeypatch.setattr("efface.measures.adversaries.MLP_HIDDEN", (64, 64))
+def _light_audit(request, monkeypatch):
+    """The 512-wide MLP is much of a small audit's time. A test that claims little leakage must not be marked."""
+    if request.node.get_closest_marker("light_audit"):
+        monkeypatch.setattr("efface.measures.adversaries.MLP_HIDDEN", (32, 32))
 
 
 @pytest.fixture

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import cross_val_score
+from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
@@ -97,3 +98,25 @@ def assert_agrees(ours, theirs):
     """Where a ReLU flips, rounding moves a row by more, so back ends agree on a quantile."""
     assert ours.shape == theirs.shape
     assert np.quantile(np.abs(ours - theirs).max(-1), 0.99) < 1e-4
+
+
+def clusters(rows=2400, dimension=80, size=8, seed=0):
+    """Small clusters of one class each: a smooth map leaves each row beside its own cluster."""
+    cluster = np.random.default_rng(seed).integers(rows // size, size=rows)
+    X = noise(rows // size, dimension, seed)[cluster] + 0.7 * noise(rows, dimension, seed + 1)
+    return X, cluster % 2
+
+
+def nearest_accuracy(erased, z, n_train):
+    model = KNeighborsClassifier(1, metric="cosine").fit(erased[:n_train], z[:n_train])
+    return model.score(erased[n_train:], z[n_train:])
+
+
+def few_revealing_rows(rows, dimension=70):
+    """One row in eight lies in a small cluster of young or of old people. The others say nothing of age."""
+    X, age, y = noise(rows, dimension), noise(rows, 1, seed=1)[:, 0], coin(rows, 2)
+    revealing, cluster = np.arange(rows) % 8 == 0, coin(rows, 3, sides=6)
+    X[revealing] += 1.2 * noise(6, dimension, seed=4)[cluster[revealing]]
+    age[revealing] += np.where(cluster[revealing] % 2, 2, -2)
+    X[:, 0] += 5 * y
+    return X, age, y, revealing

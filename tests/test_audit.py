@@ -5,6 +5,7 @@ import shlex
 import jsonschema
 import numpy as np
 import pytest
+from efface.measures.assessment import assess
 from fairlearn.metrics import MetricFrame, demographic_parity_difference, selection_rate, true_positive_rate
 from scipy.stats import binomtest, norm
 
@@ -13,13 +14,14 @@ from efface._data.dataset import read_rows
 from efface._data.labels import read_labels
 from efface._data.split import Split
 from efface.measures.adversaries import FAST_ADVERSARIES
-from efface.measures.assessment import assess
 from efface.measures.compression import compression
 from efface.measures.fairness import evaluate_head, label_gaps
 from efface.measures.kept.retained import RetainedVariance
 from efface.measures.leakage import interval
 from efface.measures.movement import movement
 from tests.data import ROOT, coin, neighbours_kept, noise, two_classes, xor
+
+pytestmark = pytest.mark.light_audit
 
 
 def quick(X, z, **options):
@@ -144,14 +146,12 @@ def test_old_head_suffers_where_a_new_one_does_not():
     assert report.kept.neighbours == 100
 
 
-@pytest.mark.full_audit
 def test_compression_is_one_for_noise_and_high_for_a_plain_signal():
     X, z, _ = two_classes(1000)
     assert compression(read_rows(X, coin(1000, 9)), 0) == pytest.approx(1, abs=0.05)
     assert compression(read_rows(X, z), 0) > 3
 
 
-@pytest.mark.full_audit
 def test_compression_sees_a_signal_that_is_not_linear():
     assert compression(read_rows(*xor(1000, 40)), 0) > 1.05
 

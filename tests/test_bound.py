@@ -7,7 +7,7 @@ import pytest
 
 from efface._data.dataset import read_rows
 from efface._data.reader import array_reader, mapped_reader
-from efface.eraser import sketch
+from efface.eraser.sketch import Sketch
 from efface.measures.bound import compute_bound
 from efface.measures.certificate import certify
 from efface.report.bound import bound_section, bound_sentence, rounded_up
@@ -102,14 +102,33 @@ def test_inputs_with_few_values_are_not_taken_for_copies():
     assert certificate(values // 4, z, CODEBOOK[values]).groups == 4000
 
 
-def test_fitted_rows_are_allowed_for_or_withhold_the_bound():
-    codes, z, X = coin(4000, 1, 4), coin(4000), noise(4000, 4)
-    clean = certificate(codes, z, X, sketch.of(X + 1))
+@pytest.mark.parametrize("jitter", [0, 1e-4])
+def test_fitted_rows_and_their_near_copies_are_allowed_for_or_withhold_the_bound(jitter):
+    codes, z, X = coin(4000, 1, 4), coin(4000), noise(4000, 16)
+    fitted = X + jitter * noise(4000, 16, seed=1)
+    clean = certificate(codes, z, X, Sketch.of(X + 1).blurred())
     assert clean.fitted_checked and not certificate(codes, z, X).fitted_checked
-    assert certificate(codes, z, X, sketch.of(X[:80])).bound == pytest.approx(clean.bound + 2, abs=0.05)
-    for fitted in (X[:1000], X):
-        found = certificate(codes, z, X, sketch.of(fitted))
+    readers = read_rows(X, z), array_reader(X), array_reader(CODEBOOK[codes])
+    assert certify(*readers, fitted_X=fitted[:80]).bound == pytest.approx(clean.bound + 2, abs=0.05)
+    for found in (
+        certificate(codes, z, X, Sketch.of(fitted[:1500]).blurred()),
+        certify(*readers, fitted_X=fitted),
+    ):
         assert (found.bound, found.withheld, found.passes(100)) == (None, "fitted_rows", False)
+
+
+@pytest.mark.parametrize(
+    ("dimension", "records", "jitter"), [(16, 100, 1e-4), (16, 60, 0.1), (3, 60, 1e-3), (8, 12, 1e-2)]
+)
+def test_bound_covers_the_truth_with_near_copies(monkeypatch, dimension, records, jitter):
+    monkeypatch.setattr("efface.measures.bound.SHUFFLES", 1)
+    z, under = np.arange(records) % 2, 0
+    for seed in range(50):
+        X = noise(records, dimension, seed)
+        X[:, 1] += 0.2019 * (2 * z - 1)  # its sign gives the class 58% of the time
+        X = X.repeat(600 // records, 0) + jitter * noise(600, dimension, seed + 100)
+        under += certificate((X[:, 1] > 0) * 1, z.repeat(600 // records), X).bound < 58
+    assert under <= 2
 
 
 def test_other_reasons_to_withhold():

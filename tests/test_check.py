@@ -11,6 +11,8 @@ from efface.eraser.sample import SIZE, Sample
 from efface.eraser.summary import count_ties
 from efface.io.metadata import with_encoder
 
+pytestmark = pytest.mark.light_audit
+
 DIMENSION = 128
 
 

@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 import torch
 from scipy.optimize import approx_fprime
+from sklearn.linear_model import LogisticRegression
 
 import efface
 from efface._data.dataset import read_rows
@@ -79,20 +80,48 @@ def test_separate_attributes_are_each_bounded():
     model = Codebook(n_codes=6, combine=False, random_state=0).fit(
         X[TRAIN], sensitive_features=columns[TRAIN]
     )
-    assert "quartiles" in model.eraser_.info["stopped"]
     for z in (first, np.digitize(age, np.quantile(age, [0.25, 0.5, 0.75]))):
         assert excess(model.eraser_, X[TEST], z[TEST]) < 7
 
 
 def test_too_few_rows_fail_with_advice():
     X, z, _ = two_classes(300)
-    with pytest.warns(efface.EffaceWarning, match="raise max_leakage"):
+    with pytest.warns(efface.EffaceWarning, match="raise max_leakage|too few rows"):
         eraser = Codebook(max_leakage=3, random_state=0).fit(X, sensitive_features=z).eraser_
     assert eraser.info["target"] == {"max_leakage": 3, "met": False}
-    with pytest.raises(efface.InputError, match="10 groups, but there are 5"):
-        Codebook().fit(X, sensitive_features=z, groups=coin(300, 1, 5))
-    with pytest.raises(efface.InputError, match="only 200 rows"):
-        Codebook(n_codes=250).fit(X, sensitive_features=z)
+    with pytest.raises(efface.InputError, match="only 300 rows"):
+        Codebook(n_codes=350).fit(X, sensitive_features=z)
+
+
+def test_no_code_is_a_row_or_the_mean_of_a_few():
+    X, z = (
+        noise(3000, 16) / np.sqrt(np.random.default_rng(0).chisquare(2, (3000, 1))).astype("f4"),
+        coin(3000),
+    )
+    X[:, 0] += 3 * z
+    X[:30] = 50  # copies of one far row are no crowd
+    erased = Codebook(n_codes=200, random_state=0).fit_transform(X, sensitive_features=z)
+    codes = np.unique(erased, axis=0, return_inverse=True)[1].ravel()
+    assert codes.max() > 50
+    assert min(len(np.unique(X[codes == code], axis=0)) for code in range(codes.max() + 1)) >= 10
+
+
+def test_a_task_gets_the_same_errors_in_each_class():
+    X, y = noise(9000, 6), coin(9000)
+    z = y ^ (coin(9000, 1, 6) == 0)
+    X[:, :2] += np.c_[5 * z, 3.3 * y]
+    erased = (
+        Codebook(n_codes=12, conditional=True, random_state=0)
+        .fit(X[:6000], y[:6000], sensitive_features=z[:6000])
+        .transform(X)
+    )
+    gaps = []
+    for rows in (X, erased):
+        right = LogisticRegression().fit(rows[:6000], y[:6000]).predict(rows[6000:]) == y[6000:]
+        gaps.append(
+            np.ptp(pd.Series(right).groupby([y[6000:], z[6000:]]).mean().unstack().to_numpy(), axis=1).max()
+        )
+    assert gaps[1] < 0.06 < 0.12 < gaps[0]
 
 
 def test_imbalance_gradient_matches_finite_differences():

@@ -7,6 +7,8 @@ import efface
 from efface.comparison.compare import Summary, recommend
 from tests.data import two_classes
 
+pytestmark = pytest.mark.light_audit
+
 
 def test_interrupted_comparison_resumes(run, here, monkeypatch):
     X, z, y = two_classes(240)

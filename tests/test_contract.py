@@ -11,7 +11,7 @@ from sklearn.utils.estimator_checks import check_estimator
 import efface
 from tests.data import coin, fast, linear_accuracy, noise, two_classes
 
-pytestmark = pytest.mark.parametrize("method", fast())
+pytestmark = [pytest.mark.parametrize("method", fast()), pytest.mark.light_audit]
 X, Z, Y = two_classes()
 NEW_X, NEW_Z, NEW_Y = two_classes(seed=1)
 

@@ -19,6 +19,8 @@ from efface.io.options import ReadOptions
 from efface.workflows.labelled_file import LabelledFile, Selection
 from tests.test_files import CLEAN, FIT, LISTS, X, Z, read
 
+pytestmark = pytest.mark.light_audit
+
 ERASED = CLEAN(X)
 IDS = [[101, 7, 102]] * len(X)
 

@@ -22,6 +22,8 @@ from efface.io.formats import SUFFIXES, open_table, open_vectors, write_vectors
 from efface.io.label_columns import LabelColumns
 from tests.data import two_classes
 
+pytestmark = pytest.mark.light_audit
+
 X, Z, Y = two_classes(40)
 LABELS = pd.DataFrame({"id": [f"{row:03}" for row in range(40)], "gender": Z, "note": 'café, "x"\ny'})
 LISTS = LABELS.assign(embedding=X.tolist())

@@ -15,6 +15,8 @@ from efface.workflows.apply import apply_file
 from efface.workflows.per_file import convert_folder
 from tests.data import MODEL, TEXTS, assert_agrees, two_classes
 
+pytestmark = pytest.mark.light_audit
+
 X, Z, _ = two_classes()
 
 

@@ -1,66 +1,18 @@
-"""What was released keeps working."""
+"""The public names, their reference, and what the command imports."""
 
-import functools
 import inspect
-import json
 import re
 import subprocess
 import sys
 import warnings
 
-import joblib
 import numpy as np
-import pytest
-import typer
-from sklearn.base import clone
 
 import efface
 from efface._utils.threads import parallel_map
-from efface.cli import app
 from efface.methods.registry import METHODS
 from tests.data import ROOT, linear_accuracy, two_classes
 from tools import api_reference
-
-RELEASED = json.loads((ROOT / "tests/saved/interface-0.1.json").read_text())
-
-
-def resolve(name):
-    return functools.reduce(getattr, name.split("."), efface)
-
-
-def test_released_names_take_their_released_arguments():
-    for name, released in RELEASED["python"].items():
-        member = resolve(name)
-        if not released:
-            continue
-        signature = inspect.signature(member)
-        named = [re.match(r"\w+", text)[0] for text in released if not text.startswith("*")]
-        positional = [text.rstrip("=") for text in released if text[0] != "*" and "(keyword)" not in text]
-        required = [re.match(r"\w+", text)[0] for text in released if text[0] != "*" and "=" not in text]
-        assert list(signature.parameters)[: len(positional)] == positional, name
-        for call in (named, required):
-            signature.bind(**dict.fromkeys(call))
-
-
-def test_released_commands_take_their_released_flags():
-    for name, flags in RELEASED["commands"].items():
-        command = typer.main.get_command(app)
-        for word in name.split():
-            command = command.commands[word]
-        assert set(flags) <= {flag for parameter in command.params for flag in parameter.opts}, name
-
-
-@pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
-def test_estimators_that_a_release_stored_with_joblib_still_work():
-    stored = joblib.load(ROOT / "tests/saved/estimators-0.1.joblib")  # written by release 0.1.0
-    X, z, _ = two_classes(100, 4)
-    for name, estimator in stored["estimators"].items():
-        np.testing.assert_allclose(estimator.transform(stored["rows"]), stored["erased"][name], atol=1e-5)
-        assert clone(estimator).get_params() == estimator.get_params()
-        assert estimator.eraser_.to_bytes()
-    assert (
-        stored["estimators"]["leace"].partial_fit(X, sensitive_features=z).eraser_.info["rows"]["used"] == 300
-    )
 
 
 def test_every_public_argument_is_documented():

@@ -10,6 +10,8 @@ import pytest
 import efface
 from tests.data import noise, two_classes
 
+pytestmark = pytest.mark.light_audit
+
 HOSTILE = "<script>document.title='run'</script>"
 ODD = "=1+1 $\\x$ [b]\x1b"
 

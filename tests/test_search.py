@@ -16,7 +16,7 @@ from efface._numerics.neighbours import largest
 from efface.eraser.eraser import run_steps
 from efface.io.qrels import read_qrels
 from efface.measures.kept.search import SearchBenchmark, sample_for_search, with_matches_grouped
-from efface.methods.shield.retrieval import fit_for_search
+from efface.methods.search import fit_for_search
 from efface.workflows.file_reader import file_reader
 from efface.workflows.labelled_file import LabelledFile, Selection
 from tests.data import coin, noise

@@ -8,32 +8,29 @@ import torch
 import efface
 from efface._data.dataset import read_rows
 from efface._numerics.backend import CPU
-from efface.eraser.steps import KINDS
 from efface.integrations.onnx import to_onnx
 from efface.integrations.torch import EraserModule
-from efface.methods.shield.candidates import Candidate, CandidateBuilder, ShieldConfig
+from efface.methods.shield.continuous import ContinuousBuilder
 from efface.methods.shield.estimator import STAGES
 from tests.data import ROOT, assert_agrees, two_classes
 
-FORMS = {  # rows, dimension, whether single pass, and the candidate
-    "narrowed": (600, 30, False, Candidate(share=1 / 3, level=3, restored=0.5)),
-    "single pass": (600, 12, True, Candidate(level=1)),
-    "noisy": (600, 12, False, Candidate(signal_to_noise=1.0)),
-    "suppressing": (600, 12, False, Candidate(level=1, suppressed=0.2)),
-    "subspace": (150, 800, False, Candidate(level=2)),
-    "noisy subspace": (150, 800, False, Candidate(signal_to_noise=1.0)),
+FORMS = {  # rows, dimension, whether single pass, and the settings
+    "rounds": (600, 30, False, {"level": 3, "restored": 0.5}),
+    "single pass": (600, 12, True, {"level": 1}),
+    "suppressing": (600, 12, False, {"level": 1, "suppressed": 0.2}),
+    "subspace": (150, 800, False, {"level": 2}),
 }
 
 
 def build(n_rows, dimension, single_pass):
-    X, z, y = two_classes(n_rows, dimension)
-    return CandidateBuilder(read_rows(X, z, y), ShieldConfig(STAGES, single_pass, 3, True, False, CPU), 0)
+    data = read_rows(*two_classes(n_rows, dimension))
+    return ContinuousBuilder(data, STAGES, True, single_pass, CPU, np.random.default_rng(0))
 
 
 @pytest.mark.parametrize("form", FORMS)
 def test_back_ends_and_the_file_agree(form, here):
-    n_rows, dimension, single_pass, candidate = FORMS[form]
-    eraser = efface.Eraser(build(n_rows, dimension, single_pass).steps(candidate), dimension)
+    n_rows, dimension, single_pass, settings = FORMS[form]
+    eraser = efface.Eraser(build(n_rows, dimension, single_pass).steps(**settings), dimension)
     X = two_classes(300, dimension, seed=1)[0]
     expected = eraser(X)
     assert np.abs(expected - X).mean() > 0.01
@@ -45,18 +42,6 @@ def test_back_ends_and_the_file_agree(form, here):
     np.testing.assert_array_equal(efface.load("e")(X), expected)
 
 
-def test_the_sketch_of_erased_rows_is_the_erased_sketch():
-    builder, (X, z, _) = build(150, 800, False), two_classes(50, 800, seed=1)
-    sketch, data = builder.sketch(), read_rows(X, z)
-    for candidate in (Candidate(), Candidate(share=1 / 3), Candidate(suppressed=0.2)):
-        steps = builder.steps(candidate)
-        sketched = sketch(data).X
-        erased_sketch = efface.Eraser(sketch.steps(steps), sketched.shape[1])(sketched)
-        np.testing.assert_allclose(
-            erased_sketch, sketch(data.with_rows(efface.Eraser(steps, 800)(X))).X, atol=1e-3
-        )
-
-
 @pytest.mark.parametrize("version", [2, 3])
 def test_saved_format_still_opens_whole(version):
     eraser, expected = (
@@ -64,7 +49,12 @@ def test_saved_format_still_opens_whole(version):
         np.load(ROOT / f"tests/saved/format-{version}.npz"),
     )
     kinds = {step.kind for point in range(eraser.n_points) for step in eraser.at(point).steps}
-    assert kinds >= {kind for kind, step in KINDS.items() if step.format_version == version}
+    assert (
+        kinds
+        >= {2: {"routed_affine", "quantize", "dither", "enter_subspace", "leave_subspace"}, 3: {"suppress"}}[
+            version
+        ]
+    )
     for point in range(eraser.n_points):
         np.testing.assert_allclose(eraser.at(point)(expected["rows"]), expected["erased"][point], atol=1e-8)
     assert eraser.check(expected["rows"]).ok

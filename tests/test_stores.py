@@ -13,6 +13,8 @@ from efface.io.formats import SUFFIXES
 from efface.io.locks import locked
 from tests.test_files import CLEAN, FIT, LABELS, LISTS, X, folder, read
 
+pytestmark = pytest.mark.light_audit
+
 
 @pytest.fixture(autouse=True)
 def bucket(here, monkeypatch):

@@ -14,6 +14,8 @@ import efface
 from tests.data import ROOT, assert_agrees, code_blocks, two_classes
 from tests.test_search import two_sources
 
+pytestmark = pytest.mark.light_audit
+
 
 def blocks(page):
     return dict(code_blocks(f"docs/{page}"))

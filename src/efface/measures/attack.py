@@ -58,7 +58,9 @@ class Attack:
         self._outputs |= outputs_of(adversaries, self.protocols, self._evidence)
         test, parts = self.protocols.test, self.protocols.parts
         erased = test.with_rows(self._evidence.erased.X[self.protocols.rows[: len(test)]])
-        reading = read(erased, self._outputs, parts, self._n_attributes, self._required)
+        features = self._evidence.erased.features
+        is_coarse = 2 * len(features.distinct) < len(features.numbers)
+        reading = read(erased, self._outputs, parts, self._n_attributes, self._required, is_coarse)
         pooled = self._pooled([each for each in adversaries if each.name in MEAN_ROW_ADVERSARIES])
         return replace(reading, recurring=self._with_copies(reading), pooled=pooled)
 
@@ -104,7 +106,7 @@ class Attack:
         )
         test, parts = by_person.test, by_person.parts
         reading = read(
-            test, outputs, parts, self._n_attributes, self._required and people.share > 0.5, of_people=True
+            test, outputs, parts, self._n_attributes, self._required and people.share > 0.5, is_coarse=True
         )
         if (subgroup := reading.subgroup) is None:
             return reading

@@ -110,8 +110,13 @@ def _storage_traces(X: np.ndarray, step: int) -> np.ndarray:
     bits = np.ascontiguousarray(X).view(f"u{X.itemsize}")
     zero_bits = np.bitwise_count((bits & -bits) - 1)
     values, rounding = X[:, ::step].astype(np.float64), np.finfo(np.float32).eps
-    scaled = (values * 10**decimals for decimals in range(1, 8, 2))
-    is_rounded = [(abs(each - each.round()) <= rounding * abs(each)).mean(1) for each in scaled]
+    with np.errstate(all="ignore"):
+        low, high = (extreme(X, axis=1, keepdims=True).astype(np.float64) for extreme in (np.min, np.max))
+        scaled = [values * 10**decimals for decimals in range(1, 8, 2)]
+        is_rounded = [(abs(each - each.round()) <= rounding * abs(each)).mean(1) for each in scaled]
+        # Eight bits, with a scale of the row's own.
+        levels = (127 * values / np.maximum(high, -low), 255 * (values - low) / (high - low))
+        is_rounded += [(abs(each - each.round()) <= 1e-3).mean(1) for each in levels]
     gaps = np.diff(np.sort(X, axis=1), axis=1, prepend=-np.inf)
     least_gap = np.where(gaps > 0, gaps, np.inf).min(1).clip(max=np.finfo(X.dtype).max, dtype=np.float64)
     summaries = [zero_bits.mean(1), zero_bits.min(1), *is_rounded, (gaps == 0).sum(1), np.log(least_gap)]

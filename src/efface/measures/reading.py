@@ -46,15 +46,19 @@ def read(
     parts: np.ndarray,
     n_attributes: int,
     required: bool,
-    of_people: bool = False,
+    is_coarse: bool,
 ) -> Reading:
-    """Score the outputs for these rows. `parts` divide them, for choices. The tests allow for `n_attributes`."""
+    """Score the outputs for these rows. `parts` divide them, for choices. The tests allow for `n_attributes`.
+
+    Cross-validation leans against each row a little. With `is_coarse` rows, which are people or a few
+    repeated values, that alone can give a score far below chance.
+    """
     scores = score_outputs(data, outputs, parts)
     exposures = find_exposures(data, outputs, parts, n_attributes)
     subgroup, best = find_subgroup(data, outputs, n_attributes), strongest(scores)
-    # A negative R² is only a poor fit. Cross-validation leans against each row a little, which pooling magnifies.
+    # A negative R² is only a poor fit.
     low = [each for each in scores if data.n_classes and each.interval[1] < data.chance]
-    low = [each for each in low if each.protocol == SEEN or not of_people]
+    low = [each for each in low if each.protocol == SEEN or not is_coarse]
     clear = [data.chance - score.score for score in low]
     clear += [score.score - data.chance for score in scores if score.interval[0] > data.chance]
     clear += [exposure.excess for exposure in exposures if exposure.significant]

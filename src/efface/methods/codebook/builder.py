@@ -39,10 +39,9 @@ class CodeBuilder:
         is_continuous = data.task is not None and data.task.is_continuous
         self._biasing = slice(features.task.stop if is_continuous else features.task.start, None)
         self._labeller, self._labels = self._fit_labeller(task_share)
-        enough_people = len(np.unique(data.group_ids)) >= MIN_CELL**2
-        self._sources = np.unique(
-            data.group_ids if enough_people else row_hashes(data.X), return_inverse=True
-        )[1]
+        # A cell must hold enough different rows, and if there are enough people to ask it, enough of those.
+        self._sources = [np.unique(row_hashes(data.X), return_inverse=True)[1]]
+        self._sources += [data.group_ids] * (len(np.unique(data.group_ids)) >= MIN_CELL**2)
 
     @property
     def n_labels(self) -> int:
@@ -70,7 +69,7 @@ class CodeBuilder:
             if score(balanced := balance(cells, points, probabilities, self._attributes, rounds)) < floor:
                 break
             cells = balanced
-        cells = _without_small(cells, points, probabilities, np.arange(len(data)))
+        cells = _without_small(cells, points, probabilities, [np.arange(len(data))])
         return cells, cells.codes(points, probabilities)
 
     def steps(self, n_codes: int) -> list[Step]:
@@ -111,11 +110,15 @@ class CodeBuilder:
         )
 
 
-def _without_small(cells: Cells, points: np.ndarray, probabilities: np.ndarray, sources: np.ndarray) -> Cells:
+def _without_small(
+    cells: Cells, points: np.ndarray, probabilities: np.ndarray, sources: list[np.ndarray]
+) -> Cells:
     """Drop the cells that hold too few sources, the smallest first, since their rows may fill the others."""
     while (count := len(cells.centres)) > 1:
-        pairs = np.unique(sources * count + cells.codes(points, probabilities))
-        sizes = np.bincount(pairs % count, minlength=count)
+        codes = cells.codes(points, probabilities)
+        sizes = np.min(
+            [np.bincount(np.unique(each * count + codes) % count, minlength=count) for each in sources], 0
+        )
         if not (n_small := int((sizes < MIN_CELL).sum())):
             break
         cells = cells[np.sort(np.argsort(sizes, kind="stable")[(n_small + 1) // 2 :])]

@@ -5,7 +5,7 @@ between moving the centres and fitting those biases.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -45,6 +45,8 @@ class Cells:
 
     centres: np.ndarray
     biases: np.ndarray
+    # For the fitted rows: the cell whose centre each one helped to place, and what that adds to its score there.
+    own: tuple[np.ndarray, np.ndarray] | None = None
 
     def __getitem__(self, kept: np.ndarray) -> "Cells":
         return Cells(self.centres[kept], self.biases[:, kept])
@@ -63,6 +65,8 @@ class Cells:
         found, costs = [], []
         for part in np.array_split(np.arange(len(points)), len(points) * len(centres) // BLOCK_CELLS + 1):
             nearness = points[part] @ centres.T + offsets
+            if self.own is not None:
+                nearness[np.arange(len(part)), self.own[0][part]] -= self.own[1][part]
             scores = nearness + probabilities[part] @ biases
             found.append(
                 scores.argmax(1)[:, None] if count == 1 else largest(scores, min(count, len(centres)))
@@ -86,9 +90,12 @@ class Imbalance:
         same_condition = conditions[:, None] == conditions
         self._average = same_condition / same_condition.sum(1, keepdims=True)
         self._sizes = np.bincount(self._stratum)[:, None]
+        weights = np.bincount(self._stratum, data.weights)[:, None]
+        weights = weights / np.sqrt(
+            same_condition @ weights + 1e-12
+        )  # the gate judges a small task label on its own too
         # The distance grows with the classes, and so does the part of it that is only sampling noise.
-        scale = data.weights.sum() * np.sqrt(max(data.n_classes - 1, 1))
-        self._weights = np.bincount(self._stratum, data.weights)[:, None] / scale
+        self._weights = weights / weights.sum() / np.sqrt(max(data.n_classes - 1, 1))
 
     def __call__(self, candidates: np.ndarray, shares: np.ndarray, n_codes: int) -> tuple[float, np.ndarray]:
         """Return the distance, and its gradient in each row's `shares` of its `candidates`."""
@@ -129,6 +136,11 @@ def fit_cells(
             cells.centres[place] += 0.05 * (
                 points[rng.choice(np.flatnonzero(codes == cell))] - cells.centres[place]
             )
+    # A row pulls its own centre towards it, and a new row does not. The last rounds leave that pull out.
+    codes = cells.codes(points, probabilities)
+    centres = cell_means(points, codes, cells.centres)
+    pull = np.square(points - centres[codes]).sum(1) / np.maximum(np.bincount(codes)[codes] - 1, 1)
+    cells = Cells(centres, cells.biases, (codes, pull))
     # Colder rounds fit these very rows, and new ones less. They are for clusters, which warm rounds leave lopsided.
     cells = balance(cells, points, probabilities, attributes, SETTLING[:WARM_ROUNDS])
     for current in SETTLING[WARM_ROUNDS:]:
@@ -177,7 +189,7 @@ def balance(
         candidates, costs = cells.best(points, probabilities, CANDIDATES)
         move = _fit_biases(cells.biases, probabilities, candidates, costs, imbalances, current) - cells.biases
         # The softened problem only approximates the real one, which therefore picks a last step's length.
-        steps = [Cells(cells.centres, cells.biases + length * move) for length in (1, 0.5, 0)]
+        steps = [replace(cells, biases=cells.biases + length * move) for length in (1, 0.5, 0)]
         cells = steps[0] if current.moves_centres else min(steps, key=exact_imbalance)
     return cells
 
