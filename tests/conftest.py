@@ -30,7 +30,7 @@ def empty_cache(tmp_path_factory, monkeypatch):
 @pytest.fixture(autouse=True)
 def _light_audit(request, monkeypatch):
     """The 512-wide MLP is much of a small audit's time. A test that claims little leakage must not be marked."""
-    if request.node.get_closest_marker("light_audit"):
+    if request.node.get_closest_marker("light_audit") and not request.node.get_closest_marker("real_audit"):
         monkeypatch.setattr("efface.measures.adversaries.MLP_HIDDEN", (32, 32))
 
 

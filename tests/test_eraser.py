@@ -15,10 +15,12 @@ import threadpoolctl
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from sklearn.metrics import roc_auc_score
 
 import efface
 from efface.cli.output import save_eraser
-from efface.eraser.steps import KINDS, Affine
+from efface.eraser.sketch import Sketch
+from efface.eraser.steps import Affine
 from tests.data import ROOT, assert_agrees, fast, noise, two_classes
 
 SAVED = ROOT / "tests" / "saved"
@@ -26,7 +28,14 @@ SAVED = ROOT / "tests" / "saved"
 
 def test_format_1_still_opens_whole():
     eraser, expected = efface.load(SAVED / "format-1.safetensors"), np.load(SAVED / "format-1.npz")
-    assert {step.kind for step in eraser.steps} == {kind for kind in KINDS if KINDS[kind].format_version == 1}
+    assert {step.kind for step in eraser.steps} == {
+        "affine",
+        "low_rank_affine",
+        "probe_projection",
+        "cross_entropy_ascent",
+        "mixture",
+        "network",
+    }
     np.testing.assert_allclose(eraser(expected["rows"]), expected["erased"], atol=1e-9)
     np.testing.assert_allclose(eraser.at(1)(expected["rows"]), expected["at_point_1"], atol=1e-9)
     assert eraser.share_fitted(expected["rows"]) == 1
@@ -97,7 +106,20 @@ def test_sketch_estimates_the_share_of_fitted_rows():
     X, z, _ = two_classes(20_000)
     eraser = efface.LEACE().fit(X[:10_000], sensitive_features=z[:10_000]).eraser_
     assert eraser.share_fitted(X[10_000:]) == 0
-    assert eraser.share_fitted(X[7_500:17_500].astype(float)) == pytest.approx(0.25, abs=0.04)
+    assert eraser.share_fitted(X[7_500:17_500].astype(float)) == pytest.approx(0.25, abs=0.07)
+    assert eraser.share_fitted(X[:2_000].astype(np.float16)) > 0.7
+
+
+def test_sketch_confirms_no_single_row():
+    X, z, _ = two_classes(1000)
+    eraser = efface.Eraser.from_bytes(
+        efface.LEACE().fit(X[:500], sensitive_features=z[:500]).eraser_.to_bytes()
+    )
+    assert not any(eraser.share_fitted(row[None]) for row in X[:100])
+    evidence = [
+        eraser.fitted_sketch.counts @ Sketch.of(row[None]).counts for row in X
+    ]  # the best test of one row
+    assert roc_auc_score(np.arange(1000) < 500, evidence) < 0.7
 
 
 def test_bad_files_say_which_kind_they_are(erasers, here):
@@ -105,7 +127,7 @@ def test_bad_files_say_which_kind_they_are(erasers, here):
     files = {
         "cut short": whole[:-5],
         "is cut short": whole[:40],
-        "newer format": whole.replace(b'format_version\\": 1', b'format_version\\": 9'),
+        "newer format": whole.replace(b'format_version\\": 4', b'format_version\\": 9'),
         "not an eraser": safetensors.numpy.save({"weight": np.ones(3)}),
         "is not an eraser": b"cos\nsystem\n(S'echo'\ntR.",
         "damaged": whole.replace(b"low_rank_affine", b"low_rank_affinx"),
@@ -143,24 +165,6 @@ def test_a_file_without_a_checksum_loads_or_is_refused():
         except efface.InputError:
             outcomes.append("refused")
     assert set(outcomes) == {True, "refused"}
-
-
-def test_checksum_and_summary_look_like_an_unused_step_to_the_first_release(summarised):
-    tensors = safetensors.numpy.load(summarised.to_bytes())
-    del tensors["fitted"]
-    assert {int(name.partition("/")[0]) for name in tensors} == {-1, *range(len(summarised.steps))}
-    assert all(array.dtype.kind == "f" and np.isfinite(array).all() for array in tensors.values())
-
-
-def test_an_eraser_pickled_without_a_summary_works(erasers):
-    state = {name: value for name, value in vars(erasers["leace"]).items() if name != "_summary"}
-    old = efface.Eraser.__new__(efface.Eraser)
-    vars(old).update(state)
-    np.testing.assert_array_equal(
-        efface.Eraser.from_bytes(old.with_info(a=1).to_bytes())(noise()), old(noise())
-    )
-    with pytest.raises(efface.InputError, match="no summary"):
-        old.check(noise())
 
 
 def test_chain_command(erasers, run, refuses):

@@ -5,9 +5,12 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from sklearn.kernel_ridge import KernelRidge
 
 from efface._data.dataset import read_rows
-from efface._numerics.linalg import cholesky_in_place, projection_step
+from efface._numerics.backend import CPU
+from efface._numerics.kernel import gaussian_kernel, solve_kernel
+from efface._numerics.linalg import projection_step
 from efface._numerics.probe import Examples, Probe
 from efface.eraser.steps import CrossEntropyAscent, ProbeProjection
 from tests.data import coin, noise
@@ -99,10 +102,10 @@ def test_written_out_training_equals_torch(kind):
         np.testing.assert_allclose(ours, theirs.detach(), atol=1e-5)
 
 
-@pytest.mark.parametrize("size", [1, 256, 600])
-def test_blocked_cholesky_equals_numpys(size):
-    rows = noise(size, size + 20).astype(float)
-    matrix = rows @ rows.T
+@pytest.mark.parametrize("size", [1, 600])
+def test_kernel_solve_agrees_with_scikit_learn(size):
+    rows, targets = noise(size, 8), noise(size, 2, seed=1)
+    ours = solve_kernel(gaussian_kernel(rows, rows, 0.1, CPU), np.ones(size), targets, CPU)
     np.testing.assert_allclose(
-        np.tril(cholesky_in_place(matrix.copy())), np.linalg.cholesky(matrix), atol=1e-9
+        ours, KernelRidge(kernel="rbf", gamma=0.1).fit(rows, targets).dual_coef_, atol=0.1
     )

@@ -116,10 +116,11 @@ class Trial:
         estimator = clone(estimator).set_params(random_state=seed, conditional=train.conditional)
         if "verbose" in estimator.get_params():
             estimator.set_params(verbose=False)
+        labels = {"sensitive_features": train.attribute, "groups": train.groups, "matches": train.matches}
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", EffaceWarning)  # each run records why it stopped
             try:
-                eraser = estimator._fit_checked(train, []).eraser_
+                eraser = estimator.fit(train.X, train.task, **labels).eraser_
             except TargetNotMet as error:
                 eraser = error.eraser
         if not eraser.finished:
