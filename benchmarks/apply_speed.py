@@ -18,16 +18,11 @@ ESTIMATORS = {
     "igbp, 100 of the paper's probes": efface.IGBP.paper(epochs=1, **HUNDRED),
     "igbp, 100 rounds": efface.IGBP(**HUNDRED),
     "shield": efface.Shield(random_state=0),
-    "shield, single pass": efface.Shield(single_pass=True, random_state=0),
+    "shield, no target": efface.Shield(max_leakage=None, random_state=0),
+    "shield, no target, single pass": efface.Shield(max_leakage=None, single_pass=True, random_state=0),
     "kernel": efface.KernelErasure(random_state=0),
     "leace": efface.LEACE(),
 }
-
-
-def product_rate() -> float:
-    """NumPy's multiplications and additions a second, on a product large enough to show its best."""
-    matrix = np.random.default_rng(0).standard_normal((4096, 4096), np.float32)
-    return 2 * 4096**3 / seconds(lambda: matrix @ matrix, repeats=3)
 
 
 def agreement(eraser: efface.Eraser, X: np.ndarray) -> list[str]:
@@ -46,22 +41,12 @@ def main() -> None:
         name: each.fit(X[~test], sensitive_features=z[~test]).eraser_ for name, each in ESTIMATORS.items()
     }
     speeds = {name: ROWS / seconds(partial(eraser, rows), repeats=3) for name, eraser in erasers.items()}
-    slowest, best = next(iter(speeds.values())), product_rate()
-    lines = []
-    for name, eraser in erasers.items():
-        # A round multiplies by its first weight matrix twice: forwards, and for the gradient.
-        operations = sum(4 * step.layers[0].size for step in eraser.steps) if "igbp" in name else 0
-        share = f"{operations * speeds[name] / best:.0%}" if operations else ""
-        speed = (f"{speeds[name]:,.0f}", f"{speeds[name] / slowest:.1f}", share)
-        lines.append((name, *speed, *agreement(eraser, X[test])))
-    columns = (
-        "Eraser",
-        "Rows a second",
-        "Times the first",
-        "Of NumPy's product rate",
-        "ONNX agrees",
-        "torch agrees",
-    )
+    slowest = next(iter(speeds.values()))
+    lines = [
+        (name, f"{speeds[name]:,.0f}", f"{speeds[name] / slowest:.1f}", *agreement(eraser, X[test]))
+        for name, eraser in erasers.items()
+    ]
+    columns = ("Eraser", "Rows a second", "Times the first", "ONNX agrees", "torch agrees")
     print(markdown(columns, lines))
 
 

@@ -1,56 +1,56 @@
-"""The bound on every adversary: on the benchmark sets, and at scale against a known answer.
+"""The bound on every adversary: on real sets, and against a known answer.
 
-    python -m benchmarks.certificate sets JUDGE.py --seeds 3
-    python -m benchmarks.certificate scale --rows 1000000 --codes 1024
-
-The judge is the script that comes with the benchmark sets. It supplies the rows, `retained` and `task`.
+python -m benchmarks.certificate sets
+python -m benchmarks.certificate coverage --seeds 200
+python -m benchmarks.certificate scale --rows 1000000 --codes 1024
 """
 
 import argparse
 import contextlib
 import json
-import runpy
 import tempfile
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+from scipy.stats import norm
 
 import efface
+from benchmarks.headline import audit, fit
+from benchmarks.sets import SETS
 from benchmarks.tools import in_new_process, markdown, megabytes
 from efface import cli
 from efface._data.dataset import read_rows
 from efface._data.reader import array_reader
 from efface.eraser.steps import Quantize
 from efface.measures.certificate import certify
-from efface.methods.codebook import Codebook
 
-RUNS = (("glove", 7), ("glove", 5), ("dialect", 8), ("dialect", 7))  # the set, and max_leakage
+RUNS = (("glove", 7), ("glove", 5), ("voices", 15))  # the set, and max_leakage
 PART_ROWS = 20_000
+RECORDS, COPIES, TRUE_SCORE = 100, 20, 58
 
 
-def judged_row(judge: dict[str, Any], name: str, max_leakage: float, seed: int) -> list[object]:
-    data = judge["load"](name)
-    fit, conditional = data.fit, data.y is not None
-    y_fit, y_test = (data.y[fit], data.y[~fit]) if conditional else (None, None)
-    model = Codebook(max_leakage=max_leakage, conditional=conditional, random_state=seed)
-    eraser = model.fit(data.X[fit], y_fit, sensitive_features=data.z[fit]).eraser_
-    erased = eraser(data.X)
-    test = read_rows(data.X[~fit], data.z[~fit], y_test, conditional=conditional)
-    found = certify(test, array_reader(test.X), array_reader(erased[~fit]), eraser.fitted_sketch)
-    kept = judge["utility"](data, erased) if conditional else {"retained": judge["retained"](data, erased)}
-    task = f"{kept['task']:.1f}" if conditional else ""
-    return [
-        name,
-        max_leakage,
-        seed,
-        eraser.info["codes"],
-        f"{found.bound:.2f}",
-        f"{kept['retained']:.1f}",
-        task,
-    ]
+def set_row(name: str, max_leakage: float) -> list[object]:
+    data = SETS[name]()
+    codebook = efface.Codebook(max_leakage=max_leakage, audit_rows=int(data.is_test.sum()), random_state=0)
+    eraser = fit(data, codebook)
+    report = audit(data, eraser)
+    figures = (report.chance, report.after.leakage, report.after.bound, report.kept.retained)
+    return [data.title, max_leakage, report.after.certificate.outputs, *(f"{each:.1f}" for each in figures)]
+
+
+def bound_with_near_copies(seed: int) -> float:
+    """Each record is embedded many times. The output is the sign of a coordinate that scores TRUE_SCORE."""
+    rng, z = np.random.default_rng(seed), np.arange(RECORDS) % 2
+    X = rng.standard_normal((RECORDS, 16))
+    X[:, 0] += 4 * z
+    X[:, 1] += norm.ppf(TRUE_SCORE / 100) * (2 * z - 1)
+    X = X.repeat(COPIES, 0)
+    X += 10 ** rng.uniform(-5, -1) * rng.standard_normal(X.shape)
+    rows = read_rows(X, z.repeat(COPIES))
+    erased = np.eye(2, 16, dtype=np.float32)[(X[:, 1] > 0).astype(int)]
+    return certify(rows, array_reader(rows.X), array_reader(erased), None).bound or 100
 
 
 def write_synthetic(folder: Path, n_rows: int, n_codes: int, dimension: int, tilt: float) -> float:
@@ -83,9 +83,8 @@ def audit_synthetic(folder: Path) -> tuple[float | None, float, float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     commands = parser.add_subparsers(dest="command", required=True)
-    sets = commands.add_parser("sets")
-    sets.add_argument("judge")
-    sets.add_argument("--seeds", type=int, default=1)
+    commands.add_parser("sets")
+    commands.add_parser("coverage").add_argument("--seeds", type=int, default=200)
     scale = commands.add_parser("scale")
     scale.add_argument("--rows", type=int, default=1_000_000)
     scale.add_argument("--codes", type=int, default=1_024)
@@ -93,9 +92,12 @@ def main() -> None:
     scale.add_argument("--tilt", type=float, default=0.0, help="how far each cell leans to one class, 0 to 1")
     options = parser.parse_args()
     if options.command == "sets":
-        judge = runpy.run_path(options.judge)
-        rows = [judged_row(judge, *run, seed) for run in RUNS for seed in range(options.seeds)]
-        print(markdown(["Set", "max_leakage", "Seed", "Codes", "Bound", "Retained", "Task"], rows))
+        columns = ("Attribute", "`max_leakage`", "Codes", "Chance", "Leakage", "Bound", "Variance kept")
+        print(markdown(columns, [set_row(*run) for run in RUNS]))
+        return
+    if options.command == "coverage":
+        below = sum(bound_with_near_copies(seed) < TRUE_SCORE for seed in range(options.seeds))
+        print(f"The bound was under the true {TRUE_SCORE}% in {below} of {options.seeds} seeds.")
         return
     with tempfile.TemporaryDirectory() as folder:
         truth = write_synthetic(Path(folder), options.rows, options.codes, options.dimension, options.tilt)

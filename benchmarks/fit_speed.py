@@ -17,8 +17,7 @@ def main() -> None:
     X, z = X[~test], z[~test]
     times = {"baseline, 100 rounds": seconds_per_100_rounds(X, z, BASELINE_TRAIN_ROWS, rounds=20)}
     estimators = {name: method(random_state=0) for name, method in METHODS.items()}
-    estimators["shield, single pass"] = efface.Shield(single_pass=True, random_state=0)
-    estimators["shield, max_leakage=5"] = efface.Shield(max_leakage=5, random_state=0)
+    estimators["shield, no target"] = efface.Shield(max_leakage=None, random_state=0)
     for name, estimator in estimators.items():
         times[name] = seconds(partial(estimator.fit, X, sensitive_features=z))
     X, z, y = synthetic(255_000, 768)

@@ -1,17 +1,12 @@
-"""What `check` finds in a set's test rows, as they are and changed: python -m benchmarks.guard SET...
+"""What `check` finds in each set's test rows, as they are and changed: python -m benchmarks.guard"""
 
-Each SET is NAME:COLUMN, for the vectors NAME.npy and the table NAME.csv with that attribute and `split`.
-"""
-
-import argparse
 import warnings
 
 import numpy as np
-import pandas as pd
 
 import efface
+from benchmarks.sets import SETS
 from benchmarks.tools import markdown
-from efface.methods.registry import build
 
 
 def changed_rows(eraser: efface.Eraser, X: np.ndarray) -> dict[str, np.ndarray]:
@@ -31,20 +26,15 @@ def changed_rows(eraser: efface.Eraser, X: np.ndarray) -> dict[str, np.ndarray]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("sets", nargs="+")
-    parser.add_argument("--method", default="leace")
-    options = parser.parse_args()
     warnings.simplefilter("ignore", efface.EffaceWarning)
     lines = []
-    for name, _, column in (each.rpartition(":") for each in options.sets):
-        X, table = np.load(f"{name}.npy").astype(np.float32), pd.read_csv(f"{name}.csv")
-        is_test = (table["split"] == "test").to_numpy()
-        estimator = build(options.method, {}, None, random_state=0)
-        eraser = estimator.fit(X[~is_test], sensitive_features=table[column][~is_test].to_numpy()).eraser_
-        cases = changed_rows(eraser, X[is_test])
-        found = [", ".join(eraser.check(rows).problems) or "nothing" for rows in cases.values()]
-        lines.append((name.rpartition("/")[2], *found))
+    for name, build in SETS.items():
+        data = build()
+        eraser = efface.LEACE().fit(**data.arguments(~data.is_test)).eraser_
+        cases = changed_rows(eraser, data.X[data.is_test])
+        lines.append(
+            (name, *(", ".join(eraser.check(rows).problems) or "nothing" for rows in cases.values()))
+        )
     print(markdown(("Set", *cases), lines))
 
 

@@ -5,9 +5,7 @@ import hashlib
 import numpy as np
 import pytest
 
-import efface
-from benchmarks.headline import __main__ as headline
-from benchmarks.headline import sets
+from benchmarks import headline, sets
 from tests.data import noise, two_classes
 
 
@@ -50,11 +48,10 @@ def test_table_shows_leakage_that_the_eraser_left(monkeypatch, capsys):
     X[:, 2:6] = noise(900, 4, seed=1) * np.where(z == "a", 0.2, 3)[:, None]  # no linear eraser removes this
     data = sets.BenchmarkSet("Toy", X, z, y, np.arange(900) >= 400)
     monkeypatch.setitem(sets.SETS, "toy", lambda: data)
-    monkeypatch.setattr(efface, "Shield", efface.INLP)
-    headline.main(["--sets", "toy", "--erasers", "default"])
+    headline.main(["--sets", "toy", "--erasers", "inlp"])
     header, _, row = (line.strip("| ").split(" | ") for line in capsys.readouterr().out.splitlines())
     cells = dict(zip(header, row, strict=True))
-    assert (cells["Chance"], cells["Gate"]) == ("50%", "failed at 5")
-    assert float(cells["After (strongest adversary)"].partition("%")[0]) > 90
-    task_before, task_after = map(float, cells["Task"].replace("%", "").split(" → "))
+    assert (cells["Chance"], cells["Audit"]) == ("50", "failed")
+    assert float(cells["Leakage"].split()[2]) > 90
+    task_before, task_after = map(float, cells["Task"].split(" → "))
     assert task_before > 95 and 50 < task_after < task_before

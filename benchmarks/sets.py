@@ -1,4 +1,8 @@
-"""The README's benchmark sets. Each is built from pinned public files, and its vectors are cached."""
+"""The benchmark sets. Each is shipped, or built from pinned public files and cached.
+
+EFFACE_CACHE moves the cache. EFFACE_MIRROR replaces raw.githubusercontent.com. EFFACE_DATA names a folder that
+is tried first, with the two CSV files below, LANGUAGE/train_text.txt and LANGUAGE/train_labels.txt.
+"""
 
 import hashlib
 import io
@@ -6,6 +10,7 @@ import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -15,6 +20,7 @@ from benchmarks.tools import glove_excerpt
 from efface import InputError
 from efface._utils.atomic import write_bytes
 from efface.words.published import cache_folder, fetch_pinned
+from efface.workflows import demo
 
 MAX_ROWS, TEST_SHARE, MAX_TOKENS = 12_000, 0.3, 48
 
@@ -39,6 +45,12 @@ SENTIMENTS = ("negative", "neutral", "positive")
 HAPPY_DB = "kj2013/claff-happydb/87782bbeb6d134ff8eb8a725e4348959abe1147a/data/TEST"
 HAPPY_DB_MOMENTS = "a0188415e581c74734376954ac7ed9de4295fcacc3dce6eb4d1deba65c2dc478"
 
+# Fan et al. 2025: summaries of court cases from two sources. Each source's first 1,024 rows pair up.
+CASES = "y-fn/deconfounding-text-embeddings/0e631384f6485643ce0a94f66b249c11954b3474/data"
+CASE_SUMMARIES = "2d1826c0229cc5d099e4e0de3ba3c91f55855156905fe773cd0d748560d52bb7"
+N_CASES, CASE_TOKENS = 1_024, 192
+ENGLISH_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
+
 
 @dataclass(frozen=True)
 class BenchmarkSet:
@@ -48,10 +60,22 @@ class BenchmarkSet:
     task: np.ndarray | None
     is_test: np.ndarray
     conditional: bool = False
+    matches: np.ndarray | None = None
 
     @property
     def is_continuous(self) -> bool:
         return self.attribute.dtype.kind == "f"
+
+    def arguments(self, rows: np.ndarray, prefix: str = "") -> dict[str, Any]:
+        """These rows, as `fit` and `audit` take them."""
+        named = {"X": self.X, "y": self.task, "sensitive_features": self.attribute}
+        return {prefix + name: values[rows] for name, values in named.items() if values is not None}
+
+
+def voices() -> BenchmarkSet:
+    X, speaker, digit = demo.voices()
+    is_test = np.random.default_rng(0).random(len(X)) < TEST_SHARE
+    return BenchmarkSet("Speaker of a digit", X, speaker, digit, is_test)
 
 
 def glove() -> BenchmarkSet:
@@ -77,10 +101,26 @@ def age() -> BenchmarkSet:
     ages = pd.to_numeric(moments["age"], errors="coerce").astype(float)
     table = pd.DataFrame({"text": moments["moment"], "attribute": ages, "task": moments["social"]})
     plausible = ages.between(18, 99)  # a few writers gave 2 or 586
-    return from_texts("Age of the writer", table[plausible], "sentence-transformers/all-MiniLM-L6-v2")
+    return from_texts("Age of the writer", table[plausible], ENGLISH_MODEL)
 
 
-SETS: dict[str, Callable[[], BenchmarkSet]] = {"glove": glove, "language": language, "age": age}
+def cases() -> BenchmarkSet:
+    """For search: a summary's one relevant document is the other source's summary of its case."""
+    table = pd.read_csv(_pinned("case_summaries_wikipedia_vs_lexisnexis.csv", CASES, CASE_SUMMARIES))
+    table = table.groupby("source").head(N_CASES)
+    case = table.groupby("source").cumcount().to_numpy()
+    X = _encoded(table["case_summaries"].tolist(), ENGLISH_MODEL, CASE_TOKENS)
+    return BenchmarkSet(
+        "Source of a summary", X, table["source"].to_numpy(str), None, case % 2 == 1, matches=case
+    )
+
+
+SETS: dict[str, Callable[[], BenchmarkSet]] = {
+    "glove": glove,
+    "voices": voices,
+    "language": language,
+    "age": age,
+}
 
 
 def from_texts(title: str, table: pd.DataFrame, model: str, conditional: bool = False) -> BenchmarkSet:
@@ -92,15 +132,15 @@ def from_texts(title: str, table: pd.DataFrame, model: str, conditional: bool = 
     return BenchmarkSet(title, _encoded(table["text"].tolist(), model), attribute, task, is_test, conditional)
 
 
-def _encoded(texts: list[str], model: str) -> np.ndarray:
-    path = cache_folder() / "headline" / f"{_sha256(repr((model, MAX_TOKENS, texts)))[:16]}.npy"
+def _encoded(texts: list[str], model: str, max_tokens: int = MAX_TOKENS) -> np.ndarray:
+    path = cache_folder() / "sets" / f"{_sha256(repr((model, max_tokens, texts)))[:16]}.npy"
     if not path.exists():
         from efface.text.encoder import EncoderSpec, encode  # needs the text extra
 
         print(f"Encoding {len(texts):,} texts with {model}", file=sys.stderr, flush=True)
         path.parent.mkdir(parents=True, exist_ok=True)
         content = io.BytesIO()
-        np.save(content, encode(texts, EncoderSpec(model, max_length=MAX_TOKENS)))
+        np.save(content, encode(texts, EncoderSpec(model, max_length=max_tokens)))
         write_bytes(path, content.getvalue())
     return np.load(path)
 

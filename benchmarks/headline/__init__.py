@@ -1,1 +1,0 @@
-"""The README's table, from public files."""
