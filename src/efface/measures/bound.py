@@ -1,4 +1,4 @@
-"""An upper bound on what any adversary can read from outputs that repeat. docs/certificate.md has the proof."""
+"""An upper bound on what any adversary can read from outputs that repeat. docs/audit.md has the proof."""
 
 import math
 from dataclasses import dataclass, field

@@ -1,4 +1,4 @@
-"""Shield, the default eraser. See docs/shield.md."""
+"""Shield, the default eraser. See docs/methods.md."""
 
 from efface.methods.shield.estimator import Shield
 
