@@ -66,10 +66,12 @@ class ContinuousBuilder:
         """
         if level not in self._levels:
             self._levels[level] = self._in_turn(level)
-        steps = [*self._start[0], *self._levels[level], self._basis.exit(restored)]
+        steps = [*self._start[0], *self._levels[level]]
         if suppressed:
-            return self._in_whole_rows([self._suppressor(suppressed), *steps], keep_rest=False)
-        return self._in_whole_rows(steps)
+            # The rows that are left lean to the other class, which an adversary can read backwards.
+            steps.insert(0, self._suppressor(suppressed))
+            steps.append(self._leace(*self._attributes(self._data.with_rows(run_steps(steps, self._data.X)))))
+        return self._in_whole_rows([*steps, self._basis.exit(restored)], keep_rest=not suppressed)
 
     def _in_whole_rows(self, steps: list[Step], keep_rest: bool = True) -> list[Step]:
         if (subspace := self._subspace) is None:
@@ -134,8 +136,9 @@ class ContinuousBuilder:
         )
 
     def _leace(self, *attributes: Dataset) -> Step:
-        X = attributes[0].X * self._normalizer(attributes[0]).varying
-        return leace_step(*(Moments.of(each.with_rows(X)) for each in attributes)).converted(np.float32)
+        varying = self._normalizer(attributes[0]).varying
+        moments = [Moments.of(each.with_rows(each.X * varying)) for each in attributes]
+        return leace_step(*moments).converted(np.float32)
 
     def _moving(self, data: Dataset) -> np.ndarray:
         return data.X[:, : data.X.shape[1] - self._basis.n_scores]
