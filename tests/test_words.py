@@ -110,6 +110,26 @@ def test_an_estimator_without_a_seed_takes_that_of_debias(vocabulary):
     assert unseeded.random_state is None
 
 
+@pytest.mark.parametrize(
+    "choice", [{"method": efface.Shield(rounds=1)}, {"method": "hard", "then": "shield", "then__rounds": 1}]
+)
+def test_shield_leaves_words_distinct_unless_a_target_is_asked_for(vocabulary, choice):
+    result = words.debias(vocabulary, lexicon=LEXICON, **choice)
+    assert len(np.unique(result.vectors[JOBS], axis=0)) == len(JOBS)
+    assert "target" not in result.eraser.info.get("parts", [result.eraser.info])[-1]
+
+
+def test_codes_must_be_asked_for_and_a_missed_target_writes_nothing(vocabulary, run, refuses, here):
+    matrix = vocabulary.vectors.copy()
+    matrix[-900:, 2] = 2 * matrix[-900:, 0]
+    vocabulary.with_vectors(matrix).save("v.txt", "glove")
+    line = "words debias v.txt --builtin -o out.txt --method"
+    assert refuses(f"{line} codebook", "n_codes")
+    assert "Failed" in run(f"{line} shield --set max_leakage=5 --set stages=[]", expect=1).err
+    assert not (here / "out.txt").exists()
+    assert "to only 4 vectors" in run(f"{line} codebook --set n_codes=4").err
+
+
 def test_both_ends_are_labelled_when_the_whole_vocabulary_lies_to_one_side(vocabulary):
     shifted = vocabulary.with_vectors(vocabulary.vectors + 20 * np.eye(16)[0])
     rows, labels = words.label_ends(shifted, ("she", "he"))

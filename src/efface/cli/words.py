@@ -7,7 +7,8 @@ import typer
 
 from efface._utils.atomic import check_destination
 from efface.cli import options as o
-from efface.cli.output import report, wrote
+from efface.cli.output import report, say, wrote
+from efface.errors import TargetNotMet
 from efface.report import check_report_path
 
 app = typer.Typer(help="Debias and test word vectors.", no_args_is_help=True, rich_markup_mode=None)
@@ -51,7 +52,10 @@ def debias(
     ] = None,
     device: o.Device = None,
 ) -> None:
-    """Remove an attribute from the words that should not have it, and write a new file."""
+    """Remove an attribute from the words that should not have it, and write a new file.
+
+    Exits 1 if the fit did not do what was asked.
+    """
     from efface import words
 
     o.check_apart(output, vectors)
@@ -63,14 +67,21 @@ def debias(
     options = o.parse_settings(
         settings, then=then, preset=preset, device=device, verbose=True, random_state=seed
     )
-    result = words.debias(
-        original, method, lexicon=lexicon, keep=words.read_words(keep) if keep else (), **options
-    )
+    try:
+        result = words.debias(
+            original, method, lexicon=lexicon, keep=words.read_words(keep) if keep else (), **options
+        )
+    except TargetNotMet as error:
+        say(f"Failed: {error} Nothing was written to {output}.")
+        raise typer.Exit(1) from None
     result.vectors.save(output, format)
     wrote(output, f"{len(original):,} words")
     if save_eraser is not None:
         result.eraser.save(save_eraser)
         wrote(save_eraser)
+    if failure := result.eraser.info.get("failure"):
+        say(f"The fit fell short. {failure}")
+        raise typer.Exit(1)
 
 
 @app.command()

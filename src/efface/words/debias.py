@@ -10,10 +10,12 @@ from sklearn.base import clone
 from efface._utils import checks
 from efface._version import __version__
 from efface.eraser import Eraser
-from efface.eraser.steps import Step
-from efface.errors import InputError
+from efface.eraser.steps import Quantize, Step
+from efface.errors import InputError, warn
 from efface.methods.base import Estimator
+from efface.methods.codebook import Codebook
 from efface.methods.registry import METHODS, build
+from efface.methods.shield.estimator import UNSTATED, Shield
 from efface.words import bolukbasi
 from efface.words.groups import label_ends
 from efface.words.kaneko import KanekoSettings
@@ -77,6 +79,8 @@ def debias(
         The vocabulary, with its most frequent words first.
     method : str or estimator
         A word-aware method ("vae", "autoencoder", "kaneko", "hard" or "soft"), or any estimator or its name.
+        Meeting a target can leave only a few distinct vectors. So Shield has none unless `max_leakage` is
+        given, and Codebook needs `max_leakage` or `n_codes`. A target that is missed raises `TargetNotMet`.
     lexicon : Lexicon, optional
         The attribute's word lists. By default, those for gender.
     keep : sequence of str
@@ -136,10 +140,21 @@ def _estimator(
     given: str | Estimator, settings: dict[str, Any], run: _Run, preset: str | None = None
 ) -> Estimator:
     if isinstance(given, str):
-        return build(given, settings, preset, **asdict(run))
-    estimator: Estimator = clone(given).set_params(**settings)
-    if estimator.random_state is None:
-        estimator.set_params(random_state=run.random_state)
+        estimator = build(given, settings, preset, **asdict(run))
+    else:
+        estimator = clone(given).set_params(**settings)
+        if estimator.random_state is None:
+            estimator.set_params(random_state=run.random_state)
+    if (
+        isinstance(estimator, Shield)
+        and type(estimator.max_leakage) is type(UNSTATED)
+        and estimator.max_leakage == UNSTATED
+    ):
+        estimator.set_params(max_leakage=None)
+    if isinstance(estimator, Codebook) and estimator.max_leakage is None and estimator.n_codes is None:
+        raise InputError(
+            "A codebook maps all words to a few vectors. If you want that, set n_codes or max_leakage (--set)."
+        )
     return estimator
 
 
@@ -193,6 +208,11 @@ def _fit(estimator: Estimator, matrix: np.ndarray, original: WordVectors, lexico
     eraser: Eraser = estimator.fit(matrix[rows], sensitive_features=labels).eraser_
     if not eraser.finished:
         raise KeyboardInterrupt
+    for step in eraser.steps:
+        if isinstance(step, Quantize):
+            warn(
+                f"The eraser maps all words to only {len(step.codebook):,} vectors. {eraser.info['stopped']}"
+            )
     return eraser
 
 
