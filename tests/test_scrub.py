@@ -21,7 +21,7 @@ from tests.language_models import SIZES, save_tiny, tagged, tiny, tiny_model, ti
 
 KINDS = ["gpt2", "bert", "llama"]
 WORDS, TAGS = tagged()
-SAVED = ROOT / "tests/saved/scrubber-1.safetensors"
+SAVED = {version: ROOT / f"tests/saved/scrubber-{version}.safetensors" for version in (1, 2)}
 
 
 @torch.no_grad()
@@ -320,8 +320,10 @@ def test_a_failed_fit_leaves_the_model_as_it_was():
     assert not any(module._forward_hooks or "forward" in vars(module) for module in model.modules())
 
 
-def test_the_first_format_still_opens_and_scrubs(fitted, recwarn):
-    assert_scrubbed(efface.Scrubber.load(SAVED), *fitted[:2], token_tags("gpt2"))
+@pytest.mark.parametrize("version", SAVED)
+def test_every_format_still_opens_and_scrubs(version, fitted, recwarn):
+    with efface.Scrubber.load(SAVED[version]).apply(fitted[0]):
+        assert gap(np.concatenate(outputs(*fitted[:2], WORDS, "h.2")), token_tags("gpt2")) < 1e-4
     assert not recwarn.list
 
 
@@ -333,15 +335,15 @@ def test_a_file_is_written_the_same_each_time_and_opens_without_torch(fitted, he
     assert (here / "first").read_bytes() == (here / "second").read_bytes()
 
 
-def test_bad_files_are_told_apart(here, erasers):
-    whole = SAVED.read_bytes()
-    newer = safetensors.numpy.save({"x": np.zeros(1)}, {"efface_scrubber": json.dumps({"format_version": 2})})
+def test_bad_files_are_told_apart(here):
+    whole = SAVED[2].read_bytes()
+    newer = safetensors.numpy.save({"x": np.zeros(1)}, {"efface_scrubber": json.dumps({"format_version": 3})})
     for content, message in [
         (whole[:40], "cut short"),
         (whole[:-40], "cut short"),
         (whole[:-1] + bytes([whole[-1] ^ 1]), "checksum"),
         (whole.replace(b"h.0", b"h.1"), "checksum"),
-        (erasers["leace"].to_bytes(), "not a scrubber"),
+        ((ROOT / "tests/saved/format-3.safetensors").read_bytes(), "not a scrubber"),
         (b"text,label\n", "not a scrubber"),
         (newer, "newer format"),
     ]:

@@ -1,31 +1,58 @@
 """The audit of a scrubber, the files that `efface scrub` reads, and the command."""
 
+import itertools
 import json
 import re
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import pytest
 import torch
-from sklearn.linear_model import RidgeClassifier
-from sklearn.preprocessing import StandardScaler
 
 import efface
-from efface._data.labels import Labels
 from efface.io.texts import TextColumns, read_texts
-from efface.text.scrubbing import audit, cost, probes
+from efface.text.scrubbing import audit, cost
 from efface.text.scrubbing.corpus import read_corpus
 from efface.text.scrubbing.result import Cost
-from tests.data import ROOT, coin, noise, xor
+from tests.data import ROOT, coin, noise
 from tests.language_models import save_tiny, tagged, tiny, topics
 
 WORDS, TAGS = tagged(200)
 TEST_WORDS, TEST_TAGS = tagged(100, seed=1)
 
 
-@pytest.fixture(autouse=True)
-def narrow_probe(monkeypatch):
-    monkeypatch.setattr(probes, "MLP_HIDDEN", (32,))
+def pets(count, seed):
+    """Texts with four labelled animals each. Each comes again with the other animals, so only they differ."""
+    rng = np.random.default_rng(seed)
+    verbs = rng.choice(["the", "a", "this", "each", "see", "like", "help"], (count // 2, 4))
+    is_cat = rng.integers(2, size=verbs.shape)
+    animals = np.where(np.r_[is_cat, 1 - is_cat], "cat", "dog")
+    words = np.stack([np.r_[verbs, verbs], animals], axis=2).reshape(count, 8).tolist()
+    return words, [[word if word in ("cat", "dog") else None for word in text] for text in words]
+
+
+def unpaired_pets(count, seed):
+    return [half[:count] for half in pets(2 * count, seed)]
+
+
+@pytest.fixture(scope="module")
+def pet_model():
+    """Without its first coordinate, a cat is a dog. A scrubber of the embeddings can thus be perfect."""
+    model, tokenizer = tiny("gpt2", blocks=1)
+    embeddings, (cat, dog) = (
+        model.transformer.wte.weight.data,
+        tokenizer.convert_tokens_to_ids(["Ġcat", "Ġdog"]),
+    )
+    embeddings[:, 0], embeddings[dog] = 0, embeddings[cat]
+    embeddings[cat, 0], embeddings[dog, 0] = 1, -1
+    return model, tokenizer
+
+
+@pytest.fixture
+def no_attack(monkeypatch):
+    """For tests of all but leakage. The report then has no readings."""
+    monkeypatch.setattr(audit, "attack_layers", lambda *arguments: [])
 
 
 def conllu(words, tags):
@@ -40,7 +67,7 @@ def conllu(words, tags):
 
 
 @torch.no_grad()
-def test_report_has_the_librarys_loss_and_shows_what_an_mlp_still_reads(here):
+def test_report_has_the_librarys_loss_and_fails_what_still_leaks(here):
     model, tokenizer = tiny("gpt2", blocks=2)
     scrubber = efface.scrub(model, tokenizer, WORDS, sensitive_features=TAGS)
     report = scrubber.audit(model, tokenizer, TEST_WORDS, sensitive_features=TEST_TAGS)
@@ -57,13 +84,78 @@ def test_report_has_the_librarys_loss_and_shows_what_an_mlp_still_reads(here):
         with pytest.raises(efface.InputError, match="already applied"):
             scrubber.audit(model, tokenizer, TEST_WORDS, sensitive_features=TEST_TAGS)
     assert len(set(report.cost.loss.values())) == 3 and report.cost.ranks == {"h.0": 2, "h.1": 2}
-    for reading in report.readings:
-        assert reading.after.linear.value < reading.chance + 12 < reading.before.linear.value
-    strongest = max(reading.after.nonlinear.value for reading in report.readings)
-    assert strongest > 45 and f"strongest probe scored {strongest:.1f}%" in str(report)
-    assert not any("fitted on" in warning for warning in report.warnings)
-    with pytest.warns(efface.EffaceWarning, match="fitted on about 100%"):
-        scrubber.audit(model, tokenizer, WORDS, sensitive_features=TAGS, max_texts=40)
+    assert [reading.layer for reading in report.readings] == ["h.0", "h.1", "the output"]
+    # Texts that begin alike have equal tokens, which must not make one group of them.
+    assert {reading.groups for reading in report.readings} == {len(set(map(tuple, TEST_WORDS)))}
+    worst = max(report.readings, key=lambda reading: reading.after.leakage)
+    assert worst.complete and not all(reading.complete for reading in report.readings)
+    text = " ".join(str(report).split())
+    assert worst.after.leakage > 60 and f"at {worst.after.leakage:.1f}%" in text and "lower bound" in text
+    assert report.gate is None and report.verdict(5).verdict == "failed"
+    assert "the token states of h.0" in report.verdict(5).reason
+    assert replace(report, warnings=[]).verdict(100).code == "lower_bound"
+
+
+@torch.no_grad()
+def test_a_layer_gets_the_scores_of_an_audit_of_its_states(here):
+    model, tokenizer = tiny("bert", blocks=2)
+    words = ["the", "a", "this", "each", "see", "like"]
+    texts = [" ".join(each) for each in itertools.product(words, repeat=2)]
+    labels = np.array(["a", "b"])[coin(36)]
+    scrubber = efface.scrub(model, tokenizer, texts[:20], sensitive_features=labels[:20], layers=[1])
+    report = scrubber.audit(model.bert, tokenizer, texts, sensitive_features=labels, max_leakage=100)
+    found = {(each.view, each.layer): each.after for each in report.readings}
+    assert [view for view, layer in found if layer == "the output"] == ["tokens", "mean", "first token"]
+
+    states = model.bert(**tokenizer(texts, return_tensors="pt")).last_hidden_state.numpy()
+    rows = {"sensitive_features": np.repeat(labels, 4), "groups": np.repeat(np.arange(36), 4)}
+    eraser = scrubber.erasers["encoder.layer.1"]
+    expected = efface.audit(states.reshape(144, -1), eraser=eraser, quick=True, **rows).attributes[0].after
+    tokens = found["tokens", "encoder.layer.1"]
+    for ours, theirs in ((tokens, expected), (tokens.pooled, expected.pooled)):
+        scores = [{each.adversary: each.score for each in reading.scores} for reading in (ours, theirs)]
+        assert scores[0] == pytest.approx(scores[1], abs=1.5)
+
+    assert report.gate.verdict == "inconclusive" and report.cost.loss == {}
+    leaky = replace(tokens.pooled, scores=[replace(tokens.scores[0], score=99, interval=(90, 100))])
+    pooled = replace(report.readings[0], after=replace(tokens, pooled=leaky))
+    assert "from all of a text's tokens" in replace(report, readings=[pooled]).verdict(30).reason
+    replace(report, readings=[replace(each, name="<script>") for each in report.readings[:2]]).save("r.html")
+    page = (here / "r.html").read_text()
+    assert "loss was not measured" in page and "&lt;script&gt;" in page and "<script>" not in page
+
+
+@pytest.mark.full_audit
+def test_a_pass_rests_on_every_adversary_and_on_the_output(pet_model):
+    (words, labels), (test_words, test_labels) = pets(100, seed=0), unpaired_pets(210, seed=1)
+
+    def audited(layer):
+        scrubber = efface.scrub(*pet_model, words, sensitive_features=labels, layers=[layer])
+        return scrubber.audit(*pet_model, test_words, sensitive_features=test_labels, max_leakage=8)
+
+    report = audited("wte")
+    assert report.gate.passed and report.passes(8) and "lower bound" not in str(report)
+    assert all(reading.complete and reading.before.leakage > 99 for reading in report.readings)
+    inside, output = ({score.adversary for score in reading.after.scores} for reading in report.readings)
+    assert "informed_mlp" in inside and {"linear", "mlp", "pairs_match"} <= output
+    beside = audited("wpe")  # which never holds an animal, while the output does
+    assert beside.gate.verdict == "failed" and "of the output was read at 100.0%" in beside.gate.reason
+
+
+def test_a_broken_experiment_does_not_pass(no_attack):
+    model, tokenizer = tiny("gpt2", blocks=1)
+    (texts, labels), (others, other_labels) = topics(400), topics(400, seed=1)
+    scrubber = efface.scrub(model, tokenizer, texts, sensitive_features=["bird", "bird", *labels[2:]])
+
+    def blocking(texts, labels):
+        report = scrubber.audit(model, tokenizer, texts, sensitive_features=labels)
+        return {caution.code for caution in report.warnings if caution.blocks}
+
+    assert blocking(others, other_labels) == {"absent_classes", "nothing_readable"}
+    assert "fitted_rows" in blocking(texts, labels)
+    assert {"too_few_rows", "unlabelled_rows"} < blocking(others, other_labels[:100] + [None] * 300)
+    with pytest.raises(efface.InputError, match="max_leakage"):
+        scrubber.audit(model, tokenizer, others, sensitive_features=other_labels, max_leakage=-1)
 
 
 def test_control_removes_a_subspace_of_the_given_rank_about_the_mean():
@@ -76,10 +168,10 @@ def test_control_removes_a_subspace_of_the_given_rank_about_the_mean():
 @pytest.mark.parametrize(("scrubbed", "control", "count"), [(5, 4.1, 0), (7, 4.1, 1), (12, 14, 2)])
 def test_a_ruined_model_is_flagged_even_if_its_control_is_worse(scrubbed, control, count):
     measured = Cost("next token", {"original": 4, "scrubbed": scrubbed, "control": control}, {}, {}, True)
-    assert len(audit._cost_warnings(measured, read_corpus(WORDS, TAGS, None))) == count
+    assert len(list(audit._about_cost(measured, read_corpus(WORDS, TAGS, None)))) == count
 
 
-def test_masked_loss_is_the_librarys(monkeypatch):
+def test_masked_loss_is_the_librarys(monkeypatch, no_attack):
     monkeypatch.setattr(cost, "MASKED_SHARE", 1.0)
     model, tokenizer = tiny("bert", blocks=1)
     scrubber = efface.scrub(model, tokenizer, WORDS, sensitive_features=TAGS)
@@ -89,48 +181,6 @@ def test_masked_loss_is_the_librarys(monkeypatch):
     masked = inputs.input_ids.masked_fill(words, tokenizer.mask_token_id)
     expected = model(masked, inputs.attention_mask, labels=inputs.input_ids.masked_fill(~words, -100)).loss
     assert report.cost.loss["original"] == pytest.approx(expected.item(), abs=1e-4)
-
-
-def test_a_model_with_no_head_reports_its_summaries_and_no_loss(here):
-    model, tokenizer = tiny("bert", blocks=1)
-    (texts, labels), (test_texts, test_labels) = topics(), topics(seed=1)
-    scrubber = efface.scrub(model, tokenizer, texts, sensitive_features=labels)
-    test_labels[0] = "<script>"
-    test_labels[2] = "<script>"
-    test_texts[2] = test_texts[0]
-    report = scrubber.audit(model.bert, tokenizer, test_texts, sensitive_features=test_labels)
-    assert [reading.view for reading in report.readings] == ["tokens", "mean", "first token"]
-    assert report.cost.loss == {} and report.cost.change["scrubbed"] > 0
-    report.save("r.html")
-    page = (here / "r.html").read_text()
-    assert "loss was not measured" in page and "&lt;script&gt;" in page and "<script>" not in page
-
-
-def test_probes_tell_linear_from_nonlinear_and_agree_with_scikit_learn():
-    X, z = xor(900)
-    task = probes.ProbeTask(Labels(z, ("a", "b")), np.arange(900), seed=0)
-    found = task.probe(X)
-    assert found.linear.value < 70 < 95 < found.nonlinear.value
-    X[:, 5] = 1e-6 * (X[:, 5] + z)
-    scaled = StandardScaler().fit(X[task.train_rows]).transform(X)
-    ridge = RidgeClassifier(alpha=0.06).fit(scaled[task.train_rows], z[task.train_rows])
-    assert task.probe(X).ridge_accuracy == pytest.approx(
-        100 * ridge.score(scaled[task.test_rows], z[task.test_rows])
-    )
-
-
-def test_probes_cannot_win_by_remembering_a_text_or_by_the_majority():
-    texts = np.repeat(np.arange(600), 3)
-    z = (coin(600, sides=5) == 0).astype(int)[texts]
-    found = probes.ProbeTask(Labels(z, ("a", "b")), texts, seed=0).probe(noise(600, 40)[texts])
-    assert found.nonlinear.interval[0] < 50 < found.nonlinear.interval[1] and found.linear.value < 60
-
-
-def test_probes_of_a_continuous_attribute_report_the_variance_explained():
-    X = noise(3000, 6)
-    z = 50 + X[:, 0].astype(float) + X[:, 1] * X[:, 2]  # a line explains half
-    found = probes.ProbeTask(Labels(z), np.arange(3000), seed=0).probe(X)
-    assert found.linear.interval[0] < 50 < found.linear.interval[1] < found.nonlinear.value
 
 
 def test_every_layout_of_labels_per_word_reads_alike(here):
@@ -178,29 +228,41 @@ def test_conllu_features_and_multiword_tokens(here):
     assert (found.texts, found.labels) == ([["She", "'s"]], [["Fem", None]])
 
 
-def test_command_equals_the_function_and_holds_out_texts_for_its_report(run, here):
+def test_command_equals_the_function(run, here):
     save_tiny("llama", "m")
     (here / "t.conllu").write_text(conllu(WORDS, TAGS))
     run("scrub t.conllu --model m --attribute upos --layers 0,-1 -o s")
     expected = efface.scrub(*tiny("llama"), WORDS, sensitive_features=TAGS, layers=[0, 2]).erasers
     for layer, eraser in efface.Scrubber.load("s").erasers.items():
         np.testing.assert_allclose(eraser(noise(5, 24)), expected[layer](noise(5, 24)), atol=1e-4)
-    assert "held out" in run("scrub t.conllu --model m --attribute upos --layers 0 -o s --report r.json").err
+
+
+def test_command_writes_no_scrubber_that_fails_its_limit(run, here):
+    save_tiny("llama", "m")
+    (here / "t.conllu").write_text(conllu(WORDS, TAGS))
+    line = "scrub t.conllu --model m --attribute upos --layers 0 -o s --report r.json --max-leakage 5"
+    said = run(line, expect=1).err
+    assert "held out" in said and "Failed --max-leakage 5" in said and not (here / "s").exists()
     report = json.loads((here / "r.json").read_text())
-    assert report["texts"] + efface.Scrubber.load("s").info["texts"] == len(WORDS)
-    assert report["cost"]["objective"] == "next token" and not any(
-        "fitted on" in w for w in report["warnings"]
-    )
+    assert (report["gate"]["verdict"], report["cost"]["objective"]) == ("failed", "next token")
+    assert 35 < report["texts"] < 50
 
 
-def test_command_takes_a_table_with_a_split(run, here):
+def test_command_takes_a_split_and_keeps_the_fit_if_its_audit_is_refused(run, refuses, here):
     save_tiny("bert", "m")
     texts, labels = topics()
-    pd.DataFrame({"text": texts, "pet": labels, "split": ["train"] * 20 + ["test"] * 40}).to_csv("t.csv")
-    line = "scrub t.csv --model m --attribute pet --split-column split --layers 0 --method inlp -o s --report r.json"
-    assert "20 texts with a label per text" in run(line).out
-    report = json.loads((here / "r.json").read_text())
-    assert (report["texts"], report["method"], report["cost"]["objective"]) == (40, "inlp", "masked token")
+    pd.DataFrame({"text": texts, "pet": labels, "split": ["train"] * 56 + ["test"] * 4}).to_csv("t.csv")
+    line = "scrub t.csv --model m --attribute pet --split-column split --layers 0 --method inlp -o s"
+    assert refuses(f"{line} --max-leakage 5", "at least 12")
+    info = efface.Scrubber.load("s").info
+    assert (info["texts"], info["labels_per"], info["method"]) == (56, "text", "inlp")
+
+
+def test_command_writes_nothing_if_shield_misses_its_target(run, here):
+    save_tiny("llama", "m")
+    pd.DataFrame(zip(*topics(200), strict=True), columns=["text", "pet"]).to_csv("t.csv")
+    line = "scrub t.csv --model m --attribute pet --layers 0 --method shield --set stages=[] -o s"
+    assert "Failed: In the layer layers.0" in run(line, expect=1).err and not (here / "s").exists()
 
 
 def test_command_refuses_bad_files_before_it_loads_a_model(refuses, here):
@@ -217,12 +279,11 @@ def test_command_refuses_bad_files_before_it_loads_a_model(refuses, here):
 
 
 @pytest.mark.slow
-def test_the_tutorial_runs(here, monkeypatch):
-    monkeypatch.setattr(probes, "TRAINING_STEPS", 20)
+def test_the_tutorial_runs(here):
     code = re.search(r"```python\n(.*?)```", (ROOT / "docs/scrub.md").read_text(), re.DOTALL)[1]
     (words, tags), (test_words, test_tags) = tagged(12), tagged(9, seed=1)
     names = {"sentences": words, "tags": tags, "test_sentences": test_words, "test_tags": test_tags}
     exec(code, names)
     report = names["report"]
-    assert len(report.readings) == 6 and report.cost.loss["scrubbed"] != report.cost.loss["original"]
+    assert len(report.readings) == 7 and report.cost.loss["scrubbed"] != report.cost.loss["original"]
     assert "distilgpt2" in (here / "scrub.html").read_text()

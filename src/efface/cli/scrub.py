@@ -3,10 +3,13 @@
 import re
 from typing import Annotated, Any
 
+import typer
+
 from efface._utils.atomic import check_destination
 from efface.cli import options as o
 from efface.cli import output as out
-from efface.errors import InputError
+from efface.cli.evidence import VERDICTS
+from efface.errors import InputError, TargetNotMet
 
 
 def _layers(flags: list[str] | None) -> list[int | str] | None:
@@ -23,6 +26,14 @@ def scrub(
     ],
     output: o.Output,
     report: Annotated[Any, o.path_option("Also audit on test texts, and write .html or .json.")] = None,
+    max_leakage: Annotated[
+        float | None,
+        o.option(
+            "Audit, and exit 1 unless every layer is within this many points of chance. It is also the target "
+            "of a method that takes one.",
+            min=0,
+        ),
+    ] = None,
     test: Annotated[Any, o.path_option("The report's texts. By default a fifth of DATA is held out.")] = None,
     split_column: o.SplitColumn = None,
     text: Annotated[
@@ -44,8 +55,12 @@ def scrub(
     device: o.Device = None,
     reading: o.Reading = o.READING,
 ) -> None:
-    """Erase an attribute from each layer of a language model, and save the erasers as one file."""
+    """Erase an attribute from each layer of a language model, and save the erasers as one file.
+
+    Exits 1 if it did not do what was asked. A scrubber that fails a limit or a target is not written.
+    """
     from efface.io.texts import TextColumns
+    from efface.measures.gate import FAILED
     from efface.methods.registry import build
     from efface.report import check_report_path
     from efface.text import scrubbing
@@ -58,29 +73,55 @@ def scrub(
     o.check_apart(check_destination(output), data, test)
     if report is not None:
         o.check_apart(check_report_path(report), data, test, output)
-    audited = report is not None or test is not None
-    estimator = build(method, o.parse_settings(settings), random_state=seed, verbose=False)
+    limit: dict[str, Any] = {} if max_leakage is None else {"max_leakage": max_leakage}
+    audited = report is not None or test is not None or bool(limit)
+    estimator = build(method, o.parse_settings(settings), None, random_state=seed, verbose=False, **limit)
     columns = TextColumns(attribute[0], text, sentence_column, split_column, attribute_type)
     train, held_out = train_and_test(data, columns, test, audited, seed, reading)
 
     from efface.text.models import load_language_model  # slow to import, so bad files are refused first
 
-    loaded = load_language_model(model, device)
+    network, tokenizer = load_language_model(model, device)
     shared: dict[str, Any] = {"batch_tokens": batch_tokens, "random_state": seed, "verbose": True}
-    scrubber = scrubbing.scrub(
-        *loaded,
-        train.texts,
-        sensitive_features=train.labels,
-        layers=_layers(layers),
-        estimator=estimator,
-        attribute_type=attribute_type,
-        max_length=max_length,
-        **shared,
-    )
+    try:
+        scrubber = scrubbing.scrub(
+            network,
+            tokenizer,
+            train.texts,
+            sensitive_features=train.labels,
+            layers=_layers(layers),
+            estimator=estimator,
+            attribute_type=attribute_type,
+            max_length=max_length,
+            **shared,
+        )
+    except TargetNotMet as error:
+        out.say(f"Failed: {error} Nothing was written to {output}.")
+        raise typer.Exit(1) from None
+    for layer, eraser in scrubber.erasers.items() if estimator.audits else ():
+        out.show_line(f"{layer}: {eraser.info['stopped']}")
+    gate = None
+    try:
+        if audited:
+            audit = scrubber.audit(
+                network, tokenizer, held_out.texts, sensitive_features=held_out.labels, **shared, **limit
+            )
+            gate = audit.gate
+            out.report(audit, report)
+    finally:  # an audit that is refused or interrupted must not cost the fit
+        if gate is None or gate.verdict != FAILED:
+            _save(scrubber, output)
+    if gate is not None:
+        unwritten = f" Nothing was written to {output}." * (gate.verdict == FAILED)
+        out.say(f"{VERDICTS[gate.verdict]} --max-leakage {gate.threshold:g}. {gate.reason}{unwritten}")
+        raise typer.Exit(0 if gate.passed else 1)
+    for layer, eraser in scrubber.erasers.items():
+        if failure := eraser.info.get("failure"):
+            out.say(f"The fit of {layer} fell short. {failure}")
+            raise typer.Exit(1)
+
+
+def _save(scrubber: Any, output: Any) -> None:
     scrubber.save(output)
     summary = "{count} erasers, fitted on {tokens:,} tokens of {texts:,} texts with a label per {labels_per},"
     out.wrote(output, summary.format(count=len(scrubber.erasers), **scrubber.info))
-    if audited:
-        out.report(
-            scrubber.audit(*loaded, held_out.texts, sensitive_features=held_out.labels, **shared), report
-        )

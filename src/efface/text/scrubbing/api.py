@@ -53,6 +53,11 @@ def scrub(
     Returns
     -------
     Scrubber
+
+    Raises
+    ------
+    TargetNotMet
+        If the estimator has a target, as `Shield()` does, and misses it in some layer.
     """
     from efface.text.scrubbing.corpus import Tokenization, read_corpus
     from efface.text.scrubbing.fit import fit_scrubber

@@ -1,104 +1,86 @@
-"""Auditing a scrubber: probes on each layer before and after, and the cost to the model."""
+"""Auditing a scrubber: what adversaries read from each layer, and the cost to the model."""
 
 import tempfile
-from collections.abc import Callable
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from efface._utils.checks import COUNT, check_settings, optional, seed_from
+from efface._utils.checks import COUNT, NOT_NEGATIVE, check_settings, optional, seed_from
 from efface._utils.messages import some
 from efface._utils.progress import progress_bar
 from efface.errors import warn
+from efface.evaluation.cautions import BLOCKING_FITTED_SHARE, about_output
+from efface.measures.gate import Caution
 from efface.measures.provenance import provenance, sha256
+from efface.methods.ladder import DEFAULT_LEAKAGE
 from efface.text.models import evaluating, is_causal, torch, transformers
 from efface.text.scrubbing import file
-from efface.text.scrubbing.corpus import Batch, Corpus, Tokenization
+from efface.text.scrubbing.attack import attack_layers
+from efface.text.scrubbing.corpus import Corpus, Tokenization
 from efface.text.scrubbing.cost import CostMeter
 from efface.text.scrubbing.layers import Backbone
-from efface.text.scrubbing.probes import ProbeTask
 from efface.text.scrubbing.replay import saved_batches
-from efface.text.scrubbing.result import Cost, Reading, ScrubAudit
-from efface.text.scrubbing.views import TokenSample, as_array, labelled_views
+from efface.text.scrubbing.result import OUTPUT, Cost, LayerFinding, ScrubAudit
+from efface.text.scrubbing.states import SCRUBBED, States
 
-MAX_PROBE_TOKENS = 20_000
-MAX_FITTED_SHARE = 0.1  # short texts, such as "Thanks.", recur in any corpus
-MIN_TEXTS = 200
+MIN_TEXTS = 200  # with fewer, the scrubber's sketch can miss that it was fitted on most of them
+BLOCKING_UNLABELLED_SHARE = 0.1
 MAX_LOSS_RATIO = 1.5
-SIDES = ("original", "scrubbed")
 
 
-class _Recorder:
-    """Keeps every layer's vectors on disk, so that the probes need only one layer's in memory."""
-
-    def __init__(self, folder: Path, layers: list[str], per_word: bool, causal: bool) -> None:
-        self.folder, self.layers, self.per_word, self.causal = folder, layers, per_word, causal
-        self.label_index: dict[str, list[int]] = {}
-        self.texts: dict[str, list[int]] = {}
-
-    def _path(self, side: str, layer: str, view: str) -> Path:
-        return self.folder / f"{side} {self.layers.index(layer)} {view}"
-
-    def observer(self, side: str, layer: str, batch: Batch, tokens: np.ndarray) -> Callable[[Any], None]:
-        """A function that records this layer's output. `tokens` says which labelled tokens to keep."""
-
-        def record(output: Any) -> None:
-            views = labelled_views(batch, as_array(layer, batch, output), self.per_word, self.causal)
-            views["tokens"] = views["tokens"].take(tokens)
-            for name, view in views.items():
-                with self._path(side, layer, name).open("ab") as stream:
-                    stream.write(view.X.astype(np.float32).tobytes())
-                if (side, layer) == (SIDES[0], self.layers[0]):  # the rows are the same in all
-                    self.label_index.setdefault(name, []).extend(view.label_index)
-                    self.texts.setdefault(name, []).extend(view.texts)
-
-        return record
-
-    def load(self, side: str, layer: str, view: str) -> np.ndarray:
-        return np.fromfile(self._path(side, layer, view), np.float32).reshape(len(self.texts[view]), -1)
-
-
-def _chosen_texts(corpus: Corpus, max_texts: int | None, seed: int) -> np.ndarray:
-    check_settings({"max_texts": max_texts}, {"max_texts": optional(COUNT)})
-    return np.sort(np.random.default_rng(seed).permutation(corpus.labelled_texts())[:max_texts])
-
-
-def _warnings(
-    contents: file.Contents, digests: np.ndarray, tasks: dict[str, ProbeTask], readings: list[Reading]
-) -> list[str]:
-    found = []
-    if (share := contents.fitted.share_of([digests])) > MAX_FITTED_SHARE:
-        found.append(
+def _about_texts(contents: file.Contents, corpus: Corpus, digests: np.ndarray) -> Iterator[Caution]:
+    if (share := contents.fitted.share_of([digests])) > BLOCKING_FITTED_SHARE:
+        message = (
             f"The scrubber was fitted on about {share:.0%} of these texts, which makes it look better than it "
             "is. Audit it on other texts."
         )
-    if len(digests) < MIN_TEXTS:
-        found.append(f"Probes learn little from {len(digests)} texts. With more, they may read more.")
-    if unscored := sorted({name for task in tasks.values() for name in task.unscored}):
-        found.append(f"These classes are in too few texts to be scored: {some(unscored)}.")
-    if absent := sorted(set(contents.info["classes"]) - {*tasks["tokens"].classes, *unscored}):
-        found.append(f"The scrubber was fitted on classes that these texts lack: {some(absent)}.")
-    if all(max(r.before.linear.interval[0], r.before.nonlinear.interval[0]) <= r.chance for r in readings):
-        found.append(
-            "The probes did not beat chance before scrubbing, so their scores after it show nothing."
+        yield Caution("fitted_rows", message, blocks=True)
+    if (count := len(np.unique(digests, axis=0))) < MIN_TEXTS:
+        message = (
+            f"{count} different texts are too few to train adversaries on, or to tell whether the scrubber was "
+            f"fitted on them. Give at least {MIN_TEXTS}."
         )
-    return found
+        yield Caution("too_few_rows", message, blocks=True)
+    if not corpus.per_word and (unlabelled := ~corpus.labels.known).any():
+        message = (
+            f"{unlabelled.sum():,} texts lack a label. They could not be scored, and may leak. Label them, or "
+            "leave them out."
+        )
+        yield Caution("unlabelled_rows", message, blocks=bool(unlabelled.mean() > BLOCKING_UNLABELLED_SHARE))
 
 
-def _cost_warnings(cost: Cost, corpus: Corpus) -> list[str]:
+def _about_findings(
+    contents: file.Contents, classes: list[str], findings: list[LayerFinding]
+) -> Iterator[Caution]:
+    if absent := sorted(set(contents.info["classes"]) - set(classes)):
+        message = f"The scrubber was fitted on classes that these texts lack: {some(absent)}."
+        yield Caution("absent_classes", message, blocks=True)
+    if not any(
+        reading.found for each in findings for reading in (each.before, each.before.pooled) if reading
+    ):
+        message = (
+            "Nothing was readable before scrubbing, so this audit says nothing of the scrubber. Check that the "
+            "labels belong to these texts, or give more texts."
+        )
+        yield Caution("nothing_readable", message, blocks=True)
+
+
+def _about_cost(cost: Cost, corpus: Corpus) -> Iterator[Caution]:
     high = [name for name, loss in cost.loss.items() if loss > MAX_LOSS_RATIO * cost.loss["original"]]
-    found = []
     if "scrubbed" in high:
         remedy = "Scrub fewer layers."
         if cost.objective == "next token" and corpus.per_word:
             remedy = "Scrub fewer layers or, with no start token, leave each text's first word unlabelled."
-        found.append(f"Scrubbing raised the model's loss by more than half. {remedy}")
+        yield Caution("loss_rose", f"Scrubbing raised the model's loss by more than half. {remedy}")
     if "control" in high:
-        found.append(
+        message = (
             "The control damages this model too, so a loss near the control's does not mean little harm."
         )
-    return found
+        yield Caution("control_loss_rose", message)
 
 
 def audit_scrubber(
@@ -106,53 +88,44 @@ def audit_scrubber(
     model: Any,
     corpus: Corpus,
     tokenization: Tokenization,
+    max_leakage: float | None,
     max_texts: int | None,
     random_state: Any,
     verbose: bool | None,
 ) -> ScrubAudit:
-    seed, backbone, layers = seed_from(random_state), Backbone(model), list(contents.erasers)
+    settings = {"max_leakage": max_leakage, "max_texts": max_texts}
+    check_settings(settings, {"max_leakage": optional(NOT_NEGATIVE), "max_texts": optional(COUNT)})
+    seed, backbone, erasers = seed_from(random_state), Backbone(model), contents.erasers
     backbone.check_is(contents.info["model"])
-    backbone.check_is_unscrubbed(contents.erasers)
-    chosen = _chosen_texts(corpus, max_texts, seed)
-    digests = corpus.digests(chosen)
+    backbone.check_is_unscrubbed(erasers)
+    chosen = np.sort(np.random.default_rng(seed).permutation(corpus.labelled_texts())[:max_texts])
     with (
         evaluating(backbone.model),
         saved_batches(tokenization.batches(corpus, chosen)) as batches,
         tempfile.TemporaryDirectory(prefix="efface-") as folder,
     ):
-        causal = is_causal(backbone.model)
+        causal, dimension = is_causal(backbone.model), max(each.width for each in erasers.values())
+        states = States(Path(folder), corpus, batches, causal, dimension, seed)
         meter = CostMeter(
             backbone, contents, corpus.labels, causal, tokenization.tokenizer.mask_token_id, seed
         )
-        recorder = _Recorder(Path(folder), layers, corpus.per_word, causal)
-        sample = TokenSample(batches.n_labelled, MAX_PROBE_TOKENS, seed)
         with progress_bar("Running the model", batches.count, verbose) as advance:
-            for batch in batches:
-                tokens = sample.next_rows(int((batch.label_index >= 0).sum()))
-                observers = {
-                    side: {layer: recorder.observer(side, layer, batch, tokens) for layer in layers}
-                    for side in SIDES
-                }
-                meter.run(batch, observers)
+            for number, batch in enumerate(batches):
+                meter.run(batch, partial(states.record, number, batch))
                 advance()
-        # Copies of a text are one group, or a probe would be tested on what it was trained on.
-        group_of = np.zeros(len(corpus.texts), int)
-        group_of[chosen] = np.unique(digests, axis=0, return_inverse=True)[1].ravel()
-        tasks = {
-            view: ProbeTask(corpus.labels[recorder.label_index[view]], group_of[texts], seed)
-            for view, texts in recorder.texts.items()
-        }
-        readings = []
-        with progress_bar("Probing", len(tasks) * len(layers), verbose) as advance:
-            for view, task in tasks.items():
-                for layer in layers:
-                    before, after = (task.probe(recorder.load(side, layer, view)) for side in SIDES)
-                    readings.append(Reading(layer, view, task.chance, task.majority, before, after))
-                    advance()
-    cost = meter.cost()
-    warnings = _warnings(contents, digests, tasks, readings) + _cost_warnings(cost, corpus)
-    for warning in warnings:
-        warn(warning)
+        cost, output = meter.cost(), states.load(SCRUBBED, OUTPUT, "tokens").test
+        limit = DEFAULT_LEAKAGE if max_leakage is None else max_leakage
+        findings = attack_layers(states, erasers, limit, seed, verbose)
+
+    digests, classes = corpus.digests(chosen), list(output.attribute.compacted().names)
+    cautions = [
+        *_about_texts(contents, corpus, digests),
+        *_about_findings(contents, classes, findings),
+        *about_output(output.X, kept=None, given=False),
+        *_about_cost(cost, corpus),
+    ]
+    for caution in cautions:
+        warn(caution.message)
     hashes = {
         "texts": sha256(digests),
         "labels": sha256(corpus.labels.values),
@@ -160,13 +133,15 @@ def audit_scrubber(
     }
     record = provenance(seed, hashes)
     record["versions"] |= {"torch": str(torch.__version__), "transformers": transformers.__version__}
-    return ScrubAudit(
+    audit = ScrubAudit(
         model=backbone.identity()["name"],
         method=contents.info["method"],
-        classes=tasks["tokens"].classes,
+        classes=classes,
         texts=len(chosen),
-        readings=readings,
+        tokens=batches.n_labelled,
+        readings=findings,
         cost=cost,
-        warnings=warnings,
+        warnings=cautions,
         provenance=record,
     )
+    return audit if max_leakage is None else replace(audit, gate=audit.verdict(max_leakage))

@@ -1,7 +1,8 @@
 """What scrubbing costs a model: its loss, and the change to its final states."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,8 +15,9 @@ from efface.integrations.torch import map_output
 from efface.text.models import torch
 from efface.text.scrubbing.corpus import Batch
 from efface.text.scrubbing.file import Contents
-from efface.text.scrubbing.layers import Backbone, model_inputs
-from efface.text.scrubbing.result import Cost
+from efface.text.scrubbing.layers import Backbone, Hooks, model_inputs
+from efface.text.scrubbing.result import OUTPUT, Cost
+from efface.text.scrubbing.states import INPUT, SCRUBBED
 
 MASKED_SHARE = 0.15
 
@@ -74,13 +76,23 @@ class CostMeter:
         self._state_sum: Any = 0.0
         self._state_squares = 0.0
 
-    def run(self, batch: Batch, observers: Mapping[str, Mapping[str, Any]]) -> None:
-        """`observers[variant][layer]` is shown that layer's output on the batch as it is, with nothing masked."""
+    def run(self, batch: Batch, record: Callable[[str, str, Any], None]) -> None:
+        """`record(side, layer, states)` is shown the states of the batch as it is, with nothing masked."""
         masked = ~batch.special & (self.rng.random(batch.ids.shape) < MASKED_SHARE)
+
+        def observe(side: str) -> Hooks:
+            return self.backbone.observe({layer: partial(record, side, layer) for layer in self.ranks})
+
         final = {}
         for variant, erasers in self.variants.items():
-            with self.backbone.erase(erasers):
-                final[variant] = self._observed_pass(variant, batch, observers.get(variant, {}))
+            inputs = observe(INPUT) if variant == SCRUBBED else Hooks()  # hooked ahead of the erasers
+            with inputs, self.backbone.erase(erasers):
+                with Hooks() if variant == "control" else observe(variant):
+                    states = self._final_states(variant, batch)
+                inputs.remove()
+                if variant != "control":
+                    record(variant, OUTPUT, states)
+                final[variant] = states.cpu()[torch.tensor(batch.mask)].double()
                 if self.objective == "masked token" and masked.any():
                     self._add_masked_loss(variant, batch, masked)
         self._counts.update(
@@ -91,22 +103,18 @@ class CostMeter:
         for variant in self._change:
             self._change[variant] += float((final[variant] - final["original"]).square().sum())
 
-    def _observed_pass(self, variant: str, batch: Batch, observers: Mapping[str, Any]) -> Any:
-        """Returns the tokens' final states. The same pass gives a decoder's loss."""
+    def _final_states(self, variant: str, batch: Batch) -> Any:
+        """The same pass gives a decoder's loss."""
+        if self.objective != "next token":
+            return self.backbone.run(batch)[0]
         final = []
 
         def keep(states: Any) -> Any:
-            final.append(states.cpu()[torch.tensor(batch.mask)].double())
+            final.append(states)
             return states
 
-        with self.backbone.observe(observers) as hooks:
-            if self.objective != "next token":
-                keep(self.backbone.run(batch)[0])
-                return final[0]
-            # Some heads call the decoder directly, and not the base model around it.
-            hooks.enter_context(
-                map_output(getattr(self.backbone.module, "decoder", self.backbone.module), keep)
-            )
+        # Some heads call the decoder directly, and not the base model around it.
+        with map_output(getattr(self.backbone.module, "decoder", self.backbone.module), keep):
             logits = self.backbone.model(**model_inputs(self.backbone.model, batch))[0]
         self._add_loss(variant, logits[:, :-1], batch.ids[:, 1:], batch.mask[:, 1:])
         return final[0]

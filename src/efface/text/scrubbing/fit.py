@@ -15,7 +15,7 @@ from efface._utils.progress import progress_bar
 from efface._version import __version__
 from efface.eraser import Eraser
 from efface.eraser.sketch import Sketch
-from efface.errors import InputError, warn
+from efface.errors import InputError, TargetNotMet, warn
 from efface.methods.base import Estimator
 from efface.methods.leace import LEACE, leace_projection
 from efface.text.models import evaluating, is_causal
@@ -172,7 +172,10 @@ def fit_scrubber(
                     fit.add(states[batch.mask], labelled_views(batch, states, corpus.per_word, causal))
                     total += states.sum((0, 1))
                     advance(note=layer)
-            erasers[layer], means[layer] = fit.eraser(), total / batches.n_tokens
+            try:
+                erasers[layer], means[layer] = fit.eraser(), total / batches.n_tokens
+            except TargetNotMet as error:
+                raise TargetNotMet(f"In the layer {layer}: {error}", error.eraser, error.report) from None
     _warn_of_weak_fit(corpus, batches.n_tokens, min(map(len, means.values())))
     info = {
         "efface": __version__,

@@ -1,70 +1,48 @@
 """What an audit of a scrubber found. Scores are in percent, and losses in nats for each token."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
+from efface._utils.checks import NOT_NEGATIVE, check_settings
+from efface.measures.gate import Caution, Gate, decide
+from efface.measures.judge import Finding
 from efface.measures.result import Result
 
-
-@dataclass(frozen=True)
-class Score:
-    """Balanced accuracy, or R² for a continuous attribute.
-
-    Parameters
-    ----------
-    value : float
-        On the texts that the probe was not trained on.
-    interval : list of float
-        A 95% interval, by resampling those texts.
-    """
-
-    value: float
-    interval: list[float]
+OUTPUT = "the output"  # stands for a layer: the final states, which may hold what no scrubbed layer does
+VIEWS = {
+    "tokens": "token states",
+    "mean": "mean-pooled states",
+    "first token": "first-token states",
+    "last token": "last-token states",
+}
+# The gate's words for groups, which here are texts.
+GROUP_WORDS = {"a person's rows": "a text's tokens", "times as many people": "times as many texts"}
 
 
-@dataclass(frozen=True)
-class Probed:
-    """What probes read from some vectors.
+@dataclass(frozen=True, kw_only=True)
+class LayerFinding(Finding):
+    """What adversaries read from one view of one layer.
 
-    Parameters
-    ----------
-    linear : Score
-        The best linear probe.
-    nonlinear : Score
-        The best MLP.
-    ridge_accuracy : float or None
-        Plain accuracy of a ridge classifier without class weights. None for a continuous attribute.
-    """
-
-    linear: Score
-    nonlinear: Score
-    ridge_accuracy: float | None
-
-
-@dataclass(frozen=True)
-class Reading:
-    """One kind of vector from one layer.
+    `before` is of the original model, by the fast adversaries. `after` is of the scrubbed model, and
+    `after.pooled` of a text's tokens together.
 
     Parameters
     ----------
     layer : str
-        The layer's name.
+        A scrubbed layer's name, or "the output" for the model's final states.
     view : str
         "tokens", or for labels per text also "mean" and "first token" or "last token".
-    chance : float
-        The score of a guess.
-    majority : float or None
-        The plain accuracy of always predicting the commonest class.
-    before, after : Probed
-        In the original model, and in the scrubbed one.
+    complete : bool
+        Whether every adversary ran. If not, `after` is that of the fast ones, and a lower bound.
     """
 
     layer: str
     view: str
-    chance: float
-    majority: float | None
-    before: Probed
-    after: Probed
+    complete: bool
+
+    @property
+    def place(self) -> str:
+        return f"the {VIEWS[self.view]} of {self.layer}"
 
 
 @dataclass(frozen=True)
@@ -106,14 +84,18 @@ class ScrubAudit(Result):
         The classes that were scored. Empty for a continuous attribute.
     texts : int
         How many texts were run.
-    readings : list of Reading
-        For each view, the layers in order.
+    tokens : int
+        How many of their tokens have a label. A finding's `rows` are those that were scored.
+    readings : list of LayerFinding
+        For each view, the scrubbed layers in order and then the output.
     cost : Cost
         The loss, and its control.
-    warnings : list of str
-        Why the figures may mislead.
+    warnings : list of Caution
+        Why the figures may mislead. One that `blocks` prevents a pass.
     provenance : dict
         The seed, versions and hashes.
+    gate : Gate or None
+        The verdict on `max_leakage`, if one was given.
     """
 
     kind: ClassVar[str] = "scrub"
@@ -121,7 +103,42 @@ class ScrubAudit(Result):
     method: str
     classes: list[str]
     texts: int
-    readings: list[Reading]
+    tokens: int
+    readings: list[LayerFinding]
     cost: Cost
-    warnings: list[str]
+    warnings: list[Caution]
     provenance: dict[str, Any]
+    gate: Gate | None = None
+
+    def verdict(self, max_leakage: float) -> Gate:
+        """Judge every layer and view against a limit, and say why they pass or do not.
+
+        Parameters
+        ----------
+        max_leakage : float
+            The points over chance that any attribute or class may leak. A pass needs every adversary on
+            every layer and view, so a limit above the audit's own may be inconclusive.
+        """
+        check_settings({"max_leakage": max_leakage}, {"max_leakage": NOT_NEGATIVE})
+        cautions = list(self.warnings)
+        if unfinished := [each.place for each in self.readings if not each.complete]:
+            message = (
+                f"Only the fast adversaries attacked {unfinished[0]}, so that figure is a lower bound. Audit "
+                f"again with max_leakage={max_leakage:g} (--max-leakage)."
+            )
+            cautions.append(Caution("lower_bound", message, blocks=True))
+        named = [replace(each, name=f"{each.name} in {each.place}") for each in self.readings]
+        gate = decide(named, cautions, max_leakage)
+        for general, particular in GROUP_WORDS.items():
+            gate = replace(gate, reason=gate.reason.replace(general, particular))
+        return gate
+
+    def passes(self, max_leakage: float) -> bool:
+        """Whether leakage is within a limit in every layer and view, in a sound experiment with enough texts.
+
+        Parameters
+        ----------
+        max_leakage : float
+            The points over chance that any attribute or class may leak.
+        """
+        return self.verdict(max_leakage).passed

@@ -62,13 +62,17 @@ class Scrubber:
         texts: Iterable[str | Sequence[str]],
         *,
         sensitive_features: Any,
+        max_leakage: float | None = None,
         max_texts: int | None = 2500,
         max_length: int | None = None,
         batch_tokens: int = BATCH_TOKENS,
         random_state: Any = 0,
         verbose: bool | None = None,
     ) -> "ScrubAudit":
-        """Measure what probes read in each layer before and after scrubbing, and what it costs the model.
+        """Measure what the adversaries of `efface.audit` read in each layer, and what scrubbing costs the model.
+
+        The fast adversaries attack each scrubbed layer and the model's output. The others follow on each
+        view's worst layer, and wherever leakage is not yet significantly over the limit.
 
         Parameters
         ----------
@@ -81,6 +85,9 @@ class Scrubber:
             Test texts, which the scrubber was not fitted on.
         sensitive_features : sequence
             Their labels, per text or per word, as for `efface.scrub`.
+        max_leakage : float, optional
+            A limit in points over chance, on which the report's `gate` is the verdict. Without it there is
+            no verdict, and the adversaries are chosen as for a limit of 5.
         max_texts : int or None, default=2500
             At most this many of the labelled texts are drawn. None takes all.
         max_length : int, optional
@@ -88,7 +95,7 @@ class Scrubber:
         batch_tokens : int, default=1024
             Tokens in a batch, padding included.
         random_state : int, optional, default=0
-            Seeds the samples, the probes, the masked tokens and the control.
+            Seeds the samples, the adversaries, the masked tokens and the control.
         verbose : bool, optional
             Whether to show a progress bar. By default it shows on a terminal.
 
@@ -104,7 +111,9 @@ class Scrubber:
         corpus = read_corpus(texts, sensitive_features, info["attribute_type"])
         max_length = info["max_length"] if max_length is None else max_length
         tokenization = Tokenization.of(model, tokenizer, max_length, batch_tokens)
-        return audit_scrubber(self._contents, model, corpus, tokenization, max_texts, random_state, verbose)
+        return audit_scrubber(
+            self._contents, model, corpus, tokenization, max_leakage, max_texts, random_state, verbose
+        )
 
     def save(self, path: StrPath) -> None:
         """Write the scrubber as one safetensors file.
