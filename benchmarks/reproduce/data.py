@@ -1,5 +1,6 @@
 """Loaders for the papers' own data, and for smaller sets that stand in for them."""
 
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -7,10 +8,15 @@ import numpy as np
 import pandas as pd
 
 import efface
-from efface.words import WordVectors
+from benchmarks.reproduce.store import Store
+from benchmarks.tools import run_efface
+from efface._utils.atomic import write_bytes
+from efface.errors import require
+from efface.words import WordVectors, published
 
 SPLITS = ("train", "dev", "test")
-VOCABULARY = 200_000
+VOCABULARY = 150_000
+BERT = "google-bert/bert-base-uncased"
 
 
 @dataclass(frozen=True)
@@ -20,15 +26,22 @@ class Embedded:
     task: np.ndarray
     test: np.ndarray
 
-    def sample(self, rows: int | None) -> "Embedded":
-        kept = np.sort(np.random.default_rng(0).permutation(len(self.X))[:rows])
-        return Embedded(self.X[kept], self.attribute[kept], self.task[kept], self.test[kept])
-
 
 def glove(path: Path) -> WordVectors:
-    """The most frequent words of a file such as glove.42B.300d.zip, which lists them first."""
+    """The most frequent lower-case words, which come first, and the rarer ones that a gender list or test names."""
     vectors = efface.words.load(path)
-    return WordVectors(vectors.words[:VOCABULARY], vectors.vectors[:VOCABULARY].copy())
+    # spaCy keeps some words, such as "dep", as symbols of its own.
+    reserved = require("spacy.symbols", "spacy").IDS if path.is_dir() else {}
+    usable = dict.fromkeys(word for word in vectors.words if word not in reserved)
+    lowered = dict.fromkeys(map(str.lower, usable))
+    words = [word for word in lowered if re.fullmatch("[a-z]{1,19}", word) and word in usable]
+    if len(words) > VOCABULARY:
+        lists = (name for name in published.FILES if not name.startswith(("race", "religion")))
+        named = set(
+            re.findall("[a-z]+", " ".join(published.fetch(name).read_text() for name in lists).lower())
+        )
+        words = words[:VOCABULARY] + [word for word in words[VOCABULARY:] if word in named]
+    return WordVectors(words, vectors[words])
 
 
 def biographies(path: Path) -> pd.DataFrame:
@@ -49,37 +62,23 @@ def biographies(path: Path) -> pd.DataFrame:
         table["text"] = table.get("hard_text", table.get("text"))
     else:
         table = pd.read_csv(path, keep_default_na=False)
-    return _columns(table, path, "text", "profession", "gender", "split")
+    if missing := {"text", "profession", "gender", "split"} - set(table):
+        raise efface.InputError(f"{path} has no column {min(missing)!r}.")
+    return table[["text", "profession", "gender", "split"]]
 
 
-def embedded(path: Path, attribute: str, task: str) -> Embedded:
-    """NAME.npy, with the labels and splits in NAME.csv beside it."""
-    labels = path.with_suffix(".csv")
-    table = _columns(pd.read_csv(labels, keep_default_na=False), labels, attribute, task, "split")
-    return with_labels(np.load(path), table, attribute, task)
-
-
-def with_labels(X: np.ndarray, table: pd.DataFrame, attribute: str, task: str) -> Embedded:
-    if len(X) != len(table):
+def embedded(path: Path, store: Store) -> Embedded:
+    """Biographies with frozen BERT's [CLS] vectors, which are encoded unless the path is theirs."""
+    is_encoded = path.suffix == ".npy"
+    table = biographies(path.with_suffix(".csv") if is_encoded else path)
+    if not is_encoded:
+        content = pd.util.hash_pandas_object(table, index=False).to_numpy()
+        texts, path = (store.path(suffix, content, BERT) for suffix in (".parquet", ".npy"))
+        if not texts.exists():  # an interrupted encoding resumes only from the same file
+            write_bytes(texts, table.to_parquet(index=False))
+        if not path.exists():
+            run_efface("encode", texts, "--text", "text", "--pooling", "cls", "--model", BERT, "-o", path)
+    if len(X := np.load(path)) != len(table):
         raise efface.InputError(f"There are {len(X)} vectors but {len(table)} rows of labels.")
-    columns = (np.array(table[name].tolist()) for name in (attribute, task))
-    return Embedded(X.astype(np.float32), *columns, (table["split"] == "test").to_numpy())
-
-
-def dialect(path: Path) -> Embedded:
-    """A stand-in NAME.npy, or DIAL's DeepMoji arrays: SPLIT/SENTIMENT_DIALECT.npy, each `pos` or `neg`."""
-    if not path.is_dir():
-        return embedded(path, "dialect", "label")
-    sides = ("pos", "neg")
-    cells = [(split, label, group) for split in SPLITS for label in sides for group in sides]
-    arrays = [np.load(path / split / f"{label}_{group}.npy") for split, label, group in cells]
-    table = pd.DataFrame(
-        np.repeat(cells, list(map(len, arrays)), axis=0), columns=["split", "label", "dialect"]
-    )
-    return with_labels(np.concatenate(arrays), table, "dialect", "label")
-
-
-def _columns(table: pd.DataFrame, path: Path, *names: str) -> pd.DataFrame:
-    if missing := [name for name in names if name not in table]:
-        raise efface.InputError(f"{path} has no column {missing[0]!r}. It needs {', '.join(names)}.")
-    return table[list(names)]
+    gender, profession = (np.array(table[name].tolist()) for name in ("gender", "profession"))
+    return Embedded(X.astype(np.float32), gender, profession, (table["split"] == "test").to_numpy())

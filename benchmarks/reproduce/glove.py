@@ -1,4 +1,4 @@
-"""The IGBP paper's experiment on word vectors: tables 1, 2, 3 and 7, and bias by neighbours."""
+"""The IGBP paper's experiment on word vectors: tables 1, 2 and 3."""
 
 from collections.abc import Iterator, Mapping
 from functools import partial
@@ -11,24 +11,21 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC, LinearSVC
 
 from benchmarks.reproduce import published
-from benchmarks.reproduce.store import Run, Store, beside, cell, counted, digest
+from benchmarks.reproduce.store import Run, Store, cell, counted, digest
 from benchmarks.tools import markdown
-from efface import words
+from efface import TargetNotMet, words
 from efface.words import WordVectors, builtin
 
 TRAIN_SHARE, FIT_SHARE = 0.49, 0.7  # 7,350 train, 3,150 dev and 4,500 test words of 15,000
-FREQUENT = 50_000
 Tables = Iterator[tuple[str, str]]
 
 
 def _tested_words(vectors: WordVectors) -> WordVectors:
-    """The frequent words, among which neighbours are sought, and those that a test names."""
     weat = [
         word for sets in (builtin.NAMES, *builtin.WEAT_TARGETS.values()) for each in sets for word in each
     ]
-    named = [*words.read_words("professions.json"), *words.read_words("simlex999"), *weat]
     rows = sorted(
-        {*range(min(FREQUENT, len(vectors))), *(row for word in named for row in vectors.spellings(word))}
+        {row for word in (*words.read_words("simlex999"), *weat) for row in vectors.spellings(word)}
     )
     return WordVectors([vectors.words[row] for row in rows], vectors.vectors[rows])
 
@@ -50,69 +47,36 @@ def _run(vectors: WordVectors, original: WordVectors, estimator: Any, seed: int)
     X, z, fitted = vectors.vectors[rows[order]], ends[order], round(FIT_SHARE * len(rows))
     erase = np.asarray
     if estimator is not None:
-        erase = (
-            clone(estimator)
-            .set_params(random_state=seed)
-            .fit(X[:fitted], sensitive_features=z[:fitted])
-            .eraser_
-        )
+        estimator = clone(estimator).set_params(random_state=seed)
+        try:
+            erase = estimator.fit(X[:fitted], sensitive_features=z[:fitted]).eraser_
+        except TargetNotMet as error:  # it is scored all the same, as `compare` does
+            erase = error.eraser
     erased = original.with_vectors(erase(original.vectors))
-    weats = [
-        words.weat(erased, targets=targets, attributes=builtin.NAMES)
-        for targets in builtin.WEAT_TARGETS.values()
-    ]
-    return _svm_accuracies(erase(X), z) | {
-        "effects": [weat.effect_size for weat in weats],
-        "p_values": [weat.p_value for weat in weats],
-        "simlex": words.similarity(erased).pearson,
-        "neighbour_bias": words.bias_by_neighbours(erased, original).correlation,
-        "nearest": {word: erased.nearest(word, 3) for word in published.NEIGHBOURS_OF if word in erased},
+    effects = {
+        name: words.weat(erased, targets=targets, attributes=builtin.NAMES).effect_size
+        for name, targets in builtin.WEAT_TARGETS.items()
     }
+    return _svm_accuracies(erase(X), z) | effects | {"simlex": words.similarity(erased).pearson}
 
 
 def tables(vectors: WordVectors, estimators: Mapping[str, Any], seeds: int, store: Store) -> Tables:
     original, data = _tested_words(vectors), digest(vectors.vectors)
-    runs = {
-        name: [
-            store.run(
-                f"glove, {name}, seed {seed}",
-                partial(_run, vectors, original, estimator, seed),
-                data,
-                estimator,
-            )
+    digits = {"linear": 1, "rbf": 1, **dict.fromkeys(builtin.WEAT_TARGETS, 2), "simlex": 3}
+    rows = []
+    for name, estimator in {"untouched": None, **estimators}.items():
+        work = partial(_run, vectors, original, estimator)
+        runs = [
+            store.run(f"glove, {name}, seed {seed}", partial(work, seed), data, estimator)
             for seed in range(seeds)
         ]
-        for name, estimator in {"untouched": None, **estimators}.items()
-    }
-
-    def figures(name: str, keys: tuple[str, str], digits: int, paper: dict[str, list[str]]) -> list[str]:
-        theirs = paper.get(name, ["", ""])
-        return [
-            cell([run[key] for run in runs[name]], digits, their)
-            for key, their in zip(keys, theirs, strict=True)
-        ]
-
-    def weats(name: str) -> list[str]:
-        effects, p_values = (
-            np.mean([run[key] for run in runs[name]], axis=0) for key in ("effects", "p_values")
+        papers = (published.LEAKAGE, published.WEAT, published.SIMLEX)
+        theirs = dict(
+            zip(digits, (figure for table in papers for figure in table.get(name, ())), strict=False)
         )
-        theirs = published.WEAT.get(name, [""] * 3)
-        return [
-            beside(f"{d:.2f} ({p:.3f})", their) for d, p, their in zip(effects, p_values, theirs, strict=True)
-        ]
-
-    rows = [
-        (
-            name,
-            *figures(name, ("linear", "rbf"), 1, published.LEAKAGE),
-            *figures(name, ("simlex", "neighbour_bias"), 3, published.MEANING),
+        rows.append(
+            (name, *(cell([run[key] for run in runs], digits[key], theirs.get(key, "")) for key in digits))
         )
-        for name in runs
-    ]
-    columns = ("Method", "Linear SVM (%)", "RBF SVM (%)", "SimLex-999", "Bias by neighbours")
-    yield f"IGBP tables 1 and 3: GloVe, {counted(seeds)}", markdown(columns, rows)
-    rows = [(name, *weats(name)) for name in runs]
-    yield f"IGBP table 2: WEAT d (p), {counted(seeds)}", markdown(("Method", *builtin.WEAT_TARGETS), rows)
-    nearest = {name: runs[name][0]["nearest"] for name in runs}
-    rows = [(word, *(", ".join(each[word]) for each in nearest.values())) for word in nearest["untouched"]]
-    yield "IGBP table 7: nearest neighbours, first seed", markdown(("Word", *nearest), rows)
+    weats = (f"WEAT d: {name}" for name in builtin.WEAT_TARGETS)
+    columns = ("Method", "Linear SVM (%)", "RBF SVM (%)", *weats, "SimLex-999")
+    yield f"IGBP tables 1 to 3: GloVe, {counted(seeds)}", markdown(columns, rows)

@@ -9,17 +9,8 @@ from efface import words
 from efface.words import Lexicon, WordVectors
 from efface.words.lists import read_group_test
 
-METHODS = ("untouched", "hard", "soft", "leace", "vae")
-COLUMNS = {
-    "range": ("Range ↓", 3),
-    "other_range": ("Range, other sets ↓", 3),
-    "mac": ("MAC", 3),
-    "within": ("Cosine within a set", 2),
-    "within_max": ("Largest", 2),
-    "neighbours": ("Bias by neighbours ↓", 2),
-    "clustering": ("Clustering (%) ↓", 1),
-    "simlex": ("SimLex-999 ↑", 3),
-}
+METHODS = ("untouched", "vae")
+COLUMNS = {"range": ("Range ↓", 3), "other_range": ("Range, other sets ↓", 3)}
 # Model-labelled sets that no method is given as sets.
 OTHER_SETS = {
     "religion": [
@@ -43,16 +34,9 @@ def _run(original: WordVectors, attribute: str, method: str, seed: int) -> Run:
             original, method, lexicon=Lexicon.from_files(attribute), random_state=seed
         ).vectors
     sets, stereotypes = read_group_test(attribute)
-    distances = words.group_distances(vectors, sets, stereotypes)
     return {
-        "range": distances.cosine_range,
+        "range": words.group_distances(vectors, sets, stereotypes).cosine_range,
         "other_range": words.group_distances(vectors, OTHER_SETS[attribute], stereotypes).cosine_range,
-        "mac": distances.mac,
-        "within": distances.within_set,
-        "within_max": distances.within_set_max,
-        "neighbours": words.bias_by_neighbours(vectors, original, pair=sets).correlation,
-        "clustering": words.clustering(vectors, original, sets).accuracy,
-        "simlex": words.similarity(vectors).pearson,
     }
 
 

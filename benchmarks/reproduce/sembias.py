@@ -1,4 +1,4 @@
-"""The VAE paper's table 1, what each part of the VAE adds to it, and how the paper may be read."""
+"""The VAE paper's table 1, and what the parts of the VAE add to it."""
 
 from functools import partial
 from typing import Any
@@ -21,36 +21,23 @@ SEMBIAS = {
     "simlex": ("SimLex-999 ↑", 3),
 }
 NEIGHBOURS = {"neighbours": ("Bias by neighbours ↓", 3), "clustering": ("Clustering (%) ↓", 1)}
-DETERMINISTIC = ("untouched", "hard", "soft")
+DETERMINISTIC = ("untouched", "hard")
 
 
-def _ablations() -> Variants:
+def _variants() -> Variants:
     rows, lexicon = read_rows("SemBias"), Lexicon.published()
     stereotypes = {word for row in rows for word in row[3].split(":")}
     subset = {word for row in rows[-SUBSET_ROWS:] for word in row[0].split(":")}
     return {
-        "vae without sampling, KL term and resampling": {"method": "autoencoder"},
-        "vae, no subset word in any list": {"lexicon": lexicon.without(subset)},
+        "untouched": None,
+        "hard": {"method": "hard"},
+        "vae, the paper's settings": {"preset": "paper"},
+        "vae": {},
+        "autoencoder": {"method": "autoencoder"},
+        "vae without the alignment loss": {"alignment_weight": 0.0},
         "vae, no SemBias stereotype or subset word in any list": {
             "lexicon": lexicon.without(stereotypes | subset)
         },
-        "vae, built-in lists": {"lexicon": Lexicon.builtin()},
-        "vae without resampling": {"resampling": False},
-        "vae without the KL term": {"kl_weight": 0.0},
-        "vae without the alignment loss": {"alignment_weight": 0.0},
-    }
-
-
-def _readings(dimension: int) -> Variants:
-    """The paper leaves the optimizer and the losses' scale open. Kaneko and Bollegala's code suggests these."""
-    mean = {"preset": "paper", "reconstruction_weight": 1 / dimension, "pretraining": 1500}
-    labelled = mean | {"vocabulary_batch": 0}
-    return {
-        "mean error, Adam": mean,
-        "mean error, Adam, labelled words only": labelled,
-        "mean error, SGD at 0.1": mean | {"sgd_rate": 0.1},
-        "mean error, SGD at 0.1, labelled words only, batches of one, 5 epochs": labelled
-        | {"sgd_rate": 0.1, "batch_size": 1, "epochs": 5},
     }
 
 
@@ -92,21 +79,10 @@ def _table(
 def tables(vectors: WordVectors, parts: set[str], seeds: int, kaneko_epochs: int, store: Store) -> Tables:
     table = partial(_table, vectors, seeds=seeds, store=store)
     if "sembias" in parts:
-        methods: Variants = {
-            "untouched": None,
-            "hard": {"method": "hard"},
-            "soft": {"method": "soft"},
-            "vae": {},
-        }
-        yield f"VAE table 1: SemBias (%), {counted(seeds)}", table(methods)
-    if "ablations" in parts:
-        variants = {"vae, the paper's settings": {"preset": "paper"}} | _ablations()
-        yield f"The VAE's parts: SemBias (%), {counted(seeds)}", table(variants)
+        yield f"VAE table 1: SemBias (%), {counted(seeds)}", table(_variants())
     if "kaneko" in parts:
         title = f"Kaneko and Bollegala, {kaneko_epochs} epochs of pre-training: SemBias (%), {counted(seeds)}"
         yield title, table({"kaneko": {"method": "kaneko", "pretraining_epochs": kaneko_epochs}})
-    if "readings" in parts:
-        yield f"Readings of the VAE paper: SemBias (%), {counted(seeds)}", table(_readings(vectors.width))
     if "neighbours" in parts:
         chain = {"then": "igbp", "then__rounds": 200}
         methods = {"untouched": None, "vae": {}, "vae, then 200 rounds of igbp": chain}

@@ -39,12 +39,8 @@ class Store:
 def cell(values: Sequence[float], digits: int = 1, published: str = "") -> str:
     """The mean and deviation, then in brackets the paper's figure."""
     deviation = f" ± {np.std(values, ddof=1):.{digits}f}" if len(values) > 1 else ""
-    return beside(f"{np.mean(values):.{digits}f}{deviation}", published)
+    return f"{np.mean(values):.{digits}f}{deviation}" + f" [{published}]" * bool(published)
 
 
 def counted(seeds: int) -> str:
     return "one seed" if seeds == 1 else f"{seeds} seeds"
-
-
-def beside(ours: str, published: str) -> str:
-    return f"{ours} [{published}]" if published else ours
