@@ -16,7 +16,7 @@ from efface.words import WordVectors, published
 
 SPLITS = ("train", "dev", "test")
 VOCABULARY = 150_000
-BERT = "google-bert/bert-base-uncased"
+ENCODER = ("--model", "google-bert/bert-base-uncased", "--pooling", "cls", "--max-length", 128)
 
 
 @dataclass(frozen=True)
@@ -73,11 +73,11 @@ def embedded(path: Path, store: Store) -> Embedded:
     table = biographies(path.with_suffix(".csv") if is_encoded else path)
     if not is_encoded:
         content = pd.util.hash_pandas_object(table, index=False).to_numpy()
-        texts, path = (store.path(suffix, content, BERT) for suffix in (".parquet", ".npy"))
+        texts, path = (store.path(suffix, content, ENCODER) for suffix in (".parquet", ".npy"))
         if not texts.exists():  # an interrupted encoding resumes only from the same file
             write_bytes(texts, table.to_parquet(index=False))
         if not path.exists():
-            run_efface("encode", texts, "--text", "text", "--pooling", "cls", "--model", BERT, "-o", path)
+            run_efface("encode", texts, "--text", "text", *ENCODER, "-o", path)
     if len(X := np.load(path)) != len(table):
         raise efface.InputError(f"There are {len(X)} vectors but {len(table)} rows of labels.")
     gender, profession = (np.array(table[name].tolist()) for name in ("gender", "profession"))
