@@ -58,10 +58,10 @@ def _attack_sentence(finding: LayerFinding, reading: Reading) -> str:
 
 def _notes(audit: ScrubAudit) -> list[str]:
     complete = {(each.layer, each.view): each.complete for each in audit.readings}
-    effort = "Every adversary attacked every scrubbed layer and the output, in each view."
+    effort = "All the adversaries ran on every scrubbed layer and the output, in each view."
     if not all(complete.values()):
         effort = (
-            f"The leakage is a lower bound. Every adversary attacked {sum(complete.values())} of the "
+            f"The leakage is a lower bound. All the adversaries ran on {sum(complete.values())} of the "
             f"{len(complete)} layers and views. The others already leaked significantly, and got only the fast "
             "adversaries."
         )
@@ -81,7 +81,7 @@ def _figures(audit: ScrubAudit, finding: LayerFinding, reading: Reading) -> dict
     before = finding.before if reading is finding.after else finding.before.pooled
     is_bound = not all(each.complete for each in audit.readings)
     figures = {
-        "Leakage": f"{_leakage(before)} → {'≥ ' * is_bound}{number(reading.leakage)}%",
+        "Leakage" + ", at least" * is_bound: f"{_leakage(before)} → {number(reading.leakage)}%",
         "Chance": f"{number(reading.chance)}%",
     }
     if loss := audit.cost.loss:
@@ -122,8 +122,8 @@ def _view_section(findings: list[LayerFinding]) -> Section:
         "Layer": [each.layer for each in findings],
         "Before": [number(each.before.leakage) for each in findings],
         "After": [Bar(each.after.leakage, each.after.interval, each.chance) for each in findings],
-        "Linear": [number(_linear(each.after)) for each in findings],
         "By": [title_of(each.after.adversary) for each in findings],
+        "Linear": [number(_linear(each.after)) for each in findings],
         "Adversaries run": ["all" if each.complete else "fast: a lower bound" for each in findings],
     }
     text = (

@@ -23,6 +23,7 @@ from efface.text.scrubbing.corpus import Corpus, Tokenization
 from efface.text.scrubbing.file import Contents
 from efface.text.scrubbing.layers import Backbone
 from efface.text.scrubbing.replay import LayerReader, saved_batches
+from efface.text.scrubbing.result import of_texts
 from efface.text.scrubbing.scrubber import Scrubber
 from efface.text.scrubbing.views import TokenSample, View, as_array, labelled_views
 
@@ -175,7 +176,8 @@ def fit_scrubber(
             try:
                 erasers[layer], means[layer] = fit.eraser(), total / batches.n_tokens
             except TargetNotMet as error:
-                raise TargetNotMet(f"In the layer {layer}: {error}", error.eraser, error.report) from None
+                message = f"In the layer {layer}: {of_texts(str(error))}"
+                raise TargetNotMet(message, error.eraser, error.report) from None
     _warn_of_weak_fit(corpus, batches.n_tokens, min(map(len, means.values())))
     info = {
         "efface": __version__,

@@ -15,8 +15,11 @@ VIEWS = {
     "first token": "first-token states",
     "last token": "last-token states",
 }
-# The gate's words for groups, which here are texts.
-GROUP_WORDS = {"a person's rows": "a text's tokens", "times as many people": "times as many texts"}
+
+
+def of_texts(message: str) -> str:
+    """The gate takes each group for a person. Here it is a text."""
+    return message.replace("a person's rows", "a text's tokens").replace("as many people", "as many texts")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -129,9 +132,7 @@ class ScrubAudit(Result):
             cautions.append(Caution("lower_bound", message, blocks=True))
         named = [replace(each, name=f"{each.name} in {each.place}") for each in self.readings]
         gate = decide(named, cautions, max_leakage)
-        for general, particular in GROUP_WORDS.items():
-            gate = replace(gate, reason=gate.reason.replace(general, particular))
-        return gate
+        return replace(gate, reason=of_texts(gate.reason))
 
     def passes(self, max_leakage: float) -> bool:
         """Whether leakage is within a limit in every layer and view, in a sound experiment with enough texts.
