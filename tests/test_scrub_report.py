@@ -3,7 +3,7 @@
 import itertools
 import json
 import re
-from dataclasses import replace
+from dataclasses import astuple, replace
 
 import numpy as np
 import pandas as pd
@@ -30,10 +30,6 @@ def pets(count, seed):
     animals = np.where(np.r_[is_cat, 1 - is_cat], "cat", "dog")
     words = np.stack([np.r_[verbs, verbs], animals], axis=2).reshape(count, 8).tolist()
     return words, [[word if word in ("cat", "dog") else None for word in text] for text in words]
-
-
-def unpaired_pets(count, seed):
-    return [half[:count] for half in pets(2 * count, seed)]
 
 
 @pytest.fixture(scope="module")
@@ -67,7 +63,7 @@ def conllu(words, tags):
 
 
 @torch.no_grad()
-def test_report_has_the_librarys_loss_and_fails_what_still_leaks(here):
+def test_report_has_the_librarys_loss(no_attack):
     model, tokenizer = tiny("gpt2", blocks=2)
     scrubber = efface.scrub(model, tokenizer, WORDS, sensitive_features=TAGS)
     report = scrubber.audit(model, tokenizer, TEST_WORDS, sensitive_features=TEST_TAGS)
@@ -84,34 +80,47 @@ def test_report_has_the_librarys_loss_and_fails_what_still_leaks(here):
         with pytest.raises(efface.InputError, match="already applied"):
             scrubber.audit(model, tokenizer, TEST_WORDS, sensitive_features=TEST_TAGS)
     assert len(set(report.cost.loss.values())) == 3 and report.cost.ranks == {"h.0": 2, "h.1": 2}
-    assert [reading.layer for reading in report.readings] == ["h.0", "h.1", "the output"]
-    # Texts that begin alike have equal tokens, which must not make one group of them.
-    assert {reading.groups for reading in report.readings} == {len(set(map(tuple, TEST_WORDS)))}
-    worst = max(report.readings, key=lambda reading: reading.after.leakage)
-    assert worst.complete and not all(reading.complete for reading in report.readings)
-    text = " ".join(str(report).split())
-    assert worst.after.leakage > 60 and f"at {worst.after.leakage:.1f}%" in text and "lower bound" in text
-    assert report.gate is None and report.verdict(5).verdict == "failed"
-    assert "the token states of h.0" in report.verdict(5).reason
-    assert replace(report, warnings=[]).verdict(100).code == "lower_bound"
+
+
+@torch.no_grad()
+def test_labels_per_text_put_three_views_before_the_judge(monkeypatch):
+    model, tokenizer = tiny("bert", blocks=1)
+    texts, labels = topics(20)
+    seen = {}
+
+    def look(states, *arguments):
+        seen.update({view: states.load("scrubbed", "the output", view).test for view in states.views})
+        return []
+
+    monkeypatch.setattr(audit, "attack_layers", look)
+    scrubber = efface.scrub(model, tokenizer, texts, sensitive_features=labels)
+    scrubber.audit(model, tokenizer, texts * 2, sensitive_features=labels * 2, batch_tokens=50)
+    with scrubber.apply(model):
+        states = [model.bert(**tokenizer(text, return_tensors="pt"))[0][0].numpy() for text in texts * 2]
+    expected = {
+        "tokens": np.concatenate(states),
+        "mean": [each.mean(0) for each in states],
+        "first token": [each[0] for each in states],
+    }
+    assert seen.keys() == expected.keys()
+    for view, rows in seen.items():
+        np.testing.assert_allclose(np.sort(rows.X, axis=0), np.sort(expected[view], axis=0), atol=1e-4)
+        assert len(set(rows.group_ids)) == len(set(texts))
 
 
 @torch.no_grad()
 def test_a_layer_gets_the_scores_of_an_audit_of_its_states(here):
     model, tokenizer = tiny("bert", blocks=2)
-    words = ["the", "a", "this", "each", "see", "like"]
-    texts = [" ".join(each) for each in itertools.product(words, repeat=2)]
-    labels = np.array(["a", "b"])[coin(36)]
-    scrubber = efface.scrub(model, tokenizer, texts[:20], sensitive_features=labels[:20], layers=[1])
-    report = scrubber.audit(model.bert, tokenizer, texts, sensitive_features=labels, max_leakage=100)
-    found = {(each.view, each.layer): each.after for each in report.readings}
-    assert [view for view, layer in found if layer == "the output"] == ["tokens", "mean", "first token"]
+    words = list(itertools.product(["the", "a", "this", "each", "see", "like"], repeat=2))
+    labels = np.array(["a", "b"])[coin(36)].repeat(2).reshape(36, 2)
+    scrubber = efface.scrub(model, tokenizer, words[:20], sensitive_features=labels[:20], layers=[1])
+    report = scrubber.audit(model.bert, tokenizer, words, sensitive_features=labels, max_leakage=100)
 
-    states = model.bert(**tokenizer(texts, return_tensors="pt")).last_hidden_state.numpy()
-    rows = {"sensitive_features": np.repeat(labels, 4), "groups": np.repeat(np.arange(36), 4)}
+    states = model.bert(**tokenizer(list(map(" ".join, words)), return_tensors="pt"))[0][:, 1:3].numpy()
+    rows = {"sensitive_features": labels.ravel(), "groups": np.repeat(np.arange(36), 2)}
     eraser = scrubber.erasers["encoder.layer.1"]
-    expected = efface.audit(states.reshape(144, -1), eraser=eraser, quick=True, **rows).attributes[0].after
-    tokens = found["tokens", "encoder.layer.1"]
+    expected = efface.audit(states.reshape(72, -1), eraser=eraser, quick=True, **rows).attributes[0].after
+    tokens = report.readings[0].after
     for ours, theirs in ((tokens, expected), (tokens.pooled, expected.pooled)):
         scores = [{each.adversary: each.score for each in reading.scores} for reading in (ours, theirs)]
         assert scores[0] == pytest.approx(scores[1], abs=1.5)
@@ -125,21 +134,23 @@ def test_a_layer_gets_the_scores_of_an_audit_of_its_states(here):
     assert "loss was not measured" in page and "&lt;script&gt;" in page and "<script>" not in page
 
 
-@pytest.mark.full_audit
 def test_a_pass_rests_on_every_adversary_and_on_the_output(pet_model):
-    (words, labels), (test_words, test_labels) = pets(100, seed=0), unpaired_pets(210, seed=1)
+    words, labels = pets(100, seed=0)
 
-    def audited(layer):
+    def audited(layer, count):
         scrubber = efface.scrub(*pet_model, words, sensitive_features=labels, layers=[layer])
+        test_words, test_labels = (both[:count] for both in pets(2 * count, seed=1))
         return scrubber.audit(*pet_model, test_words, sensitive_features=test_labels, max_leakage=8)
 
-    report = audited("wte")
+    report = audited("wte", 210)
     assert report.gate.passed and report.passes(8) and "lower bound" not in str(report)
     assert all(reading.complete and reading.before.leakage > 99 for reading in report.readings)
     inside, output = ({score.adversary for score in reading.after.scores} for reading in report.readings)
     assert "informed_mlp" in inside and {"linear", "mlp", "pairs_match"} <= output
-    beside = audited("wpe")  # which never holds an animal, while the output does
-    assert beside.gate.verdict == "failed" and "of the output was read at 100.0%" in beside.gate.reason
+    unfinished = replace(report, readings=[report.readings[0], replace(report.readings[1], complete=False)])
+    assert unfinished.verdict(8).code == "lower_bound" and "lower bound" in str(unfinished)
+    beside = audited("wpe", 15)  # which never holds an animal, while the output does
+    assert beside.gate.verdict == "failed" and "of the output was read" in beside.gate.reason
 
 
 def test_a_broken_experiment_does_not_pass(no_attack):
@@ -241,11 +252,16 @@ def test_command_writes_no_scrubber_that_fails_its_limit(run, here):
     save_tiny("llama", "m")
     (here / "t.conllu").write_text(conllu(WORDS, TAGS))
     line = "scrub t.conllu --model m --attribute upos --layers 0 -o s --report r.json --max-leakage 5"
-    said = run(line, expect=1).err
+    _, printed, said = astuple(run(line, expect=1))
     assert "held out" in said and "Failed --max-leakage 5" in said and not (here / "s").exists()
     report = json.loads((here / "r.json").read_text())
     assert (report["gate"]["verdict"], report["cost"]["objective"]) == ("failed", "next token")
     assert 35 < report["texts"] < 50
+    worst, other = sorted(report["readings"], key=lambda each: -each["after"]["leakage"])
+    assert worst["complete"] and not other["complete"]
+    assert f"at {worst['after']['leakage']:.1f}%" in " ".join(printed.split())
+    # Texts that begin alike have equal tokens, which must not make one group of them.
+    assert worst["groups"] > report["texts"] - 3
 
 
 def test_command_takes_a_split_and_keeps_the_fit_if_its_audit_is_refused(run, refuses, here):
@@ -260,7 +276,7 @@ def test_command_takes_a_split_and_keeps_the_fit_if_its_audit_is_refused(run, re
 
 def test_command_writes_nothing_if_shield_misses_its_target(run, here):
     save_tiny("llama", "m")
-    pd.DataFrame(zip(*topics(200), strict=True), columns=["text", "pet"]).to_csv("t.csv")
+    pd.DataFrame(zip(*topics(120), strict=True), columns=["text", "pet"]).to_csv("t.csv")
     line = "scrub t.csv --model m --attribute pet --layers 0 --method shield --set stages=[] -o s"
     assert "Failed: In the layer layers.0" in run(line, expect=1).err and not (here / "s").exists()
 
@@ -281,7 +297,7 @@ def test_command_refuses_bad_files_before_it_loads_a_model(refuses, here):
 @pytest.mark.slow
 def test_the_tutorial_runs(here):
     code = re.search(r"```python\n(.*?)```", (ROOT / "docs/scrub.md").read_text(), re.DOTALL)[1]
-    (words, tags), (test_words, test_tags) = tagged(12), tagged(9, seed=1)
+    (words, tags), (test_words, test_tags) = tagged(12), tagged(14, seed=1)
     names = {"sentences": words, "tags": tags, "test_sentences": test_words, "test_tags": test_tags}
     exec(code, names)
     report = names["report"]

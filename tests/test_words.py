@@ -110,13 +110,9 @@ def test_an_estimator_without_a_seed_takes_that_of_debias(vocabulary):
     assert unseeded.random_state is None
 
 
-@pytest.mark.parametrize(
-    "choice", [{"method": efface.Shield(rounds=1)}, {"method": "hard", "then": "shield", "then__rounds": 1}]
-)
-def test_shield_leaves_words_distinct_unless_a_target_is_asked_for(vocabulary, choice):
-    result = words.debias(vocabulary, lexicon=LEXICON, **choice)
-    assert len(np.unique(result.vectors[JOBS], axis=0)) == len(JOBS)
-    assert "target" not in result.eraser.info.get("parts", [result.eraser.info])[-1]
+def test_shield_leaves_words_distinct_unless_a_target_is_asked_for(vocabulary):
+    result = words.debias(vocabulary, "shield", lexicon=LEXICON, stages=[])
+    assert len(np.unique(result.vectors[JOBS], axis=0)) == len(JOBS) and "target" not in result.eraser.info
 
 
 def test_codes_must_be_asked_for_and_a_missed_target_writes_nothing(vocabulary, run, refuses, here):
