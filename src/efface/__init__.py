@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from efface.comparison.compare import compare
     from efface.eraser import Eraser, load
     from efface.evaluation.audit import audit
+    from efface.methods.align import Align
     from efface.methods.codebook import Codebook
     from efface.methods.igbp import IGBP
     from efface.methods.inlp import INLP
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 # Imported on first use, so that the command starts fast and serving loads NumPy and safetensors only.
 _SUBPACKAGES = ("integrations", "words")
 _MODULE_OF = {
+    "Align": "methods.align",
     "Codebook": "methods.codebook",
     "Eraser": "eraser",
     "IGBP": "methods.igbp",
@@ -43,6 +45,7 @@ __all__ = [
     "INLP",
     "LEACE",
     "RLACE",
+    "Align",
     "Codebook",
     "EffaceWarning",
     "Eraser",

@@ -14,11 +14,12 @@ from efface._utils.atomic import StrPath, write_bytes
 from efface._utils.paths import locate
 from efface._utils.threads import parallel_map
 from efface.eraser import file
+from efface.eraser.batches import batch_numbers, check_same_order
 from efface.eraser.check import Check, compare_encoders, find_problems, other_dimension
 from efface.eraser.rows import as_floats, check_finite, in_given_order, narrowed
 from efface.eraser.sample import Sample
 from efface.eraser.sketch import Sketch
-from efface.eraser.steps import Step, forward
+from efface.eraser.steps import PickBatch, Step, forward
 from efface.eraser.summary import MIN_ROWS, Summary, summarise
 from efface.errors import InputError
 
@@ -26,19 +27,26 @@ BLOCK_ROWS = 512  # a block and its temporaries stay in the processor's cache th
 LONG_JOB = 50_000  # rows × steps, from which a thread for each core is worth starting
 
 
-def run_steps(steps: Sequence[Step], rows: np.ndarray, dtype: Any = np.float32) -> np.ndarray:
-    """Take a matrix through steps whose arrays are of `dtype` or wider, block by block."""
+def run_steps(
+    steps: Sequence[Step], rows: np.ndarray, dtype: Any = np.float32, batches: Sequence[np.ndarray] = ()
+) -> np.ndarray:
+    """Take a matrix through steps whose arrays are of `dtype` or wider, block by block. See `forward`."""
+    order = np.argsort(batches[0][:, 0], kind="stable") if batches else None  # so a block has few batches
+
+    def block_at(start: int) -> Any:
+        return slice(start, start + BLOCK_ROWS) if order is None else order[start : start + BLOCK_ROWS]
 
     def through(start: int) -> np.ndarray:
-        block = np.ascontiguousarray(rows[start : start + BLOCK_ROWS], dtype)
-        return forward(steps, block, cast=lambda x: x.astype(dtype, copy=False))
+        block = np.ascontiguousarray(rows[block_at(start)], dtype)
+        numbers = [column[block_at(start)] for column in batches]
+        return forward(steps, block, cast=lambda x: x.astype(dtype, copy=False), batches=numbers)
 
     threaded = len(rows) * len(steps) >= LONG_JOB and find_spec("threadpoolctl") is not None
     starts, result = range(0, max(len(rows), 1), BLOCK_ROWS), None
     for start, block in zip(starts, (parallel_map if threaded else map)(through, starts), strict=True):
         if result is None:
             result = np.empty((len(rows), block.shape[1]), rows.dtype)
-        result[start : start + BLOCK_ROWS] = block
+        result[block_at(start)] = block
     assert result is not None
     return result
 
@@ -58,7 +66,7 @@ def _frozen(array: np.ndarray) -> np.ndarray:
 
 
 class Eraser:
-    """Call it on vectors to erase them. It is immutable, and needs no labels.
+    """Call it on vectors to erase them. It is immutable, and needs no labels, although an aligner can use them.
 
     Parameters
     ----------
@@ -138,22 +146,35 @@ class Eraser:
         return len(self._points)
 
     @property
+    def batches(self) -> dict[str, list[str]]:
+        """The batches that an aligner knows, by attribute. An unnamed attribute is "". Other erasers have none."""
+        return {picker.attribute: list(picker.batches) for picker in self.pickers}
+
+    @property
+    def pickers(self) -> list[PickBatch]:
+        return [step for step in self._steps if isinstance(step, PickBatch)]
+
+    @property
     def can_check(self) -> bool:
         """Whether it has the summary of its fitted rows that `check` needs."""
         return self._summary is not None
 
-    def __call__(self, X: Any) -> np.ndarray:
+    def __call__(self, X: Any, *, sensitive_features: Any = None) -> np.ndarray:
         """Erase vectors, and return them in their own float type.
 
         Parameters
         ----------
         X : array of shape (..., dimension)
             The vectors: an array, a torch tensor, a data frame, or a column of lists.
+        sensitive_features : array or data frame, optional
+            For an aligner, each row's batch. Where it is not given, or is None or NaN, it is predicted.
         """
         vectors = as_floats(X)
         rows = self._checked_rows(vectors)
+        batches = batch_numbers(self.pickers, sensitive_features, len(rows))
+        check_same_order(X, sensitive_features)
         with np.errstate(over="ignore"):  # it is reported with its row
-            erased = self._run(rows)
+            erased = self._run(rows, batches)
         return in_given_order(X, narrowed(erased, rows.dtype).reshape(vectors.shape))
 
     def _checked_rows(self, vectors: np.ndarray) -> np.ndarray:
@@ -162,11 +183,11 @@ class Eraser:
         check_finite(rows)
         return rows
 
-    def _run(self, rows: np.ndarray) -> np.ndarray:
+    def _run(self, rows: np.ndarray, batches: Sequence[np.ndarray] = ()) -> np.ndarray:
         dtype = np.float64 if rows.itemsize > 4 else np.float32
         if dtype not in self._steps_by_type:
             self._steps_by_type[dtype] = [step.converted(partial(_widened, dtype)) for step in self._steps]
-        return run_steps(self._steps_by_type[dtype], rows, dtype)
+        return run_steps(self._steps_by_type[dtype], rows, dtype, batches)
 
     def check(self, X: Any, encoder: Mapping[str, Any] | None = None) -> Check:
         """Say whether rows are unlike those that it was fitted on, in which case it may not erase them.
@@ -240,6 +261,8 @@ class Eraser:
         }
         if "encoder" in self._info:
             info["encoder"] = self._info["encoder"]
+        if described := [part["described"] for part in (self._info, other._info) if "described" in part]:
+            info["described"] = described[0]
         if failures := [part["failure"] for part in (self._info, other._info) if "failure" in part]:
             info["failure"] = " ".join(failures)
         if all("attribute_columns" in part for part in info["parts"]):

@@ -1,5 +1,6 @@
 """The few operations that steps need beyond `@ + - * /`, so that one formula serves every back end."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -42,6 +43,22 @@ class Ops:
         """For each row of scores, an exact copy of the table's row at the largest (the first, in a tie)."""
         return table[scores.argmax(1)]
 
+    def outer(self, a: Array, b: Array) -> Array:
+        """Each row's outer product, as one long row."""
+        return (a[:, :, None] * b[:, None, :]).reshape(a.shape[0], a.shape[1] * b.shape[1])
+
+    def filled(self, numbers: Array, others: Callable[[], Array]) -> Array:
+        """`others()` where a number is negative."""
+        return np.where(numbers < 0, others(), numbers) if (numbers < 0).any() else numbers
+
+    def times_own(self, x: Array, matrices: Array, numbers: Array) -> Array:
+        """Each row times the matrix of its number. A row whose number has no matrix gives zeros."""
+        result, numbers = np.zeros((len(x), matrices.shape[2]), x.dtype), numbers[:, 0].astype(int)
+        for number in np.unique(numbers[(numbers >= 0) & (numbers < len(matrices))]):
+            rows = numbers == number
+            result[rows] = x[rows] @ matrices[number]
+        return result
+
 
 class TorchOps(Ops):
     """On torch tensors, through their methods, so that torch is never imported here."""
@@ -70,6 +87,17 @@ class TorchOps(Ops):
     def lookup(self, table: Array, scores: Array) -> Array:
         """Adding zero keeps the result in the autograd graph, with its true gradient of zero."""
         return table[scores.argmax(1)] + 0 * scores[:, :1]
+
+    def filled(self, numbers: Array, others: Callable[[], Array]) -> Array:
+        return numbers.where(numbers >= 0, others())
+
+    def times_own(self, x: Array, matrices: Array, numbers: Array) -> Array:
+        """It visits every matrix, so that a trace does not depend on the rows that it was made with."""
+        result = x.new_zeros((x.shape[0], matrices.shape[2]))
+        for number, matrix in enumerate(matrices):
+            rows = (numbers[:, 0] == number).nonzero()[:, 0]
+            result.index_add_(0, rows, x[rows] @ matrix)
+        return result
 
 
 NUMPY, TORCH = Ops(), TorchOps()

@@ -275,13 +275,105 @@ class LeaveSubspace(Step):
         return x @ self.weight
 
 
+@dataclass(frozen=True, eq=False)
+class PickBatch(Step):
+    """Settles each row's batch, for the steps that follow. It moves nothing.
+
+    A row that comes without one gets the `owner` of the highest entry of (x − centre) W + b.
+    """
+
+    kind = "pick_batch"
+    attribute: str
+    batches: Sequence[str]
+    centre: Array
+    weight: Array
+    bias: Array
+    owners: Array
+
+    def pick(self, x: Array, given: Array | None, ops: Ops) -> Array:
+        def predicted() -> Array:
+            return ops.lookup(self.owners, (x - self.centre) @ self.weight + self.bias)
+
+        return predicted() if given is None else ops.filled(given, predicted)
+
+
+@dataclass(frozen=True, eq=False)
+class BatchShift(Step):
+    """x + r(x) S_b, where r(x) = softmax((x − centre) W + b) are the row's shares in soft clusters.
+
+    `shifts` has a matrix S_b for each batch from number `start` on. Rows of other batches stay as they are.
+    """
+
+    kind = "batch_shift"
+    start: int
+    centre: Array
+    weight: Array
+    bias: Array
+    shifts: Array
+
+    def move(self, x: Array, batch: Array, ops: Ops) -> Array:
+        centred, numbers = x - self.centre, batch - self.start
+        shares = ops.softmax(centred @ self.weight + self.bias)
+        return x + self._change(centred, shares, numbers, ops)
+
+    def _change(self, centred: Array, shares: Array, numbers: Array, ops: Ops) -> Array:
+        return ops.times_own(shares, self.shifts, numbers)
+
+
+@dataclass(frozen=True, eq=False)
+class BatchTurn(BatchShift):
+    """x + Σ r_k(x) (z M_bk + s_bk) Vᵀ, with z = (x − centre) V: a linear map for each batch and cluster.
+
+    It works along the axes V. `turns` has each batch's matrices M_bk, one below the other.
+    """
+
+    kind = "batch_turn"
+    axes: Array
+    turns: Array
+
+    def _change(self, centred: Array, shares: Array, numbers: Array, ops: Ops) -> Array:
+        turned = ops.times_own(ops.outer(shares, centred @ self.axes), self.turns, numbers)
+        return (turned + ops.times_own(shares, self.shifts, numbers)) @ self.axes.T
+
+
+@dataclass(frozen=True, eq=False)
+class Atlas(Step):
+    """What a later fit needs to add batches to an aligner. It moves nothing, and serving does not read it.
+
+    The aligned rows are a mixture of Gaussians. Each has `sizes` rows, a mean, the covariance RᵀR of its `roots`
+    along the `axes`, and independent `deviations` beyond them. `metric` is the classifier of `PickBatch`'s.
+    """
+
+    kind = "atlas"
+    sizes: Array
+    means: Array
+    axes: Array
+    roots: Array
+    deviations: Array
+    metric: Array
+
+
 def forward(
-    steps: Iterable[Step], x: Array, ops: Ops = NUMPY, cast: Callable[[Array], Array] = lambda x: x
+    steps: Iterable[Step],
+    x: Array,
+    ops: Ops = NUMPY,
+    cast: Callable[[Array], Array] = lambda x: x,
+    batches: Iterable[Array] = (),
 ) -> Array:
-    """Take rows through steps, on any back end. `cast` is applied to each step's output."""
+    """Take rows through steps, on any back end. `cast` is applied to each step's output.
+
+    `batches` has a column of batch numbers for each `PickBatch`. Those that are negative, or absent, are predicted.
+    """
     entered: list[tuple[Array, Array]] = []
+    given, batch = iter(batches), None
     for step in steps:
-        if isinstance(step, LeaveSubspace):
+        if isinstance(step, PickBatch):
+            output, batch = x, step.pick(x, next(given, None), ops)
+        elif isinstance(step, BatchShift):
+            output = step.move(x, batch, ops)
+        elif isinstance(step, Atlas):
+            output = x
+        elif isinstance(step, LeaveSubspace):
             rows, coordinates = entered.pop()
             output = rows + step(x - coordinates, ops)
         else:
@@ -307,5 +399,9 @@ KINDS: dict[str, type[Step]] = {
         Suppress,
         EnterSubspace,
         LeaveSubspace,
+        PickBatch,
+        BatchShift,
+        BatchTurn,
+        Atlas,
     )
 }

@@ -5,6 +5,7 @@ would change the result.
 """
 
 import json
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,14 +14,14 @@ import numpy as np
 from efface._utils.atomic import StrPath, write_bytes
 from efface.eraser import Eraser
 from efface.eraser.ops import Array, Ops
-from efface.eraser.steps import forward
+from efface.eraser.steps import Atlas, forward
 from efface.errors import InputError, require
 
 onnx = require("onnx", "onnx")
 OPSET, IR_VERSION = 17, 8
 MAX_BYTES = 2_000_000_000  # a protocol buffer ends at 2 GiB
-INPUT, OUTPUT = "vectors", "erased"
-FLOAT, DOUBLE = onnx.TensorProto.FLOAT, onnx.TensorProto.DOUBLE
+INPUT, BATCHES, OUTPUT = "vectors", "batches", "erased"
+FLOAT, DOUBLE, INT64 = onnx.TensorProto.FLOAT, onnx.TensorProto.DOUBLE, onnx.TensorProto.INT64
 
 
 class _Graph(Ops):
@@ -75,6 +76,34 @@ class _Graph(Ops):
     def lookup(self, table: Array, scores: Array) -> Array:
         return self.add("Gather", table, self.add("ArgMax", scores, axis=1, keepdims=0), axis=0)
 
+    def _integers(self, *values: int) -> "_Node":
+        return self.constant(np.array(values, np.int64))
+
+    def outer(self, a: Array, b: Array) -> Array:
+        product = self.add("Unsqueeze", a, self._integers(2)) * self.add("Unsqueeze", b, self._integers(1))
+        return self.add("Flatten", product, axis=1)
+
+    def filled(self, numbers: Array, others: Callable[[], Array]) -> Array:
+        return self.add("Where", self.add("Less", numbers, 0), others(), numbers)
+
+    def times_own(self, x: Array, matrices: Array, numbers: Array) -> Array:
+        """Each matrix takes its own rows. To gather a matrix for each row would take far more memory."""
+        numbers = self.add("Squeeze", numbers, self._integers(1))
+        places, products = [], []
+        for number in range(matrices.shape[0]):
+            places.append(self.add("NonZero", self.add("Equal", numbers, number)).T)
+            matrix = self.add("Gather", matrices, self.constant(np.array(number, np.int64)), axis=0)
+            rows = self.add("Squeeze", places[-1], self._integers(1))
+            products.append(self.add("Gather", x, rows, axis=0) @ matrix)
+        shape = self.add("Concat", self.add("Shape", numbers), self._integers(matrices.shape[2]), axis=0)
+        joined = (self.add("Concat", *parts, axis=0) for parts in (places, products))
+        return self.add("ScatterND", self.add("Expand", 0, shape), *joined)
+
+    def batch_numbers(self, source: str, column: int, count: int) -> "_Node":
+        """A number beyond the last batch is an error, since the table that it passes through ends there."""
+        given = self.add("Gather", _Node(self, source), self._integers(column), axis=1)
+        return self.add("Gather", self.constant(np.r_[0.0:count, -1]), given, axis=0)
+
 
 @dataclass(frozen=True)
 class _Node:
@@ -102,7 +131,7 @@ class _Node:
         return self.graph.add("Transpose", self)
 
 
-def add_eraser(model: Any, eraser: Eraser, source: str, result: str) -> None:
+def add_eraser(model: Any, eraser: Eraser, source: str, result: str, batches: str | None = None) -> None:
     """Extend an ONNX model with nodes that erase one of its float32 values.
 
     Parameters
@@ -113,43 +142,61 @@ def add_eraser(model: Any, eraser: Eraser, source: str, result: str) -> None:
         The eraser to convert.
     source, result : str
         The name of the value to erase, and a name for the erased value, which becomes an output.
+    batches : str, optional
+        For an aligner, the name of a value that holds each row's batch numbers.
     """
     graph = _Graph()
     rows = graph.add("Cast", _Node(graph, source), to=DOUBLE)
-    erased = forward((step.converted(graph.weight) for step in eraser.steps), rows, graph)
+    steps = (step.converted(graph.weight) for step in eraser.steps if not isinstance(step, Atlas))
+    numbers = [
+        graph.batch_numbers(batches, column, len(picker.batches))
+        for column, picker in enumerate(eraser.pickers)
+        if batches is not None
+    ]
+    erased = forward(steps, rows, graph, batches=numbers)
     model.graph.initializer.extend(graph.constants)
     model.graph.node.extend([*graph.nodes, onnx.helper.make_node("Cast", [erased.name], [result], to=FLOAT)])
     model.graph.output.append(onnx.helper.make_tensor_value_info(result, FLOAT, ["batch", eraser.width]))
-    onnx.helper.set_model_props(model, {"efface": json.dumps(eraser.info, sort_keys=True)})
+    record = {"efface": json.dumps(eraser.info, sort_keys=True)}
+    if batches is not None:
+        record[BATCHES] = json.dumps([[picker.attribute, picker.batches] for picker in eraser.pickers])
+    onnx.helper.set_model_props(model, record)
 
 
-def to_onnx(eraser: Eraser) -> Any:
+def to_onnx(eraser: Eraser, with_batches: bool = False) -> Any:
     """A model from float32 `vectors` to `erased`, both of shape (batch, dimension).
 
     Parameters
     ----------
     eraser : Eraser
         The eraser to convert.
+    with_batches : bool
+        For an aligner: add the int64 input `batches`, with a column for each attribute. It holds each row's position
+        in `eraser.batches`, or -1 to predict it. Without this input, every batch is predicted.
     """
+    if with_batches and not eraser.batches:
+        raise InputError("Only an aligner takes each row's batch. Leave out with_batches (--with-batches).")
     size = sum(array.nbytes for step in eraser.steps for array in step.arrays().values())
     if size > MAX_BYTES:
         raise InputError(
             f"This eraser's weights take {size / 1e9:.1f} GB, and an ONNX file holds at most 2 GB. "
             "Take fewer rounds with `efface pick --rounds`, or serve it with NumPy or torch."
         )
-    vectors = onnx.helper.make_tensor_value_info(INPUT, FLOAT, ["batch", eraser.width])
+    inputs = [onnx.helper.make_tensor_value_info(INPUT, FLOAT, ["batch", eraser.width])]
+    if with_batches:
+        inputs.append(onnx.helper.make_tensor_value_info(BATCHES, INT64, ["batch", len(eraser.pickers)]))
     model = onnx.helper.make_model(
-        onnx.helper.make_graph([], "eraser", [vectors], []),
+        onnx.helper.make_graph([], "eraser", inputs, []),
         opset_imports=[onnx.helper.make_opsetid("", OPSET)],
         ir_version=IR_VERSION,
         producer_name="efface",
     )
-    add_eraser(model, eraser, INPUT, OUTPUT)
+    add_eraser(model, eraser, INPUT, OUTPUT, BATCHES if with_batches else None)
     onnx.checker.check_model(model)
     return model
 
 
-def export_onnx(eraser: Eraser, path: StrPath) -> None:
+def export_onnx(eraser: Eraser, path: StrPath, with_batches: bool = False) -> None:
     """Write an eraser as an ONNX model.
 
     Parameters
@@ -158,5 +205,7 @@ def export_onnx(eraser: Eraser, path: StrPath) -> None:
         The eraser to convert.
     path : path
         The file to write.
+    with_batches : bool
+        For an aligner: add an input for each row's batch, as `to_onnx` describes.
     """
-    write_bytes(path, to_onnx(eraser).SerializeToString())
+    write_bytes(path, to_onnx(eraser, with_batches).SerializeToString())

@@ -6,6 +6,7 @@ from functools import partial, update_wrapper
 from typing import TYPE_CHECKING, Any
 
 from efface.eraser import Eraser
+from efface.eraser.batches import batch_numbers
 from efface.eraser.ops import TORCH
 from efface.eraser.steps import forward
 from efface.errors import InputError, require
@@ -46,17 +47,24 @@ class EraserModule(torch.nn.Module):
                 self._placed[device] = [step.converted(lambda x: x.to(device)) for step in self._placed[CPU]]
         return self._placed[device]
 
-    def forward(self, vectors: torch.Tensor) -> torch.Tensor:
+    def forward(self, vectors: torch.Tensor, sensitive_features: Any = None) -> torch.Tensor:
         """Return the erased vectors.
 
         Parameters
         ----------
         vectors : torch.Tensor of shape (..., dimension)
             The vectors to erase.
+        sensitive_features : array or data frame, optional
+            For an aligner, each row's batch. Without it, the batch is predicted.
         """
         self.eraser.check_width(vectors.shape[-1] if vectors.ndim else 0)
         rows = vectors.cpu() if vectors.is_mps else vectors  # Apple's GPUs have no float64
-        erased = forward(self._steps(rows.device), rows.reshape(-1, self.eraser.width).double(), TORCH)
+        rows = rows.reshape(-1, self.eraser.width).double()
+        batches = []
+        if sensitive_features is not None:
+            numbers = batch_numbers(self.eraser.pickers, sensitive_features, len(rows))
+            batches = [rows.new_tensor(column) for column in numbers]
+        erased = forward(self._steps(rows.device), rows, TORCH, batches=batches)
         dtype = vectors.dtype if vectors.is_floating_point() else torch.float32
         return erased.to(dtype).to(vectors.device).reshape(vectors.shape)
 

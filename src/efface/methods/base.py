@@ -157,12 +157,16 @@ class Estimator(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         for name in ("eraser_", "report_"):  # a fit that raises must not leave an earlier result behind
             self.__dict__.pop(name, None)
         self.n_features_in_, seed = given.X.shape[1], seed_from(self.random_state)
-        rng, usable = np.random.default_rng(seed), usable_rows(given.labels_only(), self.combine)[1]
+        rng, usable = np.random.default_rng(seed), self._usable_mask(given.labels_only())
         chosen = rows_to_fit(given.labels_only(), usable, getattr(self, "max_rows", None), rng)
         counts = {"given": len(given), "unlabelled": int((~usable).sum())}
         data = given if len(chosen) == len(given) else given[chosen]
         self._fit_rows(Rows(data, self.combine, list(columns), counts, seed, rng))
         return self
+
+    def _usable_mask(self, labels: Dataset) -> np.ndarray:
+        # Which rows have a label. Labels from which nothing can be learned are refused.
+        return usable_rows(labels, self.combine)[1]
 
     def _fit_rows(self, rows: Rows) -> None:
         data, labelling = rows.for_training(rows.data)

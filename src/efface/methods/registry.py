@@ -3,6 +3,7 @@
 from typing import Any
 
 from efface.errors import InputError
+from efface.methods.align import Align
 from efface.methods.base import Estimator
 from efface.methods.codebook import Codebook
 from efface.methods.igbp import IGBP
@@ -13,7 +14,7 @@ from efface.methods.rlace import RLACE
 from efface.methods.shield import Shield
 
 METHODS: dict[str, type[Estimator]] = {
-    estimator.method: estimator for estimator in (Shield, IGBP, INLP, RLACE, KernelErasure, LEACE, Codebook)
+    estimator.method: estimator for estimator in (Shield, IGBP, INLP, RLACE, KernelErasure, LEACE, Align, Codebook)
 }
 # A codebook answers another question than the rest, so `compare` takes it only by name.
 COMPARED_METHODS = tuple(name for name in METHODS if name != Codebook.method)

@@ -1,0 +1,5 @@
+"""Removing a batch effect."""
+
+from efface.methods.align.estimator import Align
+
+__all__ = ["Align"]
