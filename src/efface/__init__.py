@@ -8,6 +8,7 @@ from efface.errors import EffaceWarning, InputError, TargetNotMet
 
 if TYPE_CHECKING:
     from efface import integrations, words
+    from efface._data.described import label
     from efface.comparison.compare import compare
     from efface.eraser import Eraser, load
     from efface.evaluation.audit import audit
@@ -36,6 +37,7 @@ _MODULE_OF = {
     "Shield": "methods.shield",
     "audit": "evaluation.audit",
     "compare": "comparison.compare",
+    "label": "_data.described",
     "load": "eraser",
     "scrub": "text.scrubbing",
 }
@@ -58,6 +60,7 @@ __all__ = [
     "audit",
     "compare",
     "integrations",
+    "label",
     "load",
     "scrub",
     "words",

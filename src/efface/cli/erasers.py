@@ -16,6 +16,14 @@ def apply(
     eraser: o.EraserFile,
     data: o.Data,
     output: o.Output,
+    attribute: Annotated[
+        list[str] | None,
+        o.option(
+            "For an aligner, the column of each row's batch. By default it is predicted.", metavar="COL"
+        ),
+    ] = None,
+    labels: o.LabelTable = None,
+    id_column: o.IdColumn = None,
     vectors: o.Vectors = None,
     keep_attribute: Annotated[
         bool, o.option("Copy the erased attribute's columns to the output too.", "--keep-attribute")
@@ -23,15 +31,18 @@ def apply(
     ray: o.Ray = None,
     reading: o.Reading = o.READING,
 ) -> None:
-    """Erase the vectors in a file or a folder. All else is kept, but for the attribute's columns."""
+    """Erase the vectors in a file or a folder. All else is kept, but for a hidden attribute's columns."""
     from efface.workflows.apply import apply_file
 
-    o.check_apart(output, eraser, data)
+    o.check_apart(output, eraser, data, labels)
     count = apply_file(
         load_to_use(eraser),
         data,
         output,
         vectors=vectors,
+        attribute=attribute or (),
+        labels=labels,
+        id_column=id_column,
         keep_attribute=keep_attribute,
         reading=reading,
         ray=ray,

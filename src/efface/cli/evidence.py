@@ -21,14 +21,19 @@ def _check_report(output: StrPath | None, *inputs: StrPath | None) -> None:
 def audit(
     context: typer.Context,
     data: o.Data,
-    attribute: o.Attribute,
+    attribute: o.DescribedAttribute = None,
     output: o.Report = None,
     labels: o.LabelTable = None,
     id_column: o.IdColumn = None,
+    describe: o.Describe = None,
+    model: o.DescriptionModel = None,
     task: o.Task = None,
     conditional: o.Conditional = False,
     split_column: o.SplitColumn = None,
     group_column: o.GroupColumn = None,
+    queries: Annotated[
+        Any, o.path_option("Vectors that search the rows, for MaxSkew. They are not erased.")
+    ] = None,
     match_column: o.MatchColumn = None,
     query_column: o.QueryColumn = None,
     qrels: o.Qrels = None,
@@ -57,10 +62,10 @@ def audit(
     from efface.evaluation.auditor import Settings
     from efface.workflows.audit import audit_file
 
-    _check_report(output, data, labels, erased, eraser, qrels, head)
+    _check_report(output, data, labels, erased, eraser, qrels, head, queries)
     selection = o.selection(context, reading)
     settings = Settings(
-        name=" × ".join(attribute),
+        name=selection.name,
         seed=seed,
         normalize=normalize,
         quick=quick,
@@ -71,7 +76,8 @@ def audit(
         device=device,
         verbose=True,
     )
-    result = audit_file(selection, settings, eraser, erased, o.command_line(context) if output else None)
+    command = o.command_line(context) if output else None
+    result = audit_file(selection, settings, eraser, erased, command, queries)
     report(result, output)
     if (gate := result.gate) is not None:
         limit = f"--max-leakage {gate.threshold:g}{' --certified' * certified}"

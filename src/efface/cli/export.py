@@ -19,11 +19,18 @@ def export(
     pooling: Annotated[str | None, o.option(RECORDED)] = None,
     prompt: Annotated[str | None, o.option(RECORDED, metavar="TEXT")] = None,
     max_length: Annotated[int | None, o.option(RECORDED, min=2)] = None,
+    with_batches: Annotated[
+        bool, o.option("For an aligner, add an input for each row's batch.", "--with-batches")
+    ] = False,
 ) -> None:
     """Write an eraser as an ONNX model, alone or in one graph with its text encoder."""
     from efface.integrations.onnx import export_onnx
 
     o.check_apart(output, eraser)
+    if model is not None and with_batches:
+        raise InputError(
+            "--with-batches is for an aligner alone. With --model, each row's batch is predicted."
+        )
     if model is not None:
         from efface.text.encoder import EncoderSpec
         from efface.text.export import export_with_encoder
@@ -33,5 +40,5 @@ def export(
     elif (pooling, prompt, max_length) != (None, None, None):
         raise InputError("--pooling, --prompt and --max-length are an encoder's settings. Give its --model.")
     else:
-        export_onnx(load_to_use(eraser), output)
+        export_onnx(load_to_use(eraser), output, with_batches)
     wrote(output)

@@ -17,8 +17,8 @@ if TYPE_CHECKING:
 def fit(
     context: typer.Context,
     data: o.Data,
-    attribute: o.Attribute,
     output: o.Output,
+    attribute: o.DescribedAttribute = None,
     task: o.Task = None,
     conditional: o.Conditional = False,
     max_leakage: Annotated[
@@ -36,7 +36,14 @@ def fit(
     match_column: o.MatchColumn = None,
     query_column: o.QueryColumn = None,
     qrels: o.Qrels = None,
-    method: Annotated[str, o.option("shield, codebook, igbp, inlp, rlace, kernel or leace.")] = "shield",
+    method: Annotated[
+        str, o.option("shield; align for a batch; or codebook, igbp, inlp, rlace, kernel or leace.")
+    ] = "shield",
+    reference: Annotated[
+        Any, o.path_option("An aligner to add these rows' batches to. Its own do not move.", metavar="ERASER")
+    ] = None,
+    describe: o.Describe = None,
+    model: o.DescriptionModel = None,
     goal: Annotated[str | None, o.option("'search' for the eraser that gives the best search.")] = None,
     separate: Annotated[
         bool, o.option("Erase each --attribute on its own, not their combination.", "--separate")
@@ -61,14 +68,18 @@ def fit(
     reading: o.Reading = o.READING,
 ) -> None:
     """Fit an eraser of an attribute, audit it and save it. Exits 1 if it did not do what was asked."""
+    from efface.eraser import load
     from efface.methods.registry import build
+    from efface.report.terminal import show_grids
     from efface.workflows.fit import fit_file
 
-    o.check_apart(check_destination(output), data, labels, qrels, head)
+    o.check_apart(check_destination(output), data, labels, qrels, head, reference)
     budget = {"min_task": min_task, "min_neighbours": min_neighbours, "time_limit": time_limit}
     pairs = [*(settings or ()), *[f"max_leakage={max_leakage}"] * (max_leakage is not None)]
     chosen = o.parse_settings(pairs, single_pass=single_pass, device=device, goal=goal, head=head, **budget)
-    if separate:
+    if reference is not None:
+        chosen["reference"] = load(reference)
+    if separate and method != "align":  # it always does
         chosen["combine"] = False
     # Every method can do without a target, whether or not it has the setting.
     no_target = {"max_leakage": chosen.pop("max_leakage")} if chosen.get("max_leakage", 0) is None else {}
@@ -80,8 +91,9 @@ def fit(
                 "This fit runs no audit, so it has no --report. Run `efface audit` on other rows."
             )
     try:
+        command = o.command_line(context) if report else None
         eraser, audit = fit_file(
-            o.selection(context, reading), estimator, ray, o.command_line(context) if report else None
+            o.selection(context, reading), estimator, ray, command, lambda g: show_grids([g])
         )
     except TargetNotMet as error:
         _save_report(error.report, report)

@@ -39,6 +39,19 @@ EraserFile = Annotated[Any, path_argument("An eraser file.", "ERASER")]
 Output = Annotated[Any, path_option("Where to write.", "-o", "--output")]
 Report = Annotated[Any, path_option("The report: .html or .json.", "-o", "--output")]
 Attribute = Annotated[list[str], option("The column to erase. Repeat it for a combination.", metavar="COL")]
+DescribedAttribute = Annotated[
+    list[str] | None,
+    option("The column to erase; repeat it for several. With --describe, only a name.", metavar="COL"),
+]
+Describe = Annotated[
+    list[str] | None,
+    option(
+        "Label the rows from words, in place of a column. Repeat it for each class.", metavar="CLASS=TEXT"
+    ),
+]
+DescriptionModel = Annotated[
+    str | None, option("The rows' encoder, which reads the descriptions.", metavar="NAME")
+]
 AttributeType = Annotated[str | None, option("classes or continuous. By default, floats are continuous.")]
 LabelTable = Annotated[Any, path_option("A table of labels, if DATA has none.", metavar="TABLE")]
 IdColumn = Annotated[
@@ -163,4 +176,4 @@ def selection(context: typer.Context, reading: Reading) -> "Selection":
     chosen = {
         field.name: context.params[field.name] for field in fields(Selection) if field.name in context.params
     }
-    return Selection(**chosen, reading=reading)
+    return Selection(**{name: value for name, value in chosen.items() if value is not None}, reading=reading)

@@ -39,6 +39,10 @@ def describe(eraser: "Eraser", with_outcome: bool = True) -> None:
 def show_outcome(eraser: "Eraser") -> None:
     """What a fit found and lost, and the other choices."""
     show_line(eraser.info["stopped"])
+    if "described" in eraser.info and "audit" in eraser.info:
+        show_line(
+            "These figures are about model-labelled classes. Audit with true labels if you can get some."
+        )
     if eraser.method == "shield" and "target" in eraser.info:
         show_line(
             "To keep most of each vector and promise nothing, use --max-leakage none. "

@@ -21,9 +21,10 @@ from efface.evaluation.audit import attribute_name
 from efface.io.folders import Draft
 from efface.measures import provenance
 from efface.measures.gate import MAX_RESOLUTION, PASSED
-from efface.measures.kept import TITLES, floor_for
+from efface.measures.kept import BATCH_TITLES, TITLES, floor_for
 from efface.measures.result import Result
 from efface.methods.base import Estimator
+from efface.methods.kinds import MERGES_KINDS
 from efface.methods.registry import COMPARED_METHODS, build
 
 UNTOUCHED = "untouched"
@@ -38,6 +39,7 @@ FIGURES = (
     "compression",
     "gap",
     *TITLES,
+    *BATCH_TITLES,
     "fit_seconds",
     "rows_per_second",
 )
@@ -204,6 +206,8 @@ def compare(
 
 
 def _notes(method: str, runs: list[Run]) -> list[str]:
+    if failure := next((run["failure"] for run in runs if MERGES_KINDS in (run.get("failure") or "")), None):
+        return [f"{method}: {failure[failure.index(MERGES_KINDS) :]}"]
     unchanged = sum(bool(run.get("unchanged")) for run in runs)
     return [f"{method} left the vectors unchanged in {unchanged} of {len(runs)} runs."] if unchanged else []
 

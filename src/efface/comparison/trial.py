@@ -16,6 +16,7 @@ from efface._data.split import Split
 from efface._utils.atomic import write_bytes
 from efface.eraser import Eraser
 from efface.errors import EffaceWarning, InputError, TargetNotMet
+from efface.evaluation.aligned import aligned, batch_columns
 from efface.evaluation.audit import rows_in_memory
 from efface.evaluation.rows import check_size, draw_sample
 from efface.io.folders import Draft
@@ -23,7 +24,7 @@ from efface.measures.compression import compression
 from efface.measures.duplicates import copy_sets
 from efface.measures.gate import decide
 from efface.measures.judge import Case, Judge
-from efface.measures.kept import TITLES, measure_all, utilities_for
+from efface.measures.kept import TITLES, batch_utilities_for, measure_all, utilities_for
 from efface.measures.kept.search import SearchBenchmark, with_matches_grouped
 from efface.measures.matching import without_noise
 from efface.measures.protocols import MAX_ROWS
@@ -62,6 +63,7 @@ class Trial:
         self.rows = draw_sample(rows_in_memory(held), rows_in_memory(train), None, MAX_ROWS, seed).before
         self._judge = Judge(self.rows, name, seed)
         self._utilities = utilities_for(self._judge.apart(self.rows), seed)
+        self._utilities |= batch_utilities_for(self._judge.apart(self.rows), seed)
 
     @cached_property
     def untouched(self) -> list[Case]:
@@ -96,7 +98,8 @@ class Trial:
         started = time.perf_counter()
         eraser = self._fit(estimator, seed)
         fitted = time.perf_counter()
-        held = eraser(self._held.X)
+        columns = batch_columns(eraser, self._held.attribute, self._name)
+        held = aligned(eraser, self._held.X, self._held.attribute, columns)
         record = {
             "fit_seconds": fitted - started,
             "rows_per_second": len(held) / (time.perf_counter() - fitted),
@@ -106,16 +109,16 @@ class Trial:
         }
         if record["unchanged"]:
             return record | self._figures(self.rows, self.untouched, held, seed)
-        erased = self.rows.mapped(eraser)
+        erased = self.rows.each(lambda part: part.with_rows(aligned(eraser, part.X, part.attribute, columns)))
         return record | self._figures(
             erased, self._judge.examine(erased, eraser, without_noise(eraser)), held, seed
         )
 
     def _fit(self, estimator: Estimator, seed: int) -> Eraser:
         train = self._train
-        estimator = clone(estimator).set_params(random_state=seed, conditional=train.conditional)
-        if "verbose" in estimator.get_params():
-            estimator.set_params(verbose=False)
+        settings = {"random_state": seed, "conditional": train.conditional, "verbose": False}
+        estimator = clone(estimator)
+        estimator.set_params(**{name: settings[name] for name in settings.keys() & estimator.get_params()})
         labels = {"sensitive_features": train.attribute, "groups": train.groups, "matches": train.matches}
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", EffaceWarning)  # each run records why it stopped

@@ -42,7 +42,9 @@ def check_same_order(X: Any, labels: Any) -> None:
         if not (hasattr(X, "iloc") and hasattr(column, "iloc")) or X.index.equals(column.index):
             continue
         if X.index.isin(column.index).all():
-            raise InputError("The batch labels have the index of X in another order. Pass labels.loc[X.index].")
+            raise InputError(
+                "The batch labels have the index of X in another order. Pass labels.loc[X.index]."
+            )
 
 
 def numbers_of(picker: PickBatch, cells: Sequence[Any]) -> np.ndarray:
@@ -50,7 +52,9 @@ def numbers_of(picker: PickBatch, cells: Sequence[Any]) -> np.ndarray:
     try:
         names = {cell: _name(cell) for cell in set(cells)}
     except TypeError:
-        raise InputError("Give one batch label for each row, or a column of them for each attribute.") from None
+        raise InputError(
+            "Give one batch label for each row, or a column of them for each attribute."
+        ) from None
     if unknown := sorted(set(names.values()) - set(known)):
         raise InputError(
             f"The aligner does not know the batch {some(unknown, 5)}. It knows {some(list(picker.batches), 5)}. "

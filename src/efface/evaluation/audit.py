@@ -8,11 +8,13 @@ import numpy as np
 
 from efface._data.alignment import aligned_rows
 from efface._data.dataset import Dataset, column_names, read_rows
+from efface._data.described import is_described
 from efface._data.reader import array_reader
 from efface._data.split import Transform, with_erased
 from efface._utils.checks import seed_from
 from efface._utils.paths import locate
 from efface.eraser import Eraser, load
+from efface.eraser.rows import as_matrix, unwrapped
 from efface.errors import InputError, warn
 from efface.evaluation.auditor import Auditor, Settings
 from efface.evaluation.result import Audit
@@ -60,7 +62,7 @@ def audit(
     y : array of shape (n_samples,), optional
         The task that erasure should keep.
     eraser : Eraser, path, fitted transformer or function, optional
-        What to apply to X. Some adversaries call it too.
+        What to apply to X. Some adversaries call it too. An aligner is given each row's batch.
     erased : array or data frame, optional
         The rows after erasure, in place of an eraser. With neither, X is audited as it is.
     conditional : bool
@@ -71,8 +73,9 @@ def audit(
         A person or source for each row. A group's rows stay on one side of every split, and adversaries pool them.
     matches : sequence, optional
         An id, a list of ids, or None for each row. Rows that share an id are relevant to each other in search.
-    queries : boolean array of shape (n_samples,), optional
-        Which rows are queries. The others are documents. By default every row is both.
+    queries : boolean array of shape (n_samples,), or array of shape (n_queries, dimension), optional
+        Which rows are queries; the others are documents. Or other vectors that search the rows, and are not
+        erased. Either way the audit reports MaxSkew. By default every row is both a query and a document.
     fit_X : array or data frame, optional
         The rows that the eraser was fitted on. Adversaries are then trained on these too, and are stronger.
     fit_sensitive_features : array or data frame, optional
@@ -110,6 +113,9 @@ def audit(
         The figures, with `passes`, `verdict` and `save`.
     """
     options = {"conditional": conditional, "attribute_type": attribute_type}
+    others = None
+    if queries is not None and np.ndim(rows := unwrapped(queries)) == 2 and np.shape(rows)[1] > 1:
+        others, queries = as_matrix(rows, "The queries"), None
     given = read_rows(X, sensitive_features, y, groups=groups, matches=matches, queries=queries, **options)
     transform = _as_transform(eraser)
     if attribute_type is None and isinstance(transform, Eraser):
@@ -131,8 +137,9 @@ def audit(
         head=head,
         device=device,
         verbose=verbose,
+        described=is_described(sensitive_features),
     )
-    result = warned(Auditor(audited, fitted, transform, settings).run())
+    result = warned(Auditor(audited, fitted, transform, settings, others).run())
     if isinstance(eraser, str | os.PathLike):
         files = [file_record("eraser", locate(eraser))]
         return replace(result, provenance=result.provenance | {"files": files})

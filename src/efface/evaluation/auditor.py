@@ -17,6 +17,7 @@ from efface._utils.progress import progress_bar
 from efface.eraser import Eraser
 from efface.errors import InputError
 from efface.evaluation import cautions
+from efface.evaluation.aligned import batch_columns, with_aligned
 from efface.evaluation.fit_record import eraser_record, fit_outcome
 from efface.evaluation.result import Audit, Kept, Side
 from efface.evaluation.rounds import curve_over_rounds
@@ -26,10 +27,11 @@ from efface.measures.certificate import Certificate, certify
 from efface.measures.compression import compression
 from efface.measures.gate import Caution, rows_needed
 from efface.measures.judge import Case, Finding, Judge
-from efface.measures.kept import Measurement, measure_all, utilities_for
+from efface.measures.kept import Measurement, batch_utilities_for, measure_all, utilities_for
 from efface.measures.kept.head import FrozenHead, as_head
 from efface.measures.kept.search import SearchBenchmark, SearchResult
-from efface.measures.maps import draw_maps
+from efface.measures.kept.skew import MAX_QUERIES, max_skew
+from efface.measures.maps import draw_batch_maps, draw_maps
 from efface.measures.matching import without_noise
 from efface.measures.movement import movement
 from efface.measures.pooling import Means, bag_keys
@@ -39,6 +41,7 @@ from efface.measures.unlabelled import compare_unlabelled
 
 LEAN_ROWS = 2_000  # without matches, search is scored on this many rows
 TRIAL_ROWS = 7
+WHOLE_BEFORE = ("neighbours", "retained", "local")
 
 
 @dataclass(frozen=True)
@@ -55,6 +58,7 @@ class Settings:
     head: Any = None
     device: str | None = None
     verbose: bool | None = None
+    described: bool = False  # whether the labels are model-labelled
 
     def __post_init__(self) -> None:
         check_settings(vars(self), {"max_rows": optional(COUNT), "max_leakage": optional(NOT_NEGATIVE)})
@@ -65,15 +69,34 @@ class Settings:
 
 
 class Auditor:
-    """Audits the `audited` rows. They are erased by `transform`, or come with their erased version, or neither."""
+    """Audits the `audited` rows. They are erased by `transform`, or come with their erased version, or neither.
+
+    `queries` are vectors that search the rows, and are not erased.
+    """
 
     def __init__(
-        self, audited: Rows, fitted: Rows | None, transform: Transform | None, settings: Settings
+        self,
+        audited: Rows,
+        fitted: Rows | None,
+        transform: Transform | None,
+        settings: Settings,
+        queries: np.ndarray | None = None,
     ) -> None:
         if transform is not None and audited.erased is not None:
             raise InputError("Give either an eraser or the erased rows, not both.")
-        self._audited, self._transform, self._settings = audited, transform, settings
+        if queries is not None and queries.shape[1] != audited.dimension:
+            raise InputError(
+                f"The queries have dimension {queries.shape[1]}, but the rows have {audited.dimension}. "
+                "Use the rows' own encoder."
+            )
+        self._transform, self._settings, self._queries = transform, settings, queries
         self._eraser = transform if isinstance(transform, Eraser) else None
+        self._aligned = False
+        if self._eraser is not None and batch_columns(self._eraser, audited.labels.attribute, settings.name):
+            # The adversaries that call the aligner still do so without labels.
+            audited, self._aligned, transform = with_aligned(audited, self._eraser, settings.name), True, None
+            fitted = fitted and with_aligned(fitted, self._eraser, settings.name)
+        self._audited = audited
         # Built first, so that matches which cannot be scored are refused before the slow work.
         self._benchmark = (
             None if audited.labels.matches is None else SearchBenchmark(audited.labels, settings.seed)
@@ -87,7 +110,10 @@ class Auditor:
         backend = backend_for(settings.device)
         binned = self._before.each(lambda part: part.with_binned_conditions(audited.labels.task))
         self._judge = Judge(binned, settings.name, settings.seed, backend, settings.max_rows)
-        self._cautions = list(cautions.about_rows(self._sample, self._eraser, self._judge.n_copies))
+        self._cautions = list(
+            cautions.about_rows(self._sample, self._eraser, self._judge.n_copies, self._aligned)
+        )
+        self._cautions += cautions.about_labels(self._eraser, settings.described)
 
     def run(self) -> Audit:
         settings = self._settings
@@ -142,9 +168,10 @@ class Auditor:
             fitted_X=self._before.train.X if self._before.train else None,
             seed=seed,
         ).checked_against(score.interval[0] for score in finding.after.scores)
-        unlabelled = (
-            None if labelled_mask(labels).all() else compare_unlabelled(labels, self._served_reader(), seed)
-        )
+        # A row that is only a query need not have the attribute.
+        matches, read = audited.labels.matches, self._served_reader()
+        rows = np.flatnonzero(labelled_mask(labels) | (matches is None or matches.is_document))
+        unlabelled = compare_unlabelled(labels[rows], lambda some: read(rows[some]), seed)
         return replace(finding, certificate=certificate, unlabelled=unlabelled)
 
     def _as_served(self, transform: Transform) -> Transform:
@@ -167,7 +194,7 @@ class Auditor:
 
     def _erased_reader(self) -> Reader:
         audited = self._audited
-        if self._transform is None:
+        if self._transform is None or audited.erased is not None:
             return audited.erased or audited.original
         if self._takes_new_rows:
             return mapped_reader(audited.original, self._transform)
@@ -186,7 +213,30 @@ class Auditor:
         first = benchmark.score(original)
         second = first if self._after is self._before else benchmark.score(erased)
         centre = (self._before.train or self._before.test).X.mean(0, dtype=np.float64)
-        return first, second, benchmark.score_centred(original, centre.astype(np.float32))
+        control = benchmark.score_centred(original, centre := centre.astype(np.float32))
+        first = self._with_skew(first, self._audited.original)
+        second = first if self._after is self._before else self._with_skew(second, self._erased_reader())
+        return (
+            first,
+            second,
+            self._with_skew(control, mapped_reader(self._audited.original, lambda X: X - centre)),
+        )
+
+    def _with_skew(self, result: SearchResult, read: Reader) -> SearchResult:
+        """Over all the labelled documents, if there are queries that are not documents too."""
+        labels, queries, seed = self._audited.labels, self._queries, self._settings.seed
+        classes, roles = labels.attribute.as_classes().values, labels.matches
+        documents = np.flatnonzero((classes >= 0) & (roles is None or roles.is_document))
+        if queries is None and roles is not None and not roles.is_document.all():
+            rows = np.random.default_rng(seed).permutation(np.flatnonzero(~roles.is_document))[:MAX_QUERIES]
+            queries = np.concatenate(list(read(np.sort(rows))))
+        if queries is None or not len(documents):
+            return result
+        if next(iter(read(documents[:1]))).shape[1] != queries.shape[1]:
+            raise InputError(
+                "The erased rows have another dimension than the queries, which cannot search them."
+            )
+        return replace(result, **vars(max_skew(queries, read(documents), classes[documents], seed)))
 
     def _gather(self, results: list[Finding], case: Case) -> Audit:
         worst = case.finding
@@ -195,9 +245,12 @@ class Auditor:
         # Rows that are served at unit length are compared with the original ones at unit length.
         baseline = before.mapped(unit_rows) if settings.normalize else before
         utilities = utilities_for(baseline, settings.seed, self._head)
+        utilities |= batch_utilities_for(baseline, settings.seed)
         kept_after = measure_all(utilities, after) if changed else None
         kept_before = {
-            name: each.measure(baseline) for name, each in utilities.items() if name in ("task", "head")
+            name: Measurement(100.0) if name in WHOLE_BEFORE else each.measure(baseline)
+            for name, each in utilities.items()
+            if name != "search"
         }
         search_before, search_after, control = self._search(before, after)
         first = _side(worst.before, kept_before, search_before, None if changed else worst.certificate)
@@ -205,7 +258,7 @@ class Auditor:
             first if kept_after is None else _side(worst.after, kept_after, search_after, worst.certificate)
         )
         fit, erased = fit_outcome(self._eraser), self._sample.after is not self._before
-        given = self._audited.erased is not None
+        given = self._transform is None and self._audited.erased is not None
         found = [
             *cautions.about_output(self._after.test.X, second.utility if changed else None, given),
             *cautions.about_merged_rows(self._before.test, self._after.test.X),
@@ -213,6 +266,7 @@ class Auditor:
             *self._cautions,
             *cautions.about_fit(self._eraser, fit),
             *cautions.about_search(search_before, search_after),
+            *(cautions.about_alignment(first.utility, second.utility) if self._aligned else ()),
         ]
         return Audit(
             attribute=settings.name,
@@ -241,6 +295,7 @@ class Auditor:
             pooling_curve=case.attack.pooling_curve(),
             search_control=control,
             fit=fit,
+            aligned=self._aligned,
         )
 
     def _with_extras(self, audit: Audit, case: Case) -> Audit:
@@ -260,7 +315,9 @@ class Auditor:
             after=second,
             learning_curve=case.attack.learning_curve(case.finding.after),
             curve=[] if eraser is None else curve_over_rounds(before, eraser, normalize, seed),
-            maps=draw_maps(before, after if audit.erased else before, seed),
+            maps=(draw_batch_maps if self._aligned else draw_maps)(
+                before, after if audit.erased else before, seed
+            ),
         )
 
     def _provenance(self) -> dict[str, Any]:
@@ -293,7 +350,7 @@ def _numbered(reading: Reading, numbers: np.ndarray) -> Reading:
 def _side(
     reading: Reading, kept: dict[str, Measurement], search: SearchResult, certificate: Certificate | None
 ) -> Side:
-    utility = {"neighbours": 100.0, "retained": 100.0} | {name: each.score for name, each in kept.items()}
+    utility = {name: each.score for name, each in kept.items()}
     if search.map is not None:
         utility["search"] = search.map
     return Side(
@@ -311,6 +368,7 @@ def _side(
         certificate=certificate,
         with_eraser=reading.with_eraser,
         pooled=reading.pooled.leakage if reading.pooled else None,
+        mixing=utility.get("mixing"),
     )
 
 

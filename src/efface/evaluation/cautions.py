@@ -7,7 +7,7 @@ import numpy as np
 from efface._data.dataset import Dataset
 from efface.eraser import Eraser
 from efface.eraser.sketch import row_hashes
-from efface.evaluation.fit_record import FitOutcome
+from efface.evaluation.fit_record import ABOUT_MODEL_LABELS, FitOutcome
 from efface.evaluation.rows import Sample
 from efface.measures.gate import MAX_RESOLUTION, Caution, rows_needed, too_few_rows
 from efface.measures.judge import Finding
@@ -19,7 +19,7 @@ NOTED_DUPLICATE_SHARE, NOTED_MERGED_SHARE = 0.01, 0.005
 MIN_CLASS_ROWS = 20
 MAX_IDENTICAL_SHARE = 0.9
 ROUNDING, JITTER = 1e-6, 1e-2  # spreads of the rows, relative to the length of their mean
-MAX_SEARCH_LOSS = 2.0
+MAX_SEARCH_LOSS, MAX_KIND_LOSS = 2.0, 5.0
 
 
 def about_attributes(attributes: Sequence[Finding], erased: bool, certified: bool) -> Iterator[Caution]:
@@ -54,14 +54,18 @@ def about_attributes(attributes: Sequence[Finding], erased: bool, certified: boo
         )
 
 
-def about_rows(sample: Sample, eraser: Eraser | None, copies: int) -> Iterator[Caution]:
+def about_rows(sample: Sample, eraser: Eraser | None, copies: int, aligned: bool) -> Iterator[Caution]:
     test = sample.before.test
     share = max(sample.fitted_share, 0.0 if eraser is None else eraser.share_fitted(test.X))
     if share > NOTED_FITTED_SHARE:
+        consequence = (
+            "These figures hold for them. New rows will mix less, and may leak more."
+            if aligned
+            else "Erasers overfit such rows, so these figures can hide much. Audit rows that it never saw."
+        )
         yield Caution(
             "fitted_rows",
-            f"About {share:.0%} of the audited rows, or copies of them, were used to fit the eraser. Erasers "
-            "overfit such rows, so these figures can hide much. Audit rows that it never saw.",
+            f"About {share:.0%} of the audited rows, or copies of them, were used to fit the eraser. {consequence}",
             blocks=share > BLOCKING_FITTED_SHARE and sample.after is not sample.before,
         )
     if copies > NOTED_DUPLICATE_SHARE * len(test):
@@ -126,6 +130,24 @@ def about_fit(eraser: Eraser | None, fit: FitOutcome | None) -> Iterator[Caution
         yield Caution("fit_fell_short", f"The fit did not do what was asked. {fit.failure}")
     elif fit is not None and fit.budget_met is False:
         yield Caution("fit_fell_short", "The eraser keeps less than the budget of its fit asked for.")
+
+
+def about_labels(eraser: Eraser | None, described: bool) -> Iterator[Caution]:
+    """`described` says that the audited labels themselves are model-labelled."""
+    if described or (eraser is not None and "described" in eraser.info):
+        subject = "The audited labels are" if described else "The labels of the eraser's fit were"
+        yield Caution("model_labelled", f"{subject} model-labelled, from descriptions. {ABOUT_MODEL_LABELS}")
+
+
+def about_alignment(before: dict[str, float], after: dict[str, float]) -> Iterator[Caution]:
+    for name in ("purity", "transfer"):
+        if name in after and before[name] - after[name] > MAX_KIND_LOSS:
+            yield Caution(
+                "kinds_merged",
+                f"Alignment merged rows of different kinds: {name} fell from {before[name]:.1f}% to "
+                f"{after[name]:.1f}%. Fit with the kinds of some rows (--task), or with a higher smoothness.",
+            )
+            return
 
 
 def about_search(before: SearchResult, after: SearchResult) -> Iterator[Caution]:

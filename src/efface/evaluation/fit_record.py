@@ -5,6 +5,10 @@ from typing import Any
 
 from efface.eraser import Eraser
 
+ABOUT_MODEL_LABELS = (
+    "A verdict on those labels is about those labels: the true attribute may be easier to read."
+)
+
 
 @dataclass(frozen=True)
 class FitOutcome:

@@ -34,6 +34,7 @@ class Side:
     certificate: Certificate | None = None
     with_eraser: Score | None = None  # the strongest of the attacks that call the eraser
     pooled: float | None = None  # the strongest attack on all of a person's rows
+    mixing: float | None = None  # of the classes, taken as batches
 
 
 @dataclass(frozen=True)
@@ -85,6 +86,7 @@ class Audit(Result):
     search_control: SearchResult | None = None  # of the original rows, only centred
     fit: FitOutcome | None = None
     gate: Gate | None = None
+    aligned: bool = False  # whether an aligner was given each row's batch; the report then leads with mixing
 
     @property
     def excess(self) -> float:

@@ -70,6 +70,9 @@ class LabelColumns:
     def __init__(self, table: Table, wanted: Sequence[str], n_vectors: int | None = None) -> None:
         self.table = table
         self._names = {name: find_column(table, name) for name in wanted}
+        if not wanted:
+            self._content, self._rows = pa.table({}), np.arange(table.count_rows())
+            return
         self._content = read_columns(table, list(self._names.values()))
         if isinstance(table, TextCells) and len(self._content) < (n_vectors or 0):
             padded = table.with_empty_rows(self._content.column_names)

@@ -1,6 +1,6 @@
 """Two-dimensional t-SNE maps of the rows, before and after."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from sklearn.decomposition import PCA
@@ -10,17 +10,23 @@ from efface._data.dataset import Dataset
 from efface._utils.threads import parallel_map
 
 OVERALL_ROWS, LABEL_ROWS, MIN_ROWS, MAX_LABELS = 400, 200, 20, 4
+BATCH_ROWS = 1_000
 
 
 @dataclass(frozen=True)
 class Map:
-    """`label` is the task label whose rows are drawn, or None for all. `groups` index `names`."""
+    """`label` is the task label whose rows are drawn, or None for all. `groups` index `names`.
+
+    An aligner's map also has each row's task label: `kinds` index `kind_names`, and are -1 where it has none.
+    """
 
     label: str | None
     names: list[str]
     groups: list[int]
     before: list[list[float]]
     after: list[list[float]]
+    kinds: list[int] = field(default_factory=list)
+    kind_names: list[str] = field(default_factory=list)
 
 
 def _embed(X: np.ndarray, seed: int) -> list[list[float]]:
@@ -41,11 +47,26 @@ def _embed(X: np.ndarray, seed: int) -> list[list[float]]:
 
 def draw_maps(before: Dataset, after: Dataset, seed: int) -> list[Map]:
     """All rows, then those of the commonest task labels (Iskander et al. 2023, figure 5)."""
-    rng, groups = np.random.default_rng(seed), before.attribute.as_classes()
+    rng = np.random.default_rng(seed)
     chosen: dict[str | None, np.ndarray] = {None: before.sample_rows(OVERALL_ROWS, rng)}
     if (task := before.task) is not None and not task.is_continuous:
         for number in np.argsort(-np.bincount(task.values[task.known]), kind="stable")[:MAX_LABELS]:
             chosen[task.names[number]] = rng.permutation(np.flatnonzero(task.values == number))[:LABEL_ROWS]
+    return _drawn(before, after, chosen, seed)
+
+
+def draw_batch_maps(before: Dataset, after: Dataset, seed: int) -> list[Map]:
+    """One larger map, which can be coloured by batch and by kind."""
+    rows = before.sample_rows(BATCH_ROWS, np.random.default_rng(seed))
+    maps = _drawn(before, after, {None: rows}, seed)
+    if before.task is None or not before.task.known.any():
+        return maps
+    kinds = before.task.as_classes()
+    return [replace(each, kinds=kinds.values[rows].tolist(), kind_names=list(kinds.names)) for each in maps]
+
+
+def _drawn(before: Dataset, after: Dataset, chosen: dict[str | None, np.ndarray], seed: int) -> list[Map]:
+    groups = before.attribute.as_classes()
     chosen = {label: rows for label, rows in chosen.items() if len(rows) >= MIN_ROWS}
     sides = [before] if after is before else [before, after]
     jobs = [side.X[rows] for rows in chosen.values() for side in sides]

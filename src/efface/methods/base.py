@@ -1,7 +1,7 @@
 """What every estimator shares: the scikit-learn contract, checked input, and the eraser it yields."""
 
 import inspect
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Self
 
@@ -12,6 +12,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from efface._data.alignment import aligned_columns
 from efface._data.attributes import with_any_label
 from efface._data.dataset import Dataset, column_names, labelled, labelled_mask, read_labelled
+from efface._data.described import described_record, is_described
 from efface._utils.checks import COUNT, SWITCH, Rule, check_settings, optional, seed_from
 from efface._version import __version__
 from efface.eraser import Eraser
@@ -23,6 +24,7 @@ from efface.errors import InputError, warn
 from efface.evaluation.rows import choose_people, has_people
 from efface.measures.kept.search import sample_for_search
 from efface.measures.protocols import attribute_is_group
+from efface.methods.kinds import merged_kinds
 from efface.methods.labelling import with_model_labels
 
 FLOATS = [np.float64, np.float32, np.float16]
@@ -108,6 +110,7 @@ class Estimator(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
     combine: bool = True
     attribute_type: str | None
     random_state: Any
+    _labels_record: Mapping[str, Any] = {}  # says where the labels came from, if they were not given
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -150,6 +153,7 @@ class Estimator(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
             Which rows are queries. The others are documents. By default every row is both.
         """
         given = self._read(X, y, sensitive_features, True, groups=groups, matches=matches, queries=queries)
+        self._labels_record = described_record({}) if is_described(sensitive_features) else {}
         return self._fit_checked(given, column_names(sensitive_features, given))
 
     def _fit_checked(self, given: Dataset, columns: Sequence[str]) -> Self:
@@ -179,6 +183,8 @@ class Estimator(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
             fit.extra.setdefault("failure", f"{CHANGES_NOTHING} {fit.stopped}".strip())
         elif _collapses(fit.steps, used.X):
             fit.extra.setdefault("failure", f"{ALL_ALIKE} {fit.stopped}".strip())
+        if fit.steps and (merged := merged_kinds(fit.steps, used)):
+            fit.extra["failure"] = f"{fit.extra.get('failure', '')} {merged}".strip()
         counts = rows.counts | {"used": len(used)}
         classes = class_names(used, self.combine)
         return self._recorded(fit, rows.columns, classes, counts, Sketch.of(used.X), rows.seed, used.X)
@@ -276,7 +282,9 @@ class Estimator(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
             "stopped": fit.stopped,
             "finished": fit.finished,
         }
-        info |= fit.extra | ({"attribute_columns": list(columns)} if columns else {})
+        info |= (
+            fit.extra | ({"attribute_columns": list(columns)} if columns else {}) | dict(self._labels_record)
+        )
         eraser = Eraser(fit.steps, self.n_features_in_, info, points=fit.points, fitted=fitted.blurred())
         return eraser if sample is None else eraser.with_summary(sample)
 

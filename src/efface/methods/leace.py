@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Self, TypeVar
 import numpy as np
 
 from efface._data.dataset import Dataset, labelled_mask
+from efface._data.described import described_record, is_described
 from efface._numerics.moments import Moments, Scatter
 from efface._utils.threads import parallel_map
 from efface.eraser.sample import Sample
@@ -16,6 +17,7 @@ from efface.eraser.sketch import Sketch
 from efface.eraser.steps import LowRankAffine
 from efface.errors import InputError, warn
 from efface.methods.base import ALL_ALIKE, Estimator, Fit, Rows, separate_names, to_erase
+from efface.methods.kinds import merged_kinds
 
 Part = TypeVar("Part", Moments, Sample)
 PART_ROWS = 16_384
@@ -167,7 +169,7 @@ class LEACE(Estimator):
         run = parallel_map if len(parts) > 1 else map
         tallies = run(lambda part: Tally.of(part, self.combine), parts)
         self.fit_tally(replace(reduce(operator.add, tallies), given=rows.counts["given"]))
-        self._solve(rows.columns, labelling)
+        self._solve(rows.columns, labelling, data)
         self.eraser_ = self.eraser_.with_info(rows=self.eraser_.info["rows"] | rows.counts)
         self.n_unlabelled_ = rows.counts["unlabelled"]
 
@@ -185,6 +187,8 @@ class LEACE(Estimator):
         """
         first = not hasattr(self, "tally_")
         tally = Tally.of(self._read(X, y, sensitive_features, reset=first), self.combine)
+        if is_described(sensitive_features):
+            self._labels_record = described_record({})
         return self.fit_tally(tally if first else self.tally_ + tally)
 
     def fit_tally(self, tally: Tally) -> Self:
@@ -208,7 +212,13 @@ class LEACE(Estimator):
         self._solve()
         return self.__dict__[name]
 
-    def _solve(self, columns: Sequence[str] = (), labelling: dict[str, Any] | None = None) -> None:
+    def _solve(
+        self,
+        columns: Sequence[str] = (),
+        labelling: dict[str, Any] | None = None,
+        some: Dataset | None = None,
+    ) -> None:
+        """`some` are labelled rows, on which to see whether the eraser merges kinds."""
         tally, attributes = self.tally_, {}
         for name, moments in tally.attributes.items():
             if moments is None or len(moments.classes) == 1:
@@ -219,6 +229,8 @@ class LEACE(Estimator):
         first, *_ = attributes.values()
         step = leace_step(*attributes.values())
         fit = Fit([step], "It has a closed form.", extra=_check_rank(step, first.scatter, self.combine))
+        if some is not None and (merged := merged_kinds([step], some)):
+            fit.extra["failure"] = f"{fit.extra.get('failure', '')} {merged}".strip()
         classes: Sequence[str] = first.classes
         if tally.columns:
             classes = separate_names({name: moments.classes for name, moments in attributes.items()})

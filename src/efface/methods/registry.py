@@ -14,7 +14,8 @@ from efface.methods.rlace import RLACE
 from efface.methods.shield import Shield
 
 METHODS: dict[str, type[Estimator]] = {
-    estimator.method: estimator for estimator in (Shield, IGBP, INLP, RLACE, KernelErasure, LEACE, Align, Codebook)
+    estimator.method: estimator
+    for estimator in (Shield, IGBP, INLP, RLACE, KernelErasure, LEACE, Align, Codebook)
 }
 # A codebook answers another question than the rest, so `compare` takes it only by name.
 COMPARED_METHODS = tuple(name for name in METHODS if name != Codebook.method)

@@ -2,19 +2,19 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
 
 from efface._utils.messages import in_points
 from efface.evaluation.result import Audit
 from efface.measures.gate import describe_exposure
 from efface.measures.kept import TITLES
 from efface.report import leakage
+from efface.report.batches import ALIGNER_LIMITS, batch_figures, batch_finding, batch_section, maps_section
 from efface.report.bound import bound_section, bound_sentence, rounded_up
 from efface.report.document import Document, Grid, Plot, Section, Verdict, number, repeat_section
 from efface.report.eraser import model_labels_sentence, trade_off_grid
 from efface.report.kept import gaps_section, kept_section
 from efface.report.names import glossary, title_of
-from efface.report.search import search_section, search_sentence
+from efface.report.search import search_section, search_sentence, skew_sentence
 
 _NO_PROOF = (
     "They do not show that the attribute is gone, that anyone's privacy is safe, or that a system built on "
@@ -39,7 +39,9 @@ YES_OR_NO = {True: "yes", False: "no", None: "none was recorded"}
 
 def describe(audit: Audit) -> Document:
     certificate = None if _is_vacuous(audit) else audit.after.certificate
+    batches = [batch_section(audit), maps_section(audit)]
     sections = [
+        *(batches if audit.aligned else ()),
         leakage.attributes_section(audit),
         leakage.leakage_section(audit),
         leakage.pooling_section(audit),
@@ -51,7 +53,7 @@ def describe(audit: Audit) -> Document:
         gaps_section(audit),
         _rounds(audit),
         _trade_off(audit),
-        _maps(audit),
+        *(() if audit.aligned else batches),
         _fit(audit),
         repeat_section(audit.provenance),
     ]
@@ -65,6 +67,15 @@ def describe(audit: Audit) -> Document:
         _verdict(audit),
         list(_notes(audit)),
     )
+    if audit.aligned:
+        document = replace(
+            document,
+            title=f"Alignment of {audit.attribute}",
+            finding=list(batch_finding(audit)),
+            limits=ALIGNER_LIMITS,
+            figures=batch_figures(audit) | {name: document.figures[name] for name in ("Leakage", "Chance")},
+            notes=[*document.finding[:2], *_rows_notes(audit)],
+        )
     terms = glossary(document.text(), (score.adversary for score in audit.after.scores))
     return replace(document, sections=[*document.sections, terms])
 
@@ -99,7 +110,14 @@ def _figures(audit: Audit) -> dict[str, str]:
     if after.bound is not None and not _is_vacuous(audit):
         figures["No adversary can exceed"] = f"{rounded_up(after.bound)}%"
     figures["Chance"] = f"{number(audit.chance)}%"
+    if audit.before.search and after.search and after.search.skew is not None:
+        was = f"{number(audit.before.search.skew, 2)} → " * audit.erased
+        figures[f"MaxSkew (random: {number(after.search.skew_floor, 2)})"] = was + number(
+            after.search.skew, 2
+        )
     for name, score in after.utility.items() if audit.erased else ():
+        if name not in TITLES:
+            continue
         figures[TITLES[name]] = change(
             audit.before.utility.get(name) if name in ("task", "head", "search") else None, score
         )
@@ -144,7 +162,7 @@ def _finding(audit: Audit) -> Iterator[str]:
 
 
 def _notes(audit: Audit) -> Iterator[str]:
-    after, rows = audit.after, audit.rows
+    after = audit.after
     exposed = [
         (each, found) for each in audit.attributes for found in each.after.exposures if found.significant
     ]
@@ -160,7 +178,12 @@ def _notes(audit: Audit) -> Iterator[str]:
         )
     if audit.before.search is not None and audit.search_control is not None:
         sides = audit.before.search, audit.search_control, after.search if audit.erased else None
-        yield from filter(None, [search_sentence(*sides)])
+        yield from filter(None, [search_sentence(*sides), skew_sentence(sides[0], sides[2])])
+    yield from _rows_notes(audit)
+
+
+def _rows_notes(audit: Audit) -> Iterator[str]:
+    rows = audit.rows
     labelled = rows["given"] - rows["unlabelled"]
     sample = f", a sample of the {labelled:,} labelled ones" if rows["scored"] < labelled else ""
     yield f"{rows['scored']:,} rows were scored{sample}."
@@ -239,19 +262,3 @@ def _trade_off(audit: Audit) -> Section | None:
     )
     shown = [plot(key, title) for key, title in TITLES.items() if all(p.get(key) is not None for p in points)]
     return Section("The trade-off", text, [trade_off_grid(info, in_terminal=False)], shown, folded=True)
-
-
-def _maps(audit: Audit) -> Section | None:
-    def plot(drawn: Any) -> Plot:
-        rows = "All rows" if drawn.label is None else f"Task label: {drawn.label}"
-        panels = {"Before": drawn.before, "After": drawn.after} if audit.erased else {"": drawn.before}
-        return Plot(
-            f"t-SNE map. {rows}.",
-            lambda plots: plots.maps(rows, panels, drawn.groups, drawn.names),
-            wide=True,
-        )
-
-    text = "t-SNE of a sample. Groups that look mixed here may still be told apart: trust the adversaries."
-    if audit.conditional:
-        text += " Over all rows, groups stay apart as far as the task explains; look within each label."
-    return Section("Maps", text, plots=[plot(drawn) for drawn in audit.maps]) if audit.maps else None

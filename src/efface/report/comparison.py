@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from efface.comparison.compare import Comparison, Summary
-from efface.measures.kept import TITLES
+from efface.measures.kept import BATCH_TITLES, TITLES
 from efface.report.audit import LIMITS
 from efface.report.document import Document, Grid, Plot, Section, number, repeat_section
 from efface.report.names import glossary
@@ -23,6 +23,15 @@ TIME_COLUMNS = ("Method", "Fit (s)", "Rows applied a second")
 def _cell(summary: Summary, figure: str, digits: int = 1) -> str:
     mean, deviation = number(summary.mean[figure], digits), summary.deviation[figure]
     return mean if deviation is None else f"{mean} ± {number(deviation, digits)}"
+
+
+def _batches(comparison: Comparison) -> Section:
+    methods = comparison.methods
+    names = [name for name in BATCH_TITLES if methods[0].mean.get(name) is not None]
+    rows = [(each.method, *(_cell(each, name) for name in names)) for each in methods]
+    caption = "The recommendation is for hiding the attribute. If it is a batch, choose by these figures (%)."
+    grid = Grid(caption, ("Method", *(f"{BATCH_TITLES[name]} ↑" for name in names)), rows)
+    return Section("Removing a batch", grids=[grid] if "mixing" in names else [])
 
 
 def describe(comparison: Comparison) -> Document:
@@ -81,6 +90,7 @@ def describe(comparison: Comparison) -> Document:
                 "Lower and further right is better. The star is the recommendation.",
                 plots=[plot(figure, title) for figure, title in TITLES.items() if figure in columns],
             ),
+            _batches(comparison),
             Section("Time", grids=[Grid("On the machine that ran this", TIME_COLUMNS, times)]),
             repeat_section(comparison.provenance),
         ],

@@ -4,6 +4,7 @@ from collections import Counter
 from typing import Any
 
 from efface.eraser import Eraser
+from efface.evaluation.fit_record import ABOUT_MODEL_LABELS
 from efface.report.document import Grid, number
 
 COLUMNS = {
@@ -77,6 +78,12 @@ def _pairs(entries: dict[str, Any]) -> str:
 
 def model_labels_sentence(info: dict[str, Any]) -> str:
     """Which of the fit's labels a model gave, if any."""
+    if (described := info.get("described")) is not None:
+        texts = "; ".join(
+            f"{name}: {' | '.join(each)}" for name, each in described.get("descriptions", {}).items()
+        )
+        source = f", by {described['model']} ({texts})" if texts else ""
+        return f"The labels are model-labelled, from descriptions{source}. {ABOUT_MODEL_LABELS}"
     return " ".join(
         f"{each['rows']:,} rows of {name} were model-labelled from {each['from_labels']:,} true labels, by a "
         f"classifier that cross-validates at {each['accuracy']:.0f}%."

@@ -117,6 +117,17 @@ TERMS = {
         "earliest."
     ),
     "Recall": "The share of the relevant documents that are among the first results.",
+    "MaxSkew": (
+        "The log of the largest ratio of a class's share of a query's first results to its share of all the "
+        "documents, averaged over the queries. 0 is even, and 0.69 is twice its share."
+    ),
+    "Batch mixing": (
+        "Of each row's 30 nearest rows of its own kind, the share from other batches, over the share that an even "
+        "mix would give."
+    ),
+    "Purity": "Of each row's 30 nearest rows, the share of its own kind.",
+    "Transfer": "How often the 15 nearest rows of other batches vote for a row's own kind.",
+    "Neighbours kept within batches": "The share of each row's ten nearest rows in its own batch that are still so.",
     "t-SNE": "A two-dimensional picture in which similar rows lie close together.",
     "Round": "One pass of an eraser that works by repeated passes.",
     "Budget": "What the fit was told to keep, such as a share of the task's accuracy.",

@@ -23,6 +23,16 @@ def search_sentence(before: SearchResult, centred: SearchResult, after: SearchRe
     )
 
 
+def skew_sentence(before: SearchResult, after: SearchResult | None) -> str | None:
+    if before.skew is None:
+        return None
+    change = "is" if after is None else f"went from {number(before.skew, 2)} to"
+    return (
+        f"In the queries' first {before.skew_depth} results, MaxSkew {change} {number((after or before).skew, 2)}. "
+        f"Random rankings give {number(before.skew_floor, 2)}."
+    )
+
+
 def search_section(before: SearchResult, centred: SearchResult, after: SearchResult | None) -> Section:
     """Show search before and after erasure, with the control between them.
 
@@ -39,11 +49,17 @@ def search_section(before: SearchResult, centred: SearchResult, after: SearchRes
     if after is not None:
         sides["After"] = after
     judged = before.map is not None
-    measures = QUALITY | LEAN if judged else LEAN
+    measures = (QUALITY if judged else {}) | (LEAN if before.own is not None else {})
     overall = [
         (title, *(number(getattr(side, key)) for side in sides.values())) for key, title in measures.items()
     ]
-    grids = [Grid("Search by cosine similarity (%)", ("", *sides), overall)]
+    grids = [Grid("Search by cosine similarity (%)", ("", *sides), overall)] if overall else []
+    if before.skew is not None:
+        skews = (f"MaxSkew@{before.skew_depth}", *(number(side.skew, 2) for side in sides.values()))
+        columns = ("", *sides, "Random rankings")
+        grids.insert(
+            0, Grid("Skew of the queries' results", columns, [(*skews, number(before.skew_floor, 2))])
+        )
     for key in (key for key in measures if key != "even"):
         rows = [
             (name, f"{scores.queries:,}", *(number(getattr(s.by_class[name], key)) for s in sides.values()))
@@ -55,6 +71,8 @@ def search_section(before: SearchResult, centred: SearchResult, after: SearchRes
         f"Each of {before.queries:,} queries ranked {before.documents:,} documents. Subtracting the mean vector "
         "often improves search and erases nothing, so credit erasure only with its gain over that control."
     )
+    if before.skew is not None:
+        text += " MaxSkew is of the given queries, which are erased only if they are among the rows."
     if not judged:
         text += " To measure the quality of the results too, give matches (--match-column)."
     return Section("Search", text, grids)

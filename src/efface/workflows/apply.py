@@ -1,6 +1,7 @@
 """Applying an eraser to a file or folder of any size, as a stream."""
 
 import hashlib
+import json
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
@@ -14,6 +15,7 @@ from efface._utils.paths import Location, StrPath, is_within, locate
 from efface._utils.progress import progress_bar
 from efface._utils.threads import parallel_map
 from efface.eraser import Eraser
+from efface.eraser.batches import batch_numbers
 from efface.eraser.rows import check_finite, narrowed
 from efface.eraser.sample import Sample
 from efface.errors import InputError, warn
@@ -25,6 +27,7 @@ from efface.io.parts import Part
 from efface.io.source import Batch, Source
 from efface.io.text_files import COMPRESSED, endings
 from efface.workflows.attribute_columns import AttributeColumns
+from efface.workflows.labelled_file import LabelledFile, Selection
 from efface.workflows.per_file import convert_folder, wants_folder
 
 
@@ -47,6 +50,9 @@ def apply_file(
     output: StrPath,
     *,
     vectors: str | None = None,
+    attribute: Sequence[str] = (),
+    labels: StrPath | None = None,
+    id_column: str | None = None,
     keep_attribute: bool = False,
     reading: ReadOptions = DEFAULT_READING,
     ray: str | None = None,
@@ -55,7 +61,7 @@ def apply_file(
 ) -> int:
     """Erase the vectors, copy every column but the attribute's, and return the number of rows.
 
-    It warns if the rows are unlike those that the eraser was fitted on.
+    An aligner's batch column is copied too. It warns if the rows are unlike those that the eraser was fitted on.
 
     Parameters
     ----------
@@ -65,6 +71,12 @@ def apply_file(
         A file or folder to read, and one to write.
     vectors : str, optional
         The vectors' column, dotted path, prefix or array.
+    attribute : sequence of str
+        For an aligner, the columns of each row's batch. Without them, the batch is predicted.
+    labels : path or URI, optional
+        A table that holds those columns, if `data` does not.
+    id_column : str, optional
+        Matches the rows of `labels` to those of `data`.
     keep_attribute : bool
         Whether to copy the attribute's columns too.
     reading : ReadOptions
@@ -82,14 +94,31 @@ def apply_file(
     source = open_vectors(data, vectors, reading)
     eraser.check_width(source.width, str(data))
     announce(f"Erasing {source.description} of {data}.")
-    names, to_folder = eraser.info.get("attribute_columns") or [], wants_folder(data, output, ray)
+    batches: dict[str, np.ndarray] = {}
+    if attribute:
+        selection = Selection(data, attribute, labels, vectors=vectors, id_column=id_column, reading=reading)
+        batches = _batch_labels(eraser, selection)
+    elif labels is not None or id_column is not None:
+        raise InputError(
+            "--labels and --id-column are for an aligner's batches. Name their column with --attribute."
+        )
+    elif eraser.batches:
+        announce("Each row's batch is predicted. To give it, name its column with --attribute.")
+    names = [name for name in eraser.info.get("attribute_columns") or [] if name not in eraser.batches]
+    if eraser.method == "align":  # its batch is no secret, and later steps need it
+        names, keep_attribute = [], True
+    to_folder = wants_folder(data, output, ray)
     suffix = source.table.file.suffix if to_folder else output_suffix(check_output(output))
     outcome = _Outcome(AttributeColumns([] if keep_attribute or suffix == ".h5ad" else names))
     outcome.attribute.check_partitions(source.table, to_folder)
     if to_folder:
         job = {"eraser": hashlib.sha256(eraser.to_bytes()).hexdigest(), "vectors": source.layout.name}
         job["left out"] = repr(outcome.attribute.names)
-        convert = _Converter(eraser, source.layout, outcome.attribute.names, reading, _logged_columns(source))
+        if batches:
+            cells = json.dumps({name: column.tolist() for name, column in batches.items()})
+            job["batches"] = hashlib.sha256(cells.encode()).hexdigest()
+        by_file = _logged_columns(source), _batches_by_file(source, batches)
+        convert = _Converter(eraser, source.layout, outcome.attribute.names, reading, *by_file)
         outcome.n_rows = convert_folder(
             data,
             output,
@@ -104,18 +133,44 @@ def apply_file(
     else:
         if suffix == ".arrow" and source.table.file.suffix == ".arrows":
             suffix = ".arrows"  # Hugging Face names its streams .arrow, and reads no other kind
-        _stream(eraser, source, output, suffix, outcome, verbose)
+        _stream(eraser, source, output, suffix, outcome, verbose, batches)
     if suffix == ".h5ad":
         key = ERASED.format(source.layout.name)
-        warn(f"The erased vectors are obsm[{key!r}]. {output} still has the original ones and the attribute.")
+        tell = announce if eraser.method == "align" else warn
+        tell(f"The erased vectors are obsm[{key!r}]. {output} still has the original ones and the attribute.")
     elif dropped := list(outcome.attribute.dropped):
         announce(f"Left out the attribute: {some(dropped)}. --keep-attribute keeps it.")
     if not keep_attribute and suffix not in (".h5ad", ".npy"):
         _note_unfound(outcome.attribute, source)
     sample = outcome.sample
     if eraser.can_check and len(sample) and not (check := eraser.check(sample.rows, source.encoder)):
-        warn(f"{data}: {check} The attribute may still be readable in {output}.")
+        risk = "They may be poorly aligned" if eraser.batches else "The attribute may still be readable"
+        warn(f"{data}: {check} {risk} in {output}.")
     return outcome.n_rows
+
+
+def _batch_labels(eraser: Eraser, selection: Selection) -> dict[str, np.ndarray]:
+    """Every row's batch, by attribute. An unknown one is refused before anything is written."""
+    batch_numbers(eraser.pickers, dict.fromkeys(selection.attribute, ()), 0)
+    columns = LabelledFile(selection).columns
+    found = {}
+    for name in selection.attribute:
+        column = columns.labels(name, "classes")
+        batch_numbers(eraser.pickers, {name: column.names}, len(column.names))
+        if n_missing := int((~column.known).sum()):
+            warn(f"{n_missing:,} rows have no label in {name!r}, so their batch is predicted.")
+        found[name] = np.array([*column.names, None], object)[column.values]
+    return found
+
+
+def _batches_by_file(source: Source, batches: dict[str, np.ndarray]) -> dict[str, dict[str, np.ndarray]]:
+    if not batches:
+        return {}
+    ends = np.cumsum([part.count_rows() for part in source.table.parts])
+    return {
+        str(part.path): {name: column[end - part.count_rows() : end] for name, column in batches.items()}
+        for part, end in zip(source.table.parts, ends, strict=True)
+    }
 
 
 def _note_unfound(attribute: AttributeColumns, source: Source) -> None:
@@ -151,6 +206,7 @@ class _Converter:
     left_out: Sequence[str]
     reading: ReadOptions
     constants: dict[str, dict[str, Any]]
+    batches: dict[str, dict[str, np.ndarray]]
 
     def __call__(self, paths: tuple[Location, Location]) -> _Outcome:
         data, output = paths
@@ -158,7 +214,8 @@ class _Converter:
         constants = self.constants[str(data)]
         source = Source(Part(file, "", constants) if constants else file, self.layout)
         packing, outcome = endings(data.name)[1], _Outcome(AttributeColumns(self.left_out))
-        _stream(self.eraser, source, output, file.suffix + packing * (packing in COMPRESSED), outcome, False)
+        suffix = file.suffix + packing * (packing in COMPRESSED)
+        _stream(self.eraser, source, output, suffix, outcome, False, self.batches.get(str(data), {}))
         return outcome
 
 
@@ -169,6 +226,7 @@ def _stream(
     suffix: str | None,
     outcome: _Outcome,
     verbose: bool | None,
+    batches: dict[str, np.ndarray],
 ) -> None:
     def numbered() -> Iterator[tuple[Batch, range]]:
         for batch in source.batches():
@@ -182,7 +240,9 @@ def _stream(
     def erase(job: tuple[Batch, range]) -> Batch:
         batch, numbers = job  # its columns still have the labels
         dtype = batch.vectors.dtype
-        erased = eraser(batch.vectors.astype(np.promote_types(dtype, np.float32), copy=False))
+        labels = {name: column[numbers.start : numbers.stop] for name, column in batches.items()}
+        rows = batch.vectors.astype(np.promote_types(dtype, np.float32), copy=False)
+        erased = eraser(rows, sensitive_features=labels or None)
         return outcome.attribute.without(
             replace(batch, vectors=narrowed(erased, dtype, numbers, str(source.path)))
         )

@@ -9,12 +9,15 @@ from efface._data.dataset import labelled_mask
 from efface._utils.paths import StrPath
 from efface.comparison.compare import Comparison, compare
 from efface.eraser import load
+from efface.eraser.check import compare_encoders
+from efface.eraser.rows import as_matrix
 from efface.errors import InputError
 from efface.evaluation.audit import warned
 from efface.evaluation.auditor import Auditor, Settings
 from efface.evaluation.result import Audit
 from efface.evaluation.rows import Rows
 from efface.io.folders import files_under
+from efface.io.formats import open_vectors
 from efface.measures.provenance import file_record
 from efface.methods.base import rows_to_fit
 from efface.workflows.file_reader import file_reader
@@ -29,6 +32,7 @@ def audit_file(
     eraser: StrPath | None = None,
     erased: StrPath | None = None,
     command: str | None = None,
+    queries: StrPath | None = None,
 ) -> Audit:
     """With a split column, the test rows are scored and the others are taken to be the fitted ones.
 
@@ -42,7 +46,8 @@ def audit_file(
         loaded.check_width(file.source.width, str(selection.data))
     if erased is not None:
         file, after = file.paired_with(erased)
-    labels = file.labels()
+    searches = None if queries is None else _query_vectors(queries, file)
+    labels, settings = file.labels(), replace(settings, described=bool(selection.describe))
 
     def rows_of(mask: np.ndarray) -> Rows:
         numbers = np.flatnonzero(mask)
@@ -52,10 +57,20 @@ def audit_file(
 
     scored = file.is_test if selection.split_column else np.ones(len(labels), bool)
     result = warned(
-        Auditor(rows_of(scored), None if scored.all() else rows_of(~scored), loaded, settings).run()
+        Auditor(rows_of(scored), None if scored.all() else rows_of(~scored), loaded, settings, searches).run()
     )
-    record = command_record(command, selection, eraser=eraser, erased=erased)
+    record = command_record(command, selection, eraser=eraser, erased=erased, queries=queries)
     return replace(result, rows=result.rows | file.unmatched, provenance=result.provenance | record)
+
+
+def _query_vectors(path: StrPath, file: LabelledFile) -> np.ndarray:
+    source = open_vectors(path)
+    encoders = (each.encoder or {} for each in (file.source, source))
+    if compare_encoders(*({"model": each["model"]} if "model" in each else {} for each in encoders)):
+        raise InputError(
+            f"{path} and {file.source.path} were encoded with different models. Use one for both."
+        )
+    return as_matrix(np.concatenate([batch.vectors for batch in source.batches()]), str(path))
 
 
 def command_record(command: str | None, selection: Selection, **more: StrPath | None) -> dict[str, Any]:
@@ -82,7 +97,7 @@ def compare_file(
         matches=data.matches,
         test=file.is_test[rows] if selection.split_column else None,
         conditional=selection.conditional,
-        name=file.name,
+        name=selection.name,
         random_state=seed,
         **options,
     )

@@ -3,12 +3,12 @@
 import copy
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
 from efface._data.dataset import Dataset, read_labelled
-from efface._data.labels import combine
+from efface._data.labels import Labels, combine, read_labels
 from efface._data.matches import Matches, read_matches
 from efface._utils.paths import StrPath
 from efface.eraser.rows import check_finite
@@ -21,6 +21,7 @@ from efface.io.options import DEFAULT_READING, ReadOptions
 from efface.io.qrels import read_qrels
 from efface.io.source import Source
 from efface.io.table import Table
+from efface.workflows.describe import Described, describe_rows
 from efface.workflows.runner import Runner
 
 
@@ -58,10 +59,14 @@ class Selection:
         What the user stated about the files' format.
     qrels : path or URI, optional
         Relevance judgements that name rows by `id_column`, in place of `match_column`.
+    describe : sequence of str, optional
+        CLASS=TEXT pairs, from which the rows are model-labelled. `attribute` then only names the result.
+    model : str, optional
+        The encoder of those texts.
     """
 
     data: StrPath
-    attribute: Sequence[str]
+    attribute: Sequence[str] = ()
     labels: StrPath | None = None
     task: str | None = None
     split_column: str | None = None
@@ -74,10 +79,27 @@ class Selection:
     query_column: str | None = None
     reading: ReadOptions = DEFAULT_READING
     qrels: StrPath | None = None
+    describe: Sequence[str] = ()
+    model: str | None = None
+
+    def __post_init__(self) -> None:
+        if bool(self.describe) != bool(self.model):
+            raise InputError(
+                "--describe and --model go together: the model turns the descriptions into vectors."
+            )
+        if not (self.attribute or self.describe):
+            raise InputError("Give the attribute's column with --attribute, or its classes with --describe.")
+        if self.describe and (len(self.attribute) > 1 or self.attribute_type):
+            raise InputError("With --describe, --attribute only names the classes. Give one, and no type.")
+
+    @property
+    def name(self) -> str:
+        return " × ".join(self.attribute) or "the attribute"
 
     @property
     def label_columns(self) -> list[str]:
-        return [*self.attribute, *filter(None, (self.task, self.split_column, self.query_column))]
+        attribute = () if self.describe else self.attribute
+        return [*attribute, *filter(None, (self.task, self.split_column, self.query_column))]
 
 
 @dataclass(frozen=True)
@@ -220,9 +242,31 @@ class LabelledFile:
         table = open_table(erased) if str(erased).lower().endswith(".h5ad") else None
         return name if isinstance(table, AnnDataTable) and name in table.matrices else self.selection.vectors
 
+    @cached_property
+    def described(self) -> Described | None:
+        """Rows that are only queries get no class."""
+        chosen, count = self.selection, self.source.table.count_rows()
+        if chosen.model is None:
+            return None
+        if any(self.source.table.matching_names(name) for name in chosen.attribute):
+            warn(f"The classes come from --describe. The column {chosen.name!r} was not read.")
+        is_chosen, roles = np.zeros(count, bool), self._matches(None)
+        is_chosen[self._file_rows] = True if roles is None else roles.is_document
+        return describe_rows(self.source, is_chosen, chosen.describe, chosen.model)
+
     @property
-    def name(self) -> str:
-        return " × ".join(self.selection.attribute)
+    def _file_rows(self) -> np.ndarray:
+        return np.arange(len(self.columns)) if self._positions is None else self._positions
+
+    def _attribute(self, rows: np.ndarray | None) -> Labels:
+        chosen = self.selection
+        if (described := self.described) is None:
+            return combine(
+                {name: self.columns.labels(name, chosen.attribute_type, rows) for name in chosen.attribute}
+            )
+        labels, values = read_labels(described.labels, "classes"), np.full(self.source.table.count_rows(), -1)
+        values[described.rows] = labels.values
+        return replace(labels, values=values[self._file_rows if rows is None else self._file_rows[rows]])
 
     @property
     def is_test(self) -> np.ndarray:
@@ -249,7 +293,7 @@ class LabelledFile:
         chosen, read = self.selection, partial(self.columns.labels, rows=rows)
         return read_labelled(
             np.empty((len(self.columns) if rows is None else len(rows), 0)),
-            combine({name: read(name, chosen.attribute_type) for name in chosen.attribute}),
+            self._attribute(rows),
             read(chosen.task) if chosen.task else None,
             conditional=chosen.conditional,
             groups=read(chosen.group_column, "classes", exact=True) if chosen.group_column else None,

@@ -5,16 +5,28 @@ from typing import Any
 
 from efface._data.split import Split
 from efface.measures.kept.base import Measurement, Utility
+from efface.measures.kept.batches import BATCH_UTILITIES
 from efface.measures.kept.head import FrozenHead, Predict
 from efface.measures.kept.neighbours import Neighbours
 from efface.measures.kept.retained import RetainedVariance
 from efface.measures.kept.search import Search
 from efface.measures.kept.task import Task
 
-__all__ = ["TITLES", "UTILITIES", "Measurement", "Utility", "floor_for", "measure_all", "utilities_for"]
+__all__ = [
+    "BATCH_TITLES",
+    "TITLES",
+    "UTILITIES",
+    "Measurement",
+    "Utility",
+    "batch_utilities_for",
+    "floor_for",
+    "measure_all",
+    "utilities_for",
+]
 
 UTILITIES: tuple[type[Utility], ...] = (Task, Neighbours, RetainedVariance, Search)
 TITLES = {utility.name: utility.title for utility in UTILITIES} | {FrozenHead.name: FrozenHead.title}
+BATCH_TITLES = {utility.name: utility.title for utility in BATCH_UTILITIES}
 
 
 def utilities_for(original: Split, seed: int, head: Predict | None = None) -> dict[str, Any]:
@@ -23,6 +35,11 @@ def utilities_for(original: Split, seed: int, head: Predict | None = None) -> di
         utility.name: utility(original, seed) for utility in UTILITIES if utility.applies(original)
     }
     return found if head is None else {FrozenHead.name: FrozenHead(head, original)} | found
+
+
+def batch_utilities_for(original: Split, seed: int) -> dict[str, Any]:
+    """Those that take the classes as batches. No budget rests on them, so a fit need not pay for them."""
+    return {utility.name: utility(original, seed) for utility in BATCH_UTILITIES if utility.applies(original)}
 
 
 def floor_for(share: float, untouched: float) -> float:

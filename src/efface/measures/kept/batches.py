@@ -31,7 +31,7 @@ class _BatchMeasure(Utility):
         self._is_query = np.arange(len(labels)) < max(MIN_QUERIES, MAX_WORK / work)
 
     @classmethod
-    def applies(cls, original: Split) -> bool:  # type: ignore[override]
+    def applies(cls, original: Split) -> bool:
         kinds, batches = _kinds(original.test), _batches(original.test)
         has_kinds = np.sum(np.bincount(kinds[kinds >= 0]) >= MIN_ROWS) > 1
         return any(len(np.unique(each[each >= 0])) > 1 for each in batches.values()) and (
@@ -46,7 +46,9 @@ class _BatchMeasure(Utility):
     def _by_kind(self, queries: np.ndarray, values: np.ndarray) -> float:
         """The mean in percent, with the same weight for each kind that has enough rows."""
         kinds, sizes = self._kinds[queries], np.bincount(self._kinds[self._kinds >= 0])
-        return 100 * float(np.mean([values[kinds == k].mean() for k in np.unique(kinds) if sizes[k] >= MIN_ROWS]))
+        return 100 * float(
+            np.mean([values[kinds == k].mean() for k in np.unique(kinds) if sizes[k] >= MIN_ROWS])
+        )
 
 
 class Mixing(_BatchMeasure):
@@ -59,7 +61,7 @@ class Mixing(_BatchMeasure):
     title = "Batch mixing"
 
     @classmethod
-    def applies(cls, original: Split) -> bool:  # type: ignore[override]
+    def applies(cls, original: Split) -> bool:
         kinds = _kinds(original.test)
         return any(next(_shared_cells(batch, kinds), None) for batch in _batches(original.test).values())
 
@@ -100,7 +102,7 @@ class Transfer(_BatchMeasure):
     needs_kinds = True
 
     @classmethod
-    def applies(cls, original: Split) -> bool:  # type: ignore[override]
+    def applies(cls, original: Split) -> bool:
         typed = _kinds(original.test) >= 0
         return super().applies(Split(original.test.labels_only()[typed])) if typed.any() else False
 
@@ -115,7 +117,9 @@ class Transfer(_BatchMeasure):
             for number in np.unique(batch[queries]):
                 own = batch[queries] == number
                 voters = kinds[nearest_rows(X, queries[own], among[batch[among] != number], N_VOTERS)]
-                right[own] = np.array([np.bincount(votes).argmax() for votes in voters]) == kinds[queries[own]]
+                right[own] = (
+                    np.array([np.bincount(votes).argmax() for votes in voters]) == kinds[queries[own]]
+                )
             scores.append(self._by_kind(queries, right))
         return Measurement(min(scores))
 
@@ -133,8 +137,14 @@ class Local(_BatchMeasure):
 
     def _neighbours(self, split: Split) -> list[np.ndarray]:
         X, cells = self._rows(split), self._cells
-        members = (np.flatnonzero(cells == number) for number in np.unique(cells[self._is_query & (cells >= 0)]))
-        return [nearest_rows(X, among[self._is_query[among]], among, N_LOCAL) for among in members if len(among) > 1]
+        members = (
+            np.flatnonzero(cells == number) for number in np.unique(cells[self._is_query & (cells >= 0)])
+        )
+        return [
+            nearest_rows(X, among[self._is_query[among]], among, N_LOCAL)
+            for among in members
+            if len(among) > 1
+        ]
 
     def measure(self, erased: Split) -> Measurement:
         pairs = zip(self._before, self._neighbours(erased), strict=True)

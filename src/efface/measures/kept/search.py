@@ -57,10 +57,15 @@ class SearchResult(SearchScores):
         How many documents each query ranked.
     by_class : dict
         The scores of each class's queries. A continuous attribute is cut into quartiles.
+    skew, skew_floor, skew_depth : float, float and int, or None
+        Those of `Skew`. They are None unless some rows are only queries.
     """
 
     documents: int
     by_class: dict[str, SearchScores]
+    skew: float | None = None
+    skew_floor: float | None = None
+    skew_depth: int | None = None
 
 
 class SearchBenchmark:

@@ -5,17 +5,20 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from sklearn.cluster import kmeans_plusplus
+from scipy.sparse import csc_array
 
 from efface._numerics.neighbours import largest
-from efface.eraser.ops import NUMPY
 
 MIN_ROWS = 10  # behind any mean that the eraser holds
 CLUSTER_ROWS = 30  # on average, at least
-SEEDING_ROWS, LLOYD_STEPS = 50, 4  # the first for each cluster
+SEEDING_ROWS, SEEDING_TRIALS = 100, 4  # for each cluster
+LLOYD_STEPS, SOFT_STEPS = 3, 8
 N_NEIGHBOURS, SEARCHED_ROWS = 5, 1_024
 UNTYPED = -1
-NEGLIGIBLE = -60.0  # a logit this far below the highest; smaller shares would be subnormal, and slow
+NEGLIGIBLE = (
+    -35.0
+)  # a logit this far below the highest; products of smaller shares would be subnormal, and slow
+Variance = float | np.ndarray  # one for all rows, or a column
 
 
 @dataclass(frozen=True)
@@ -72,9 +75,11 @@ class Clusters:
             for each, size in zip(present, sizes, strict=True)
             if size >= MIN_ROWS
         } or {UNTYPED: k_means(X, count, rng)[0]}
-        return cls(np.concatenate(list(parts.values())), np.repeat(list(parts), list(map(len, parts.values()))))
+        return cls(
+            np.concatenate(list(parts.values())), np.repeat(list(parts), list(map(len, parts.values())))
+        )
 
-    def shares(self, X: np.ndarray, variance: float, types: np.ndarray | None = None) -> np.ndarray:
+    def shares(self, X: np.ndarray, variance: Variance, types: np.ndarray | None = None) -> np.ndarray:
         """Each row's shares, as if the clusters were round Gaussians of this variance."""
         logits = nearness(X, self.centres)
         logits /= variance
@@ -82,7 +87,18 @@ class Clusters:
             other = (types[:, None] != self.types) & (self.types != UNTYPED)
             logits[other & np.isin(types, self.types[self.types != UNTYPED])[:, None]] = -np.inf
         logits -= logits.max(1, keepdims=True)
-        return np.asarray(NUMPY.softmax(np.maximum(logits, NEGLIGIBLE, out=logits)))
+        shares = np.exp(np.maximum(logits, NEGLIGIBLE, out=logits), out=logits)
+        return np.asarray(shares / shares.sum(1, keepdims=True))
+
+    def settled(self, X: np.ndarray, types: np.ndarray, variance: float) -> "Clusters":
+        """After soft k-means, which draws together the centres that only noise had kept apart."""
+        rows, clusters = slice(None, None, max(1, len(X) // (SEEDING_ROWS * len(self.centres)))), self
+        whole = Batches(np.zeros(len(X[rows]), int), types[rows], 1)
+        for _ in range(SOFT_STEPS):
+            clusters = clusters.recentred(
+                *whole.cells(clusters.shares(X[rows], variance, whole.types), X[rows])[:2]
+            )
+        return clusters
 
     def recentred(self, sizes: np.ndarray, means: np.ndarray) -> "Clusters":
         """Moved to the mean of all batches. A cluster that is left with few rows stays."""
@@ -104,18 +120,35 @@ def squared_distances(X: np.ndarray, centres: np.ndarray) -> np.ndarray:
 def k_means(X: np.ndarray, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
     """At most `count` centres, each the mean of at least `MIN_ROWS` rows, and each row's cluster."""
     count = max(1, min(count, len(X) // CLUSTER_ROWS))
-    seeding = X[rng.permutation(len(X))[: SEEDING_ROWS * count]]
-    centres = kmeans_plusplus(seeding, count, random_state=int(rng.integers(2**31)))[0]
-    for step in itertools.count(1):
+    sample = X[rng.permutation(len(X))[: SEEDING_ROWS * count]]
+    centres = _seeds(sample, count, rng)
+    for _ in range(LLOYD_STEPS):
+        centres = cluster_means(
+            sample, np.unique(nearness(sample, centres).argmax(1), return_inverse=True)[1]
+        )
+    while True:
         member = nearness(X, centres).argmax(1)
         sizes = np.bincount(member, minlength=len(centres))
         kept = sizes >= min(MIN_ROWS, sizes.max())
-        centres = cluster_means(X, member, len(centres))[kept]
-        if step >= LLOYD_STEPS and kept.all():
-            break
-    return centres, member
+        if kept.all():
+            return cluster_means(X, member), member
+        centres = centres[kept]
 
 
-def cluster_means(X: np.ndarray, member: np.ndarray, count: int) -> np.ndarray:
-    members = np.eye(count, dtype=X.dtype)[member]
-    return np.asarray(members.T @ X / np.maximum(members.sum(0), 1)[:, None])
+def _seeds(X: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+    """Greedy k-means++. At these sizes scikit-learn's checks of its input would be most of a fit's time."""
+    chosen, lengths = [0], np.vecdot(X, X)
+    distances = squared_distances(X[:1], X)[0]
+    for draws in rng.random((count - 1, SEEDING_TRIALS)):
+        total = np.cumsum(distances, dtype=np.float64)
+        trials = np.searchsorted(total, draws * total[-1])
+        after = np.minimum(distances, np.maximum(lengths[trials, None] + lengths - 2 * X[trials] @ X.T, 0))
+        best = after.sum(1).argmin()
+        chosen, distances = [*chosen, trials[best]], after[best]
+    return X[chosen]
+
+
+def cluster_means(X: np.ndarray, member: np.ndarray) -> np.ndarray:
+    """Every number up to the highest must have a row."""
+    shares = (1 / np.bincount(member)).astype(X.dtype)[member]
+    return np.asarray(csc_array((shares, member, np.arange(len(X) + 1))) @ X)

@@ -82,7 +82,9 @@ class Align(Estimator):
         labels = aligned_columns(X, {"sensitive_features": sensitive_features})
         return in_given_order(X, self.eraser_(self._validated(X, reset=False), **labels))
 
-    def fit_transform(self, X: Any, y: Any = None, *, sensitive_features: Any = None, **more: Any) -> np.ndarray:
+    def fit_transform(
+        self, X: Any, y: Any = None, *, sensitive_features: Any = None, **more: Any
+    ) -> np.ndarray:
         """Fit, and align the same vectors by their batches.
 
         Parameters
@@ -123,7 +125,9 @@ class Align(Estimator):
             X = run_steps(own, X, batches=[_numbers(_picker(own), batch)])
             steps += own
         if not found:
-            raise InputError("The reference knows every batch of these rows. Apply it, or name the new batches anew.")
+            raise InputError(
+                "The reference knows every batch of these rows. Apply it, or name the new batches anew."
+            )
         if too_small := [name for each in found.values() for name in each.too_small]:
             warn(f"A batch of fewer than {MIN_ROWS} rows is left where it is: {some(too_small)}.")
         apart = " ".join(_apart(name, each.groups) for name, each in found.items() if len(each.groups) > 1)
@@ -150,14 +154,19 @@ class Align(Estimator):
             like = np.r_[data.X, draw_rows(atlas, len(data), rows.rng)]
             classes = list(dict.fromkeys([*reference.info["classes"], *classes]))
             columns = columns or reference.info.get("attribute_columns", [])
-        return self._recorded(fit, columns, classes, rows.counts | {"used": len(data)}, sketch, rows.seed, like)
+        return self._recorded(
+            fit, columns, classes, rows.counts | {"used": len(data)}, sketch, rows.seed, like
+        )
 
 
 def _sampled(data: Dataset, rng: np.random.Generator) -> np.ndarray:
     """Row numbers. A small batch keeps all of its rows, and large ones the same number each."""
     order, chosen = rng.permutation(len(data)), np.zeros(len(data), bool)
     for column in data.labels_only().by_attribute().values():
-        values, limit = column.attribute.values[order], max(BATCH_ROWS, FITTED_ROWS // max(column.n_classes, 1))
+        values, limit = (
+            column.attribute.values[order],
+            max(BATCH_ROWS, FITTED_ROWS // max(column.n_classes, 1)),
+        )
         for value in np.unique(values):
             chosen[order[values == value][:limit]] = True
     return np.flatnonzero(chosen)

@@ -17,19 +17,19 @@ from efface._data.labels import Labels
 from efface.eraser.eraser import run_steps
 from efface.eraser.steps import Atlas, BatchShift, PickBatch, Step
 from efface.errors import InputError
-from efface.methods.align.clusters import MIN_ROWS, UNTYPED, Batches, Clusters, nearness
+from efface.methods.align.clusters import CLUSTER_ROWS, MIN_ROWS, UNTYPED, Batches, Clusters, k_means
 from efface.methods.align.groups import Cells, far_shifts, linked_groups
 from efface.methods.align.moves import fit_shift, fit_turn
 from efface.methods.align.reference import atlas_of, draw_rows, metric_of, with_cells
 
 REFERENCE = "the reference"
 REFERENCE_ROWS = 6_000, 30_000  # the fewest and the most that stand in for it
-N_CLUSTERS, MAX_CLUSTERS = 30, 240
-MAX_VARIANCE = 1.5  # within clusters; above it they probably hold several kinds
-# The soft clusters' variances: a share of that within batches, and a multiple of that between neighbours.
-WIDE, NARROW = 0.08, 0.16
-STIFFNESS = 10.0  # of the first shift, relative to the last
-N_PASSES = 6
+N_CLUSTERS, MAX_CLUSTERS = 24, 192
+MIN_PARTED = 0.1  # of neighbours, that lie in different clusters
+# The soft clusters' variances: a share of a row's squared length, and of that between neighbours.
+WIDE, NARROW = 0.04, 0.2
+STIFFNESS = 30.0  # of the first shift, relative to the last
+N_PASSES, N_TURNS = 5, 2
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,8 @@ def align(
     rng: np.random.Generator,
 ) -> Alignment:
     """Fit the batches that the `reference` steps lack. Without any, that is all of them."""
-    picker, *earlier, atlas = reference or [_empty_picker(attribute, X), None]
+    picker, *earlier = reference or [_empty_picker(attribute, X)]
+    atlas = earlier.pop() if earlier else None
     assert isinstance(picker, PickBatch)
     sizes = np.bincount(batch.values[batch.known], minlength=len(batch.names))
     new = [number for number, name in enumerate(batch.names) if sizes[number] and name not in picker.batches]
@@ -63,7 +64,9 @@ def align(
 
     rows = [rng.permutation(np.flatnonzero(batch.values == number)) for number in fitted]
     parts, names = [(X[each], types[each]) for each in rows], [batch.names[number] for number in fitted]
-    if isinstance(atlas, Atlas):  # random rows stand in for the earlier batches, as one that stays where it is
+    if isinstance(
+        atlas, Atlas
+    ):  # random rows stand in for the earlier batches, as one that stays where it is
         drawn = draw_rows(atlas, np.clip(3 * sizes[fitted].sum(), *REFERENCE_ROWS), rng)
         parts.insert(0, (drawn, np.full(len(drawn), UNTYPED)))
     X, types = (np.concatenate(each) for each in zip(*parts, strict=True))
@@ -119,26 +122,33 @@ def _local_moves(
     smoothness: float,
     rng: np.random.Generator,
 ) -> tuple[list[BatchShift], np.ndarray]:
-    within = sum(X[rows].var(0).sum() * (rows.stop - rows.start) for rows in batches.slices) / len(X)
-    narrowing = np.geomspace(max(WIDE * within, NARROW), NARROW, N_PASSES).tolist()
-    clusters = _enough_clusters(X, batches, rng)
-    coarse = fit_shift(X, batches, moving, neighbours, clusters, narrowing, STIFFNESS * smoothness)
-    X = _moved(coarse, X, batches)
-    clusters = _enough_clusters(X, batches, rng)
-    turn = fit_turn(X, batches, moving, Clusters.of(X, batches.types, len(clusters.centres) // 3, rng), NARROW)
-    X = _moved(turn, X, batches)
-    fine = fit_shift(X, batches, moving, neighbours, clusters, [NARROW] * N_PASSES, smoothness)
-    return [coarse, turn, fine], _moved(fine, X, batches)
+    # Kinds that lie far from the centre lie far from each other too, so wider clusters still tell them apart.
+    wide = np.maximum(WIDE * np.vecdot(X, X), NARROW)[:, None]
+    narrowing = [*np.geomspace(wide, NARROW, N_PASSES, dtype=np.float32)[:-1], NARROW]
+    count = _enough_clusters(X, batches, neighbours, rng)
+    clusters = Clusters.of(X, batches.types, count, rng).settled(X, batches.types, NARROW)
+    moves = [fit_shift(X, batches, moving, neighbours, clusters, narrowing, STIFFNESS * smoothness)]
+    X = _moved(moves[-1], X, batches)
+    for _ in range(N_TURNS):
+        moves.append(fit_turn(X, batches, moving, Clusters.of(X, batches.types, count // 2, rng), NARROW))
+        X = _moved(moves[-1], X, batches)
+    clusters = Clusters.of(X, batches.types, count, rng).settled(X, batches.types, NARROW)
+    moves.append(fit_shift(X, batches, moving, neighbours, clusters, [NARROW] * N_PASSES, smoothness))
+    return moves, _moved(moves[-1], X, batches)
 
 
-def _enough_clusters(X: np.ndarray, batches: Batches, rng: np.random.Generator) -> Clusters:
+def _enough_clusters(
+    X: np.ndarray, batches: Batches, neighbours: np.ndarray, rng: np.random.Generator
+) -> int:
+    """Clusters that seldom part neighbours are whole kinds, or several. It takes enough to cut through the kinds."""
+    centred = np.concatenate([X[rows] - X[rows].mean(0) for rows in batches.slices])
     count = N_CLUSTERS
-    while True:
-        clusters = Clusters.of(X, batches.types, count, rng)
-        variance = np.mean(np.vecdot(X, X) - 2 * nearness(X, clusters.centres).max(1))
-        if variance <= MAX_VARIANCE or count >= MAX_CLUSTERS:
-            return clusters
+    while count < min(MAX_CLUSTERS, len(X) // CLUSTER_ROWS):
+        member = k_means(centred, count, rng)[1]
+        if np.mean(member[neighbours] != member[:, None]) >= MIN_PARTED:
+            break
         count *= 2
+    return count
 
 
 def _moved(step: BatchShift, X: np.ndarray, batches: Batches) -> np.ndarray:
@@ -149,7 +159,9 @@ def _scale(X: np.ndarray, neighbours: np.ndarray) -> float:
     """The typical distance between neighbours, over √2: about the radius of one kind of row."""
     gaps = np.linalg.norm((X - X[neighbours[:, 0]]).astype(np.float64), axis=1)
     if not gaps.any():
-        raise InputError("Within each batch the vectors are copies of a few, so their shapes cannot be compared.")
+        raise InputError(
+            "Within each batch the vectors are copies of a few, so their shapes cannot be compared."
+        )
     return float(np.median(gaps[gaps > 0]) / np.sqrt(2))
 
 

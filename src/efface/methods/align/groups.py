@@ -36,18 +36,19 @@ class Cells:
         return cls(member, np.array(owners))
 
     def means(self, X: np.ndarray) -> np.ndarray:
-        return cluster_means(X, self.member, len(self.owners))
+        return cluster_means(X, self.member)
 
 
 def linked_groups(X: np.ndarray, cells: Cells) -> np.ndarray:
     """A number for each batch, the same for those that a chain of overlapping batches connects."""
     means, sizes = cells.means(X), np.bincount(cells.member)
-    spread = np.square(X - means[cells.member]).sum(1).mean()
+    spreads = np.bincount(cells.member, np.square(X - means[cells.member]).sum(1)) / sizes
     starts = np.flatnonzero(np.diff(cells.owners, prepend=-1))
     links = []
     for own in np.split(np.arange(len(means)), starts[1:]):
-        nearest = np.minimum.reduceat(squared_distances(means[own], means), starts, axis=1)
-        links.append(np.average(nearest <= spread, axis=0, weights=sizes[own]) >= MIN_SHARE)
+        overlaps = squared_distances(means[own], means) <= np.maximum(spreads[own, None], spreads)
+        by_batch = np.logical_or.reduceat(overlaps, starts, axis=1)
+        links.append(np.average(by_batch, axis=0, weights=sizes[own]) >= MIN_SHARE)
     return np.asarray(connected_components(np.array(links), directed=False)[1])
 
 
@@ -90,7 +91,10 @@ def _shift_of_kinds(
 ) -> np.ndarray | None:
     """A shift that puts most rows on the target's, and at least two kinds. Any one kind would fit any other."""
     start, end = X.mean(0), target.mean(0)
-    (centres, member), (goals, _) = k_means(X - start, MAX_CELLS, rng), k_means(target - end, 2 * MAX_CELLS, rng)
+    (centres, member), (goals, _) = (
+        k_means(X - start, MAX_CELLS, rng),
+        k_means(target - end, 2 * MAX_CELLS, rng),
+    )
     reach = REACH * np.square(X - start - centres[member]).sum(1).mean()
     candidates = (goals - centres[:, None]).reshape(-1, X.shape[1])
     distances = squared_distances(candidates, candidates).reshape(len(candidates), len(centres), len(goals))
@@ -108,4 +112,6 @@ def _kinds(member: np.ndarray, neighbours: np.ndarray) -> np.ndarray:
     """A number for each cluster, the same for those that are connected by their rows' neighbours."""
     edges = np.zeros((member.max() + 1,) * 2)
     np.add.at(edges, (member[:, None], member[neighbours]), 1)
-    return np.asarray(connected_components(edges >= MIN_SHARE * edges.sum(1, keepdims=True), directed=False)[1])
+    return np.asarray(
+        connected_components(edges >= MIN_SHARE * edges.sum(1, keepdims=True), directed=False)[1]
+    )

@@ -9,13 +9,14 @@ import numpy as np
 
 from efface._numerics.linalg import principal_axes
 from efface.eraser.steps import BatchShift, BatchTurn
-from efface.methods.align.clusters import MIN_ROWS, Batches, Clusters
+from efface.methods.align.clusters import MIN_ROWS, Batches, Clusters, Variance
 
 STEP = 1.5  # rows change cluster as they move, so a cluster's mean follows a shift only in part
-POOLING = 0.3  # imaginary rows that draw each cluster's shift towards the batch's mean shift
-MAX_AXES, AXES_ROWS = 32, 2_000
-DAMPING = 0.3  # of a turn between two axes of about the same variance, which the rows hardly determine
+POOLING = 1.0  # imaginary rows that draw each cluster's shift towards the batch's mean shift
+MAX_AXES, AXES_ROWS = 64, 2_000
+DAMPING = 0.1  # of a turn between two axes of about the same variance, which the rows hardly determine
 MAX_STRETCH = 2.0
+DIFFUSION = 4  # steps of a walk between overlapping clusters, which then turn nearly as one
 
 
 def fit_shift(
@@ -24,7 +25,7 @@ def fit_shift(
     moving: range,
     neighbours: np.ndarray,
     clusters: Clusters,
-    variances: Sequence[float],
+    variances: Sequence[Variance],
     smoothness: float,
 ) -> BatchShift:
     """Bring each batch's mean in each cluster to the pooled one, while neighbours move alike.
@@ -44,7 +45,9 @@ def fit_shift(
         # A cluster that holds one batch alone says nothing of where that batch should be.
         others, usual = 1 - sizes / sizes.sum(0), 1 - sizes.sum(1, keepdims=True) / sizes.sum()
         weights = sizes * enough * np.minimum(others / np.maximum(usual, 1e-9), 1)
-        effects = batches.sums(shares, gates) / sizes[..., None]  # of each gate's shift on each cluster's mean
+        effects = (
+            batches.sums(shares, gates) / sizes[..., None]
+        )  # of each gate's shift on each cluster's mean
         wanted = STEP * (pooled - means) + effects @ shifts
         weighted = effects.mT * weights[:, None, :]
         shifts[moving] = np.linalg.solve(weighted @ effects + penalties, weighted @ wanted)[moving]
@@ -55,13 +58,18 @@ def fit_shift(
     return BatchShift(moving.start, np.zeros(X.shape[1], np.float32), weight, bias, shifts[moving])
 
 
-def fit_turn(X: np.ndarray, batches: Batches, moving: range, clusters: Clusters, variance: float) -> BatchTurn:
+def fit_turn(
+    X: np.ndarray, batches: Batches, moving: range, clusters: Clusters, variance: float
+) -> BatchTurn:
     """In each cluster, scale and rotate each batch about its mean towards the pooled covariance.
 
     Neither changes which of a batch's rows are nearest to each other.
     """
     axes = leading_axes(X)
     Z, shares = X @ axes, clusters.shares(X, variance, batches.types)
+    overlaps = shares.T @ shares + 1e-9
+    walk = np.linalg.matrix_power(overlaps / overlaps.sum(1, keepdims=True), DIFFUSION)
+    shares = shares @ walk
     sizes, means, enough = batches.cells(shares, Z)
     scatters = np.stack(
         [_scatters(Z[rows], shares[rows], means[number]) for number, rows in enumerate(batches.slices)]
@@ -77,8 +85,8 @@ def fit_turn(X: np.ndarray, batches: Batches, moving: range, clusters: Clusters,
     rotations = np.linalg.solve(identity - angles / 2, identity + angles / 2)  # Cayley's transform
     stretch = np.sqrt(ratio).clip(1 / MAX_STRETCH, MAX_STRETCH)
     turns = (basis @ (stretch * rotations) @ basis.mT - identity) * enough[..., None, None]
-    shifts = -(means[:, :, None, :] @ turns)[:, :, 0]
-    turns = turns.reshape(batches.count, -1, Z.shape[1])
+    shifts = -walk @ (means[:, :, None, :] @ turns)[:, :, 0]
+    turns = (walk @ turns.reshape(*sizes.shape, -1)).reshape(batches.count, -1, Z.shape[1])
     centre = np.zeros(X.shape[1], np.float32)
     step = BatchTurn(moving.start, centre, *_gate(clusters, variance), shifts[moving], axes, turns[moving])
     return step.converted(np.float32)
@@ -96,7 +104,7 @@ def _scatters(Z: np.ndarray, shares: np.ndarray, means: np.ndarray) -> np.ndarra
     return np.asarray(weighted.mT @ weighted, np.float64)
 
 
-def _gate(clusters: Clusters, variance: float) -> tuple[np.ndarray, np.ndarray]:
+def _gate(clusters: Clusters, variance: Variance) -> tuple[np.ndarray, np.ndarray]:
     """The weight and bias whose softmax is `clusters.shares`."""
     centres = clusters.centres
     return centres.T / np.float32(variance), -np.vecdot(centres, centres) / np.float32(2 * variance)

@@ -1,0 +1,70 @@
+"""Whether an eraser merges kinds of row, as erasing a batch does when the batches hold them in other proportions.
+
+The kinds need no labels. They are the clusters that lie clearly apart, and that several classes share.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.cluster.hierarchy import fcluster, ward
+from scipy.spatial.distance import squareform
+
+from efface._data.dataset import Dataset
+from efface._numerics.neighbours import largest
+from efface.eraser.eraser import run_steps
+from efface.eraser.steps import Step
+
+CHECKED_ROWS, MAX_KINDS, N_VOTERS = 1_000, 12, 10
+MIN_KIND_ROWS = 30
+APART, MERGED = 0.97, 0.75  # shares of a kind's voters that are of that kind
+MERGES_KINDS = "The eraser merges kinds of row."
+
+
+def merged_kinds(steps: Sequence[Step], data: Dataset) -> str | None:
+    """What to tell the user, if these steps merge kinds of these rows."""
+    sample = data[np.random.default_rng(0).permutation(len(data))[:CHECKED_ROWS]]
+    if len(sample) < 2 * MIN_KIND_ROWS or not sample.n_classes:
+        return None
+    X = sample.X.astype(np.float64)
+    before = _distances(X)
+    tree, everyone = ward(squareform(before, checks=False)), np.arange(len(X))
+    nearest, after = _voters(before, everyone), None
+    for column in sample.by_attribute().values():
+        classes = column.attribute.as_classes().values
+        if len(classes) - np.unique(classes, return_counts=True)[1].max() < N_VOTERS:
+            continue
+        others = _voters(before, classes)
+        for count in range(MAX_KINDS, 1, -1):
+            kinds = fcluster(tree, count, "maxclust")
+            is_kind = (np.bincount(kinds) >= MIN_KIND_ROWS) & (_agreement(kinds, nearest) >= APART)
+            is_kind &= _agreement(kinds, others) >= APART
+            if is_kind.sum() < 2:
+                continue
+            after = _distances(run_steps(steps, X, np.float64)) if after is None else after
+            if (kept := _agreement(kinds, _voters(after, classes))[is_kind].mean()) < MERGED:
+                return (
+                    f"{MERGES_KINDS} The classes share {is_kind.sum()} clusters that lay apart, "
+                    f"and now only {kept:.0%} of a row's neighbours from other classes are of its own. If the "
+                    "attribute is a batch, such as a site or donor, use Align (--method align). If not, give the "
+                    "kinds as the task, and erase only what they do not explain (--task COL --conditional)."
+                )
+    return None
+
+
+def _distances(X: np.ndarray) -> np.ndarray:
+    X = X - X.mean(0)
+    X = (X / (np.abs(X).max() or 1)).astype(np.float32)
+    lengths = np.vecdot(X, X)
+    return np.asarray(np.sqrt(np.maximum(lengths[:, None] + lengths - 2 * X @ X.T, 0)))
+
+
+def _voters(distances: np.ndarray, sets: np.ndarray) -> np.ndarray:
+    """Each row's nearest rows outside its own set."""
+    return largest(np.where(sets[:, None] == sets, -np.inf, -distances), N_VOTERS)
+
+
+def _agreement(kinds: np.ndarray, voters: np.ndarray) -> np.ndarray:
+    """For each kind, the share of its rows' voters that are of that kind."""
+    return np.asarray(
+        np.bincount(kinds, (kinds[voters] == kinds[:, None]).mean(1)) / np.bincount(kinds).clip(1)
+    )
