@@ -11,6 +11,7 @@ import typer
 
 from efface._version import __version__
 from efface.cli import demo, erasers, evidence, export, fit, scrub, text, words
+from efface.cli.headings import GroupedCommand
 from efface.cli.options import with_reading_flags
 from efface.cli.output import INTERRUPTED, say
 from efface.errors import EffaceWarning, InputError, MissingExtra
@@ -37,7 +38,7 @@ for command in (
     text.finetune,
     scrub.scrub,
 ):
-    app.command()(with_reading_flags(command))
+    app.command(cls=GroupedCommand)(with_reading_flags(command))
 app.add_typer(words.app, name="words")
 
 

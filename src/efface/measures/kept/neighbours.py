@@ -5,6 +5,7 @@ import numpy as np
 from efface._data.split import Split
 from efface._numerics.neighbours import nearest
 from efface.measures.kept.base import Measurement, Utility
+from efface.measures.kept.span import distinct_rows, in_own_span
 
 N_NEIGHBOURS = 10
 
@@ -29,4 +30,6 @@ class Neighbours(Utility):
 
 
 def _neighbours(X: np.ndarray) -> np.ndarray:
+    if (few := distinct_rows(X)) is not None:
+        X = in_own_span(few[0])[few[1]]
     return nearest(X, X, N_NEIGHBOURS, skip=np.arange(len(X)))

@@ -6,6 +6,7 @@ from efface._data.dataset import Dataset
 from efface._data.split import Split
 from efface._numerics.scaling import Standardiser
 from efface.measures.kept.base import FOLDS, Measurement, Utility
+from efface.measures.kept.span import distinct_rows, in_own_span
 
 RIDGE = 10.0
 MAX_EXACT_DIMENSION, SKETCH_DIMENSION = 1024, 256
@@ -42,11 +43,20 @@ class RetainedVariance(Utility):
         for (train, test_mask), (Y_train, Y_test) in zip(
             erased.parts(FOLDS, self._seed), self._targets, strict=True
         ):
-            standardise = Standardiser.of(train.X)
-            recovered = _ridge(standardise(train.X), Y_train, standardise(erased.test.X[test_mask]))
+            X_train, X_test = _standardised(train.X, erased.test.X[test_mask])
+            recovered = _ridge(X_train, Y_train, X_test)
             error += float(np.square(recovered - Y_test).sum(dtype=np.float64))
             total += float(np.square(Y_test).sum(dtype=np.float64))
         return Measurement(100 * (1 - error / total) if total else 100.0)
+
+
+def _standardised(X_train: np.ndarray, X_test: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Ridge regression depends on inner products alone, so few distinct rows need few coordinates."""
+    standardise = Standardiser.of(X_train)
+    if (few := distinct_rows(np.concatenate([X_train, X_test]))) is None:
+        return standardise(X_train), standardise(X_test)
+    X = in_own_span(standardise(few[0]))[few[1]]
+    return X[: len(X_train)], X[len(X_train) :]
 
 
 def _less_attribute(train: Dataset, test: Dataset) -> list[np.ndarray]:

@@ -12,7 +12,7 @@ from efface._numerics.neighbours import largest
 MIN_ROWS = 10  # behind any mean that the eraser holds
 CLUSTER_ROWS = 30  # on average, at least
 SEEDING_ROWS, SEEDING_TRIALS = 100, 4  # for each cluster
-LLOYD_STEPS, SOFT_STEPS = 3, 8
+LLOYD_STEPS = 3
 N_NEIGHBOURS, SEARCHED_ROWS = 5, 1_024
 UNTYPED = -1
 NEGLIGIBLE = (
@@ -89,16 +89,6 @@ class Clusters:
         logits -= logits.max(1, keepdims=True)
         shares = np.exp(np.maximum(logits, NEGLIGIBLE, out=logits), out=logits)
         return np.asarray(shares / shares.sum(1, keepdims=True))
-
-    def settled(self, X: np.ndarray, types: np.ndarray, variance: float) -> "Clusters":
-        """After soft k-means, which draws together the centres that only noise had kept apart."""
-        rows, clusters = slice(None, None, max(1, len(X) // (SEEDING_ROWS * len(self.centres)))), self
-        whole = Batches(np.zeros(len(X[rows]), int), types[rows], 1)
-        for _ in range(SOFT_STEPS):
-            clusters = clusters.recentred(
-                *whole.cells(clusters.shares(X[rows], variance, whole.types), X[rows])[:2]
-            )
-        return clusters
 
     def recentred(self, sizes: np.ndarray, means: np.ndarray) -> "Clusters":
         """Moved to the mean of all batches. A cluster that is left with few rows stays."""

@@ -122,7 +122,9 @@ class Align(Estimator):
             if not own or not set(batch.names) <= set(_picker(own).batches):
                 found[name] = align(X, batch, types, name, own, float(self.smoothness), rng)
                 own = found[name].steps
-            X = run_steps(own, X, batches=[_numbers(_picker(own), batch)])
+            X = run_steps(
+                [step.converted(np.float32) for step in own], X, batches=[_numbers(_picker(own), batch)]
+            )
             steps += own
         if not found:
             raise InputError(

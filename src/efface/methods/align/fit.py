@@ -25,11 +25,12 @@ from efface.methods.align.reference import atlas_of, draw_rows, metric_of, with_
 REFERENCE = "the reference"
 REFERENCE_ROWS = 6_000, 30_000  # the fewest and the most that stand in for it
 N_CLUSTERS, MAX_CLUSTERS = 24, 192
-MIN_PARTED = 0.1  # of neighbours, that lie in different clusters
+MIN_PARTED = 0.15  # of neighbours, that lie in different clusters
 # The soft clusters' variances: a share of a row's squared length, and of that between neighbours.
 WIDE, NARROW = 0.04, 0.2
-STIFFNESS = 30.0  # of the first shift, relative to the last
-N_PASSES, N_TURNS = 5, 2
+STIFF, SUPPLE = 30.0, 1.5  # the penalty on neighbours that move apart, in the first shift and in the last
+DAMPING = 0.15
+N_PASSES, N_TURNS = 6, 2
 
 
 @dataclass(frozen=True)
@@ -126,14 +127,17 @@ def _local_moves(
     wide = np.maximum(WIDE * np.vecdot(X, X), NARROW)[:, None]
     narrowing = [*np.geomspace(wide, NARROW, N_PASSES, dtype=np.float32)[:-1], NARROW]
     count = _enough_clusters(X, batches, neighbours, rng)
-    clusters = Clusters.of(X, batches.types, count, rng).settled(X, batches.types, NARROW)
-    moves = [fit_shift(X, batches, moving, neighbours, clusters, narrowing, STIFFNESS * smoothness)]
+    clusters = Clusters.of(X, batches.types, count, rng)
+    moves = [fit_shift(X, batches, moving, neighbours, clusters, narrowing, STIFF * smoothness)]
     X = _moved(moves[-1], X, batches)
     for _ in range(N_TURNS):
-        moves.append(fit_turn(X, batches, moving, Clusters.of(X, batches.types, count // 2, rng), NARROW))
+        clusters = Clusters.of(X, batches.types, count // 2, rng)
+        moves.append(fit_turn(X, batches, moving, clusters, NARROW, DAMPING * smoothness))
         X = _moved(moves[-1], X, batches)
-    clusters = Clusters.of(X, batches.types, count, rng).settled(X, batches.types, NARROW)
-    moves.append(fit_shift(X, batches, moving, neighbours, clusters, [NARROW] * N_PASSES, smoothness))
+    clusters = Clusters.of(X, batches.types, count, rng)
+    moves.append(
+        fit_shift(X, batches, moving, neighbours, clusters, [NARROW] * N_PASSES, SUPPLE * smoothness)
+    )
     return moves, _moved(moves[-1], X, batches)
 
 
@@ -152,7 +156,8 @@ def _enough_clusters(
 
 
 def _moved(step: BatchShift, X: np.ndarray, batches: Batches) -> np.ndarray:
-    return run_steps([_empty_picker("", X[:1]), step], X, batches=[batches.numbers[:, None]])
+    steps = [_empty_picker("", X[:1]), step.converted(np.float32)]
+    return run_steps(steps, X, batches=[batches.numbers[:, None]])
 
 
 def _scale(X: np.ndarray, neighbours: np.ndarray) -> float:

@@ -12,11 +12,10 @@ from efface.eraser.steps import BatchShift, BatchTurn
 from efface.methods.align.clusters import MIN_ROWS, Batches, Clusters, Variance
 
 STEP = 1.5  # rows change cluster as they move, so a cluster's mean follows a shift only in part
-POOLING = 1.0  # imaginary rows that draw each cluster's shift towards the batch's mean shift
+POOLING = 0.1  # imaginary rows that draw each cluster's shift towards the batch's mean shift
 MAX_AXES, AXES_ROWS = 64, 2_000
-DAMPING = 0.1  # of a turn between two axes of about the same variance, which the rows hardly determine
 MAX_STRETCH = 2.0
-DIFFUSION = 4  # steps of a walk between overlapping clusters, which then turn nearly as one
+DIFFUSION = 2  # steps of a walk between overlapping clusters, which then turn nearly as one
 
 
 def fit_shift(
@@ -59,11 +58,12 @@ def fit_shift(
 
 
 def fit_turn(
-    X: np.ndarray, batches: Batches, moving: range, clusters: Clusters, variance: float
+    X: np.ndarray, batches: Batches, moving: range, clusters: Clusters, variance: float, damping: float
 ) -> BatchTurn:
     """In each cluster, scale and rotate each batch about its mean towards the pooled covariance.
 
-    Neither changes which of a batch's rows are nearest to each other.
+    Neither changes which of a batch's rows are nearest to each other. `damping` holds back a turn between two axes
+    of about the same variance, which the rows hardly determine.
     """
     axes = leading_axes(X)
     Z, shares = X @ axes, clusters.shares(X, variance, batches.types)
@@ -71,25 +71,30 @@ def fit_turn(
     walk = np.linalg.matrix_power(overlaps / overlaps.sum(1, keepdims=True), DIFFUSION)
     shares = shares @ walk
     sizes, means, enough = batches.cells(shares, Z)
-    scatters = np.stack(
-        [_scatters(Z[rows], shares[rows], means[number]) for number, rows in enumerate(batches.slices)]
-    )
-    pooled = scatters.sum(0) / sizes.sum(0)[:, None, None] + 1e-9 * np.eye(Z.shape[1])
+    scatters = [_scatters(Z[rows], shares[rows], means[number]) for number, rows in enumerate(batches.slices)]
+    pooled = sum(scatters) / sizes.sum(0)[:, None, None] + 1e-9 * np.eye(Z.shape[1])
     spectrum, basis = np.linalg.eigh(pooled)
-    own = basis.mT @ ((scatters + MIN_ROWS * pooled) / (sizes + MIN_ROWS)[..., None, None]) @ basis
-    ratio = (spectrum.sum(1) / np.linalg.trace(own))[..., None, None]
-    gaps, totals = spectrum[:, :, None] - spectrum[:, None], spectrum[:, :, None] + spectrum[:, None]
-    # To first order, these angles take the batch's covariances between the pooled axes to zero.
-    angles = -ratio * own * gaps / (gaps**2 + DAMPING * totals**2 + 1e-30)
-    identity = np.eye(Z.shape[1])
+    shifts, turns = [], []
+    for number in moving:
+        covariances = (scatters[number] + MIN_ROWS * pooled) / (sizes[number] + MIN_ROWS)[:, None, None]
+        maps = basis @ _similarities(basis.mT @ covariances @ basis, spectrum, damping) @ basis.mT
+        changes = (maps - np.eye(Z.shape[1])) * enough[number, :, None, None]
+        shifts.append(-walk @ (means[number, :, None] @ changes)[:, 0])
+        # They are most of the eraser's file, and the rows determine them to two digits at best.
+        turns.append(np.tensordot(walk, changes, 1).reshape(-1, Z.shape[1]).astype(np.float16))
+    centre, gate = np.zeros(X.shape[1], np.float32), _gate(clusters, variance)
+    return BatchTurn(moving.start, centre, *gate, np.array(shifts, np.float32), axes, np.array(turns))
+
+
+def _similarities(covariances: np.ndarray, spectra: np.ndarray, damping: float) -> np.ndarray:
+    """For each covariance, a scaled rotation that brings it nearer to the diagonal matrix of its spectrum."""
+    ratio = (spectra.sum(1) / np.linalg.trace(covariances))[:, None, None]
+    gaps, totals = spectra[:, :, None] - spectra[:, None], spectra[:, :, None] + spectra[:, None]
+    # To first order and without damping, these angles take the covariances between the axes to zero.
+    angles = -ratio * covariances * gaps / (gaps**2 + damping * totals**2 + 1e-30)
+    identity = np.eye(spectra.shape[1])
     rotations = np.linalg.solve(identity - angles / 2, identity + angles / 2)  # Cayley's transform
-    stretch = np.sqrt(ratio).clip(1 / MAX_STRETCH, MAX_STRETCH)
-    turns = (basis @ (stretch * rotations) @ basis.mT - identity) * enough[..., None, None]
-    shifts = -walk @ (means[:, :, None, :] @ turns)[:, :, 0]
-    turns = (walk @ turns.reshape(*sizes.shape, -1)).reshape(batches.count, -1, Z.shape[1])
-    centre = np.zeros(X.shape[1], np.float32)
-    step = BatchTurn(moving.start, centre, *_gate(clusters, variance), shifts[moving], axes, turns[moving])
-    return step.converted(np.float32)
+    return np.asarray(np.sqrt(ratio).clip(1 / MAX_STRETCH, MAX_STRETCH) * rotations)
 
 
 def leading_axes(X: np.ndarray) -> np.ndarray:
@@ -101,7 +106,7 @@ def leading_axes(X: np.ndarray) -> np.ndarray:
 def _scatters(Z: np.ndarray, shares: np.ndarray, means: np.ndarray) -> np.ndarray:
     """For each cluster, the weighted products of the rows' deviations from its mean."""
     weighted = (Z - means.astype(np.float32)[:, None]) * np.sqrt(shares.T + 1e-12)[..., None]
-    return np.asarray(weighted.mT @ weighted, np.float64)
+    return np.asarray(weighted.mT @ weighted)
 
 
 def _gate(clusters: Clusters, variance: Variance) -> tuple[np.ndarray, np.ndarray]:
