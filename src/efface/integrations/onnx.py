@@ -102,7 +102,8 @@ class _Graph(Ops):
     def batch_numbers(self, source: str, column: int, count: int) -> "_Node":
         """A number beyond the last batch is an error, since the table that it passes through ends there."""
         given = self.add("Gather", _Node(self, source), self._integers(column), axis=1)
-        return self.add("Gather", self.constant(np.r_[0.0:count, -1]), given, axis=0)
+        known = self.add("Gather", self.constant(np.arange(count, dtype=float)), given, axis=0)
+        return self.add("Where", self.add("Less", given, self._integers(0)), -1, known)
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from scipy.sparse import csc_array
 from efface._numerics.neighbours import largest
 
 MIN_ROWS = 10  # behind any mean that the eraser holds
+MIN_WEIGHT = 3.0  # rows; with less, a batch only touches a cluster from afar, and is probably of another kind
 CLUSTER_ROWS = 30  # on average, at least
 SEEDING_ROWS, SEEDING_TRIALS = 100, 4  # for each cluster
 LLOYD_STEPS = 3
@@ -39,11 +40,11 @@ class Batches:
         return np.stack([shares[rows].T @ values[rows] for rows in self.slices])
 
     def cells(self, shares: np.ndarray, X: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """For each batch and cluster: the rows' weight, their mean, and whether it is in effect of `MIN_ROWS`."""
+        """For each batch and cluster: the rows' weight, their mean, and whether there are enough to go by."""
         ones = np.ones((len(X), 1), np.float32)
         sizes = self.sums(shares, ones)[..., 0].astype(np.float64) + 1e-9
         enough = sizes**2 >= MIN_ROWS * (self.sums(shares**2, ones)[..., 0] + 1e-12)
-        return sizes, self.sums(shares, X) / sizes[..., None], enough
+        return sizes, self.sums(shares, X) / sizes[..., None], enough & (sizes >= MIN_WEIGHT)
 
     def neighbours(self, X: np.ndarray) -> np.ndarray:
         """Each row's nearest rows, among a part of its own batch."""

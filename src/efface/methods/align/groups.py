@@ -98,13 +98,16 @@ def _shift_of_kinds(
     reach = REACH * np.square(X - start - centres[member]).sum(1).mean()
     candidates = (goals - centres[:, None]).reshape(-1, X.shape[1])
     distances = squared_distances(candidates, candidates).reshape(len(candidates), len(centres), len(goals))
-    matched = (distances.min(2) <= reach) * np.bincount(member) / len(X)
-    kinds = _kinds(member, neighbours)
+    kinds, nearest = _kinds(member, neighbours), distances.argmin(2)
+    is_mutual = (
+        np.take_along_axis(kinds[distances.argmin(1)], nearest, 1) == kinds
+    )  # two kinds need two goals
+    matched = (is_mutual & (distances.min(2) <= reach)) * np.bincount(member) / len(X)
     by_kind = matched @ np.eye(kinds.max() + 1)[kinds]
     total = by_kind.sum(1) * (by_kind.sum(1) - by_kind.max(1) >= MIN_SHARE)
     if total[best := total.argmax()] < 0.5:
         return None
-    gaps = goals[distances[best].argmin(1)] - centres
+    gaps = goals[nearest[best]] - centres
     return np.asarray(end - start + np.average(gaps, axis=0, weights=matched[best]))
 
 
