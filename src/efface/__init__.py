@@ -8,9 +8,11 @@ from efface.errors import EffaceWarning, InputError, TargetNotMet
 
 if TYPE_CHECKING:
     from efface import integrations, words
+    from efface._data.described import label
     from efface.comparison.compare import compare
     from efface.eraser import Eraser, load
     from efface.evaluation.audit import audit
+    from efface.methods.align import Align
     from efface.methods.codebook import Codebook
     from efface.methods.igbp import IGBP
     from efface.methods.inlp import INLP
@@ -23,6 +25,7 @@ if TYPE_CHECKING:
 # Imported on first use, so that the command starts fast and serving loads NumPy and safetensors only.
 _SUBPACKAGES = ("integrations", "words")
 _MODULE_OF = {
+    "Align": "methods.align",
     "Codebook": "methods.codebook",
     "Eraser": "eraser",
     "IGBP": "methods.igbp",
@@ -34,6 +37,7 @@ _MODULE_OF = {
     "Shield": "methods.shield",
     "audit": "evaluation.audit",
     "compare": "comparison.compare",
+    "label": "_data.described",
     "load": "eraser",
     "scrub": "text.scrubbing",
 }
@@ -43,6 +47,7 @@ __all__ = [
     "INLP",
     "LEACE",
     "RLACE",
+    "Align",
     "Codebook",
     "EffaceWarning",
     "Eraser",
@@ -55,6 +60,7 @@ __all__ = [
     "audit",
     "compare",
     "integrations",
+    "label",
     "load",
     "scrub",
     "words",
