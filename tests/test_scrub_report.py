@@ -15,7 +15,7 @@ from efface.io.texts import TextColumns, read_texts
 from efface.text.scrubbing import audit, cost
 from efface.text.scrubbing.corpus import read_corpus
 from efface.text.scrubbing.result import Cost
-from tests.data import ROOT, coin, noise
+from tests.data import code_blocks, ROOT, coin, noise
 from tests.language_models import save_tiny, tagged, tiny, topics
 
 WORDS, TAGS = tagged(200)
@@ -295,11 +295,17 @@ def test_command_refuses_bad_files_before_it_loads_a_model(refuses, here):
 
 
 @pytest.mark.slow
-def test_the_tutorial_runs(here):
-    code = re.search(r"```python\n(.*?)```", (ROOT / "docs/scrub.md").read_text(), re.DOTALL)[1]
+def test_the_tutorial_runs(run, here):
+    code = dict(code_blocks("docs/scrub.md"))
     (words, tags), (test_words, test_tags) = tagged(12), tagged(14, seed=1)
     names = {"sentences": words, "tags": tags, "test_sentences": test_words, "test_tags": test_tags}
-    exec(code, names)
+    exec(code["python"], names)
     report = names["report"]
     assert len(report.readings) == 7 and report.cost.loss["scrubbed"] != report.cost.loss["original"]
     assert "distilgpt2" in (here / "scrub.html").read_text()
+
+    save_tiny("gpt2", "m")
+    (here / "dev.conllu").write_text(conllu(words, tags))
+    (here / "test.conllu").write_text(conllu(test_words, test_tags))
+    run(code["sh"].removeprefix("efface ").replace("distilbert/distilgpt2", "m"))
+    assert "distilgpt2" not in (here / "scrub.html").read_text()

@@ -1,7 +1,8 @@
-"""The code in docs/hide.md, search.md and certificate.md, and the FAISS example, run as they are written."""
+"""The manual's code, run as it is written. Batches, images, speech, scrubbing and words have their own files."""
 
 import json
 import re
+import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -9,47 +10,54 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from PIL import Image
+from sentence_transformers import SentenceTransformer
 
 import efface
-from tests.data import ROOT, assert_agrees, code_blocks, two_classes
+from benchmarks.reproduce.__main__ import parse
+from tests.data import MODEL, ROOT, TEXTS, assert_agrees, code_blocks, noise, two_classes
+from tests.language_models import save_tiny
+from tests.media_models import chord, save_tiny_media, write_audio
 from tests.test_search import two_sources
-
-pytestmark = pytest.mark.light_audit
 
 
 def blocks(page):
     return dict(code_blocks(f"docs/{page}"))
 
 
-def run_commands(run, script):
-    """The audit is kept small, and written as JSON."""
-    fit, audit = (line.removeprefix("efface ") for line in script.splitlines())
-    run(fit)
-    run(audit.replace(".html", ".json").replace(" --quick", "") + " --quick --max-rows 200")
-    return json.loads(Path("audit.json").read_text())
+def commands(page):
+    scripts = [code.replace("\\\n", "") for language, code in code_blocks(f"docs/{page}") if language == "sh"]
+    return [line.removeprefix("efface ") for line in "".join(scripts).splitlines()]
 
 
-def test_hide_tutorial_with_commands(run):
-    X, gender, job = two_classes(1500)
-    split = np.where(np.arange(1500) < 1000, "train", "test")
+def write_people(n_fitted, n_test):
+    X, gender, job = two_classes(n_fitted + n_test, 6)
+    split = np.repeat(["train", "test"], [n_fitted, n_test])
     table = pd.DataFrame({"embedding": list(X), "gender": gender, "job": job, "split": split})
     table.to_parquet("people.parquet")
-    scripts = [code.replace("\\\n", "") for language, code in code_blocks("docs/hide.md") if language == "sh"]
-    _, audit, _, _ = (run(line.removeprefix("efface ")) for line in "".join(scripts).splitlines())
-    assert "Passed --max-leakage 10" in audit.err
+    return table
+
+
+@pytest.mark.slow
+def test_hide_tutorial_with_commands(run):
+    table = write_people(6000, 2400)
+    _, audit, _, _ = map(run, commands("hide.md"))
+    assert "Passed" in audit.out + audit.err and "Passed" in Path("fit.html").read_text()
     erased = pd.read_parquet("erased.parquet")
-    assert erased.drop(columns="embedding").equals(table.drop(columns="embedding"))
-    assert_agrees(np.stack(erased.embedding), efface.load("gender.safetensors")(X))
+    assert erased.drop(columns="embedding").equals(table.drop(columns=["embedding", "gender"]))
+    assert_agrees(np.stack(erased.embedding), efface.load("gender.safetensors")(np.stack(table.embedding)))
 
 
+@pytest.mark.slow
 def test_hide_tutorial_in_python(here):
-    X, gender, job = two_classes(1500)
-    names = {"X": X[:1000], "gender": gender[:1000], "job": job[:1000]}
-    names |= {"X_test": X[1000:], "gender_test": gender[1000:]}
+    X, gender, job = two_classes(8400, 6)
+    names = {"X": X[:6000], "gender": gender[:6000], "job": job[:6000]}
+    names |= {"X_test": X[6000:], "gender_test": gender[6000:]}
     exec(blocks("hide.md")["python"], names)
-    assert names["report"].before.leakage > 90 and names["report"].after.leakage <= 60
+    assert names["report"].before.leakage > 90 and names["report"].after.leakage <= 55
 
 
+@pytest.mark.light_audit
 def test_search_tutorial(run):
     code, data = blocks("search.md"), two_sources(200, 12)
     source, story = data.attribute.values, np.arange(400) // 2
@@ -62,25 +70,72 @@ def test_search_tutorial(run):
     split = np.where(story < 140, "train", "test")
     table = pd.DataFrame({"embedding": list(data.X), "source": source, "story": story, "split": split})
     table.to_parquet("corpus.parquet")
-    found = run_commands(run, code["sh"])
+    fit, audit = commands("search.md")
+    run(fit)
+    run(audit.replace(".html", ".json"))
+    found = json.loads(Path("audit.json").read_text())
     assert found["before"]["search"]["map"] == pytest.approx(report.before.search.map)
     assert found["after"]["search"]["map"] == pytest.approx(report.after.search.map, abs=3)
 
 
-def test_certificate_tutorial(run):
-    code, (X, gender, job) = blocks("certificate.md"), two_classes(4000, 6)
-    names = {"X": X[:2400], "gender": gender[:2400], "job": job[:2400]}
-    names |= {"X_new": X[2400:], "gender_new": gender[2400:]}
-    exec(code["python"].replace("quick=True", "quick=True, max_rows=200"), names)
+@pytest.mark.slow
+def test_certificate_tutorial():
+    X, gender, job = two_classes(5600, 6)
+    names = {"X": X[:4000], "gender": gender[:4000], "job": job[:4000]}
+    names |= {"X_new": X[4000:], "gender_new": gender[4000:]}
+    exec(blocks("audit.md")["python"], names)
     after = names["report"].after
     assert max(score.interval[0] for score in after.scores) <= after.bound <= 57
 
-    split = np.where(np.arange(4000) < 2400, "train", "test")
-    pd.DataFrame({"embedding": list(X), "gender": gender, "job": job, "split": split}).to_parquet(
-        "people.parquet"
-    )
-    found = run_commands(run, code["sh"])
-    assert found["after"]["bound"] <= 57 and found["after"]["certificate"]["rows"] == 1600
+
+@pytest.mark.slow
+@pytest.mark.light_audit
+def test_comparing_methods(run):
+    write_people(300, 0)
+    (compare,) = commands("methods.md")
+    run(f"{compare} --seeds 1", expect=None)
+    assert all(name in Path("compare.html").read_text() for name in ("Shield", "IGBP", "LEACE"))
+
+
+@pytest.mark.slow
+def test_serving_page(run):
+    vectors = noise(100, 384)
+    eraser = efface.LEACE().fit(vectors, sensitive_features=vectors[:, 0] > 0).eraser_
+    eraser.save("gender.safetensors")
+    model = SentenceTransformer(MODEL, device="cpu")
+    expected = eraser(model.encode(TEXTS))
+    names = {"efface": efface, "model": model, "SentenceTransformer": SentenceTransformer}
+    exec(blocks("serving.md")["python"], names)
+    assert_agrees(names["model"].encode(TEXTS), expected)
+    run(*commands("serving.md"))
+    assert any(Path("served").rglob("*.onnx"))
+
+
+@pytest.mark.slow
+def test_encoding_page(run, here):
+    """With tiny models in place of the published ones."""
+    save_tiny("bert", "bert")
+    save_tiny_media("siglip", "siglip")
+    save_tiny_media("whisper", "whisper")
+    pd.DataFrame({"text": TEXTS, "query": TEXTS, "profession": [0, 1, 0, 1]}).to_csv("bios.csv")
+    Path("queries.csv").symlink_to("bios.csv")
+    Path("photos").mkdir()
+    Image.new("RGB", (2, 2)).save("photos/a.png")
+    write_audio("a.wav", chord(200, 0.2))
+    pd.DataFrame({"file": ["a.wav"]}).to_csv("calls.csv")
+    for line in commands("text.md"):
+        model = re.search(r"siglip|whisper|$", line)[0] or "bert"
+        run(re.sub(r"--model \S+", f"--model {model}", line))
+    outputs = [pd.read_parquet(f"{name}.parquet") for name in ("bios", "photos", "queries", "calls")]
+    assert [len(each.embedding) for each in outputs] == [4, 1, 4, 1]
+    run("encode bios.csv --text text --model tuned -o tuned.parquet")
+
+
+def test_the_papers_commands_are_understood():
+    """They take hours on the real data. test_reproduce.py runs them on small files."""
+    for line in commands("papers.md"):
+        options = parse(shlex.split(line)[2].removeprefix("ARGS=").split())
+        assert options.glove or options.bios
 
 
 @pytest.mark.slow

@@ -6,9 +6,12 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 import efface
 from efface.evaluation.result import Audit
 from efface.measures.result import Result
+from efface.methods.base import Estimator
 
 PAGE = Path(__file__).parent.parent / "docs" / "api.md"
 HEADER = """# API reference
@@ -20,6 +23,11 @@ INTEGRATIONS = {
     "torch": ("EraserModule", "erase_inside"),
     "sentence_transformers": ("append_eraser",),
 }
+# Methods that efface's own layers call, and users do not need.
+UNLISTED = {
+    "as_autoencoder", "check_saveable", "check_width", "checked_settings", "cover", "for_groups",
+    "get_feature_names_out", "neutral_rows", "note_coverage", "require_summary", "specific_mask", "spellings", "unit",
+}  # fmt: skip
 SECTION = re.compile(r"^(\w[\w ]*)\n-{3,}\n", re.MULTILINE)
 ENTRY = re.compile(r"^(\S.*?)(?: : (.*))?\n((?:    .*\n?)+)", re.MULTILINE)
 
@@ -42,7 +50,8 @@ def public_objects() -> Iterator[tuple[str, Any]]:
         ):
             function = inspect.unwrap(getattr(method, "__func__", method))
             ours = str(getattr(function, "__module__", "")).startswith("efface")
-            if ours and not method_name.startswith("_") and function.__doc__ and function not in shown:
+            listed = not method_name.startswith("_") and method_name not in UNLISTED
+            if ours and listed and function.__doc__ and function not in shown:
                 shown.add(function)
                 yield f"{name}.{method_name}", method
 
@@ -55,7 +64,8 @@ def parameters(member: Any) -> list[inspect.Parameter]:
 
 def _signature(member: Any) -> str:
     plain = [each.replace(annotation=each.empty) for each in parameters(member)]
-    return str(inspect.Signature(plain))
+    with np.printoptions(legacy="1.25"):  # 5.0, not np.float64(5.0)
+        return str(inspect.Signature(plain))
 
 
 def _entry(match: re.Match[str]) -> str:
@@ -71,14 +81,28 @@ def _markdown(docstring: str) -> str:
     return text.strip()
 
 
+def _without_repeats(text: str, seen: set[str]) -> str:
+    """A setting that an earlier estimator describes word for word is only named."""
+    lines = text.splitlines()
+    repeats = [line for line in lines if line in seen]
+    seen.update(line for line in lines if line.startswith("- `"))
+    if len(repeats) < 2:
+        return text
+    names = ", ".join(f"`{line.split('`')[1]}`" for line in repeats)
+    last = lines.index(repeats[-1])
+    lines[last] = f"- {names}: as above."
+    return "\n".join(line for line in lines if line not in repeats)
+
+
 def render() -> str:
-    parts = [HEADER]
+    parts, seen = [HEADER], set[str]()
     for name, member in public_objects():
         is_method = not inspect.isclass(member) and "." in member.__qualname__
         call = f"```text\n{name.rpartition('.')[2]}{_signature(member)}\n```"
-        parts.append(
-            f"{'###' if is_method else '##'} {name}\n\n{call}\n\n{_markdown(inspect.getdoc(member) or '')}\n"
-        )
+        text = _markdown(inspect.getdoc(member) or "")
+        if inspect.isclass(member) and issubclass(member, Estimator):
+            text = _without_repeats(text, seen)
+        parts.append(f"{'###' if is_method else '##'} {name}\n\n{call}\n\n{text}\n")
     return "\n".join(parts)
 
 

@@ -15,4 +15,4 @@ def distinct_rows(X: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
 
 def in_own_span(rows: np.ndarray) -> np.ndarray:
     """The same rows in as many coordinates as there are rows. Their inner products do not change."""
-    return np.asarray(np.linalg.qr(rows.T.astype(np.float64), mode="r").T, np.float32)
+    return np.asarray(np.linalg.qr(rows.T.astype(np.float64), mode="r"), np.float32).T
