@@ -27,8 +27,9 @@ def quick(X, z, **options):
 
 
 def scores(report):
-    """Of the adversaries that need only the erased rows."""
-    return [each["score"] for each in report["after"]["scores"] if each["adversary"] != "informed_mlp"]
+    """Of the adversaries that do not call the eraser."""
+    calling = ("informed_mlp", "inversion")
+    return [each["score"] for each in report["after"]["scores"] if each["adversary"] not in calling]
 
 
 def codes(report):

@@ -209,7 +209,7 @@ def test_overflow_is_refused_with_its_row(refuses, here, monkeypatch):
 
 @pytest.mark.parametrize(("error", "code"), [(MemoryError, 2), (pa.ArrowMemoryError, 2), (RuntimeError, 3)])
 def test_a_crash_never_has_the_exit_code_of_a_verdict(erasers, run, monkeypatch, error, code):
-    def fail(*_):
+    def fail(*_, **__):
         raise error("no room")
 
     erasers["leace"].save("e")

@@ -64,7 +64,7 @@ def test_nested_vectors_are_found_named_and_written_back_in_place(run, here, sha
     make, find = SHAPES[shape]
     write_records(here / f"in{suffix}", list(map(make, X.tolist(), Z.tolist())))
     assert "The vectors are the column" in run(f"fit in{suffix} {FIT}").err
-    run(f"apply e in{suffix} -o out{suffix}")
+    run(f"apply e in{suffix} --keep-attribute -o out{suffix}")
     records = read_records(here / f"out{suffix}")
     vectors = list(map(find, records))
     np.testing.assert_allclose(vectors, ERASED, atol=1e-5)
@@ -171,7 +171,7 @@ def test_polars_reads_what_it_wrote(run, kind, ending):
     vectors = pl.DataFrame(X) if kind == "csv" else pl.DataFrame({"v": X})
     getattr(frame.hstack(vectors), f"write_{kind}")(f"in.{ending}")
     run(f"fit in.{ending} {FIT}")
-    run(f"apply e in.{ending} -o out.{ending}")
+    run(f"apply e in.{ending} --keep-attribute -o out.{ending}")
     before, after = (getattr(pl, f"read_{kind}")(f"{name}.{ending}") for name in ("in", "out"))
     assert after.schema == before.schema
     assert after.select(frame.columns).equals(before.select(frame.columns))

@@ -40,19 +40,14 @@ def test_labels_that_a_classifier_cannot_learn_are_not_spread():
 
 
 @pytest.mark.light_audit
-def test_a_fits_audit_scores_true_labels_only_and_its_cost_is_that_of_new_rows():
-    shield = efface.Shield(random_state=0).fit(X[:1600], sensitive_features=first_labelled(200))
-    later = efface.audit(
-        X[1600:],
-        sensitive_features=Z[1600:],
-        eraser=shield,
-        fit_X=X[:1600],
-        fit_sensitive_features=Z[:1600],
-        quick=True,
-    )
-    assert shield.report_.rows["scored"] + shield.report_.rows["fitted"] == 200
-    assert shield.report_.kept.retained == pytest.approx(later.kept.retained, abs=8)
-    assert not shield.report_.gate.passed
+def test_a_fits_audit_scores_true_labels_only_and_its_cost_is_that_of_all_rows():
+    settings = {"max_leakage": None, "rounds": 2, "random_state": 0}
+    own = efface.Shield(**settings).fit(X[:1600], sensitive_features=first_labelled(100))
+    assert own.report_.rows["scored"] + own.report_.rows["fitted"] == 100
+    later = efface.audit(X[1600:], sensitive_features=Z[1600:], eraser=own, quick=True)
+    # Unlabelled rows cannot have their class's mean taken out, and that is 15% of this variance.
+    assert 0.8 * later.kept.retained < own.report_.kept.retained < later.kept.retained
+    assert own.report_.kept.neighbours == pytest.approx(later.kept.neighbours, abs=15)
 
 
 def test_the_command_says_that_rows_were_model_labelled(run):

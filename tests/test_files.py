@@ -203,7 +203,7 @@ def test_fit_never_reads_a_test_row_and_equals_python(run):
     np.savez("d.npz", X=rows, gender=z, split=["test", " Test", "test"] + ["train"] * 40)
     run("fit d.npz --attribute gender --split-column split --method igbp --set rounds=2 --seed 3 -o e")
     expected = efface.IGBP(rounds=2, random_state=3).fit(X, sensitive_features=Z).eraser_
-    assert efface.load("e").to_bytes() == expected.to_bytes()
+    assert efface.load("e").to_bytes() == expected.with_info(attribute_columns=["gender"]).to_bytes()
 
 
 def test_fit_samples_a_large_file_with_its_own_labels(run, monkeypatch):

@@ -127,7 +127,7 @@ def test_killed_worker_loses_and_repeats_no_row(cluster, here, parts, erasers):
     mark = here / "killed"
 
     class Mortal(efface.Eraser):
-        def __call__(self, rows):
+        def __call__(self, rows, **_):
             if np.array_equal(rows[0], X[300]) and not mark.exists():
                 mark.touch()
                 os.kill(os.getpid(), signal.SIGKILL)

@@ -18,7 +18,7 @@ pytestmark = pytest.mark.usefixtures("here")
 
 def load(file):
     labels = file.labels()
-    return file.load(np.arange(len(labels)), labels, None, 0)
+    return file.load(np.arange(len(labels)), labels)
 
 
 def joined(labels="l.csv", **options):

@@ -52,7 +52,7 @@ def test_light_install_from_a_wheel_and_from_git(tmp_path, erasers):
         "PIP_NO_COMPILE": "0",
     }  # "0" turns compiling off
     done = " ".join(shell(PIP, project, **pinned).split())
-    assert "Passed" in done and "Passed" in (project / "efface-demo/audit.html").read_text()
+    assert "chance passed" in done and "Gate passed" in (project / "efface-demo/audit.html").read_text()
     tools = project / ".venv/bin"
     erasers["kernel"].save(tmp_path / "e")
     np.save(tmp_path / "x.npy", noise())
@@ -72,7 +72,7 @@ def test_light_install_from_a_wheel_and_from_git(tmp_path, erasers):
         tools,
         **pinned,
     )
-    assert "Passed" in out
+    assert "chance passed" in " ".join(out.split())
     assert "No module named 'torch'" in out
     assert 'pip install ".[onnx]"' in out
     assert_agrees(np.load(tmp_path / "out.npy"), erasers["kernel"](noise()))
@@ -89,7 +89,7 @@ def test_examples_go_from_text_to_a_served_eraser(here):
     ]
     pd.DataFrame(rows, columns=["text", "profession", "gender", "split"]).to_csv("bios.csv", index=False)
     assert "Before erasure the strongest scored 100.0%" in " ".join(
-        shell(f"sh '{ROOT}/examples/text_to_report.sh' bios.csv", here).split()
+        shell(f"sh '{ROOT}/examples/text_to_report.sh' bios.csv --method leace", here).split()
     )
     np.save("x.npy", X := np.stack(pd.read_parquet("bios.parquet").embedding))
     shell(

@@ -2,7 +2,6 @@
 
 import itertools
 import json
-import re
 from dataclasses import astuple, replace
 
 import numpy as np
@@ -15,7 +14,7 @@ from efface.io.texts import TextColumns, read_texts
 from efface.text.scrubbing import audit, cost
 from efface.text.scrubbing.corpus import read_corpus
 from efface.text.scrubbing.result import Cost
-from tests.data import code_blocks, ROOT, coin, noise
+from tests.data import code_blocks, coin, noise
 from tests.language_models import save_tiny, tagged, tiny, topics
 
 WORDS, TAGS = tagged(200)

@@ -12,6 +12,7 @@ import pandas as pd
 import pytest
 from PIL import Image
 from sentence_transformers import SentenceTransformer
+from sklearn.preprocessing import normalize
 
 import efface
 from benchmarks.reproduce.__main__ import parse
@@ -42,7 +43,7 @@ def write_people(n_fitted, n_test):
 def test_hide_tutorial_with_commands(run):
     table = write_people(6000, 2400)
     _, audit, _, _ = map(run, commands("hide.md"))
-    assert "Passed" in audit.out + audit.err and "Passed" in Path("fit.html").read_text()
+    assert "Passed" in audit.err and "Gate passed" in Path("fit.html").read_text()
     erased = pd.read_parquet("erased.parquet")
     assert erased.drop(columns="embedding").equals(table.drop(columns=["embedding", "gender"]))
     assert_agrees(np.stack(erased.embedding), efface.load("gender.safetensors")(np.stack(table.embedding)))
@@ -94,12 +95,12 @@ def test_comparing_methods(run):
     write_people(300, 0)
     (compare,) = commands("methods.md")
     run(f"{compare} --seeds 1", expect=None)
-    assert all(name in Path("compare.html").read_text() for name in ("Shield", "IGBP", "LEACE"))
+    assert all(name in Path("compare.html").read_text() for name in ("shield", "igbp", "leace"))
 
 
 @pytest.mark.slow
 def test_serving_page(run):
-    vectors = noise(100, 384)
+    vectors = normalize(noise(100, 384))
     eraser = efface.LEACE().fit(vectors, sensitive_features=vectors[:, 0] > 0).eraser_
     eraser.save("gender.safetensors")
     model = SentenceTransformer(MODEL, device="cpu")

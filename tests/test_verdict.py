@@ -163,10 +163,10 @@ def test_votes_agree_with_scikit_learn():
 
 @pytest.mark.parametrize("jitter", [0, 0.05])
 def test_recurring_rows_are_inconclusive_unless_they_are_named_as_records(jitter):
-    source = np.arange(1500) % 500
-    X, z = noise(500, 32)[source] + jitter * noise(1500, 32, 1), coin(500)[source]
-    report = gated(X[:500], z[:500], 12, fit_X=X[500:] + 1e-3, fit_sensitive_features=z[500:])
-    assert (report.gate.code, report.rows["duplicates"]) == ("recurring_rows", 500)
+    source = np.arange(1600) % 800
+    X, z = noise(800, 32)[source] + jitter * noise(1600, 32, 1), coin(800)[source]
+    report = gated(X[:800], z[:800], 12, fit_X=X[800:] + 1e-3, fit_sensitive_features=z[800:])
+    assert (report.gate.code, report.rows["duplicates"]) == ("recurring_rows", 800)
     assert report.after.leakage < 60 and "duplicates" in codes(report)
     assert gated(X, z, 12, groups=source).gate.code in ("within_limit", "too_few_rows")
 

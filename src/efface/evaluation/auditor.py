@@ -21,7 +21,7 @@ from efface.evaluation.aligned import batch_columns, with_aligned
 from efface.evaluation.fit_record import eraser_record, fit_outcome
 from efface.evaluation.result import Audit, Kept, Side
 from efface.evaluation.rounds import curve_over_rounds
-from efface.evaluation.rows import Rows, complete_rows, draw_sample
+from efface.evaluation.rows import Rows, complete_rows, draw_sample, mostly_unlabelled, with_unlabelled_class
 from efface.measures import provenance
 from efface.measures.certificate import Certificate, certify
 from efface.measures.compression import compression
@@ -29,6 +29,8 @@ from efface.measures.gate import Caution, rows_needed
 from efface.measures.judge import Case, Finding, Judge
 from efface.measures.kept import Measurement, batch_utilities_for, measure_all, utilities_for
 from efface.measures.kept.head import FrozenHead, as_head
+from efface.measures.kept.neighbours import Neighbours
+from efface.measures.kept.retained import RetainedVariance
 from efface.measures.kept.search import SearchBenchmark, SearchResult
 from efface.measures.kept.skew import MAX_QUERIES, max_skew
 from efface.measures.maps import draw_batch_maps, draw_maps
@@ -96,7 +98,7 @@ class Auditor:
             # The adversaries that call the aligner still do so without labels.
             audited, self._aligned, transform = with_aligned(audited, self._eraser, settings.name), True, None
             fitted = fitted and with_aligned(fitted, self._eraser, settings.name)
-        self._audited = audited
+        self._audited, self._fitted = audited, fitted
         # Built first, so that matches which cannot be scored are refused before the slow work.
         self._benchmark = (
             None if audited.labels.matches is None else SearchBenchmark(audited.labels, settings.seed)
@@ -238,6 +240,24 @@ class Auditor:
             )
         return replace(result, **vars(max_skew(queries, read(documents), classes[documents], seed)))
 
+    def _kept_of_all_rows(self) -> dict[str, Measurement]:
+        """Neighbours and variance need no labels, and a few labelled rows would measure them badly."""
+        sides, settings = (self._audited, self._fitted), self._settings
+        if not self._takes_new_rows or not any(each and mostly_unlabelled(each.labels) for each in sides):
+            return {}
+        audited, fitted = (
+            each and replace(each, labels=with_unlabelled_class(each.labels)) for each in sides
+        )
+        assert audited is not None
+        transform = None if audited.erased else self._transform
+        sample = draw_sample(audited, fitted, transform, settings.max_rows, settings.seed)
+        before, after = complete_rows(sample.before), complete_rows(sample.after)
+        if settings.normalize:
+            before, after = before.mapped(unit_rows), after.mapped(unit_rows)
+        return {
+            each.name: each(before, settings.seed).measure(after) for each in (Neighbours, RetainedVariance)
+        }
+
     def _gather(self, results: list[Finding], case: Case) -> Audit:
         worst = case.finding
         settings, changed = self._settings, self._after is not self._before
@@ -246,7 +266,7 @@ class Auditor:
         baseline = before.mapped(unit_rows) if settings.normalize else before
         utilities = utilities_for(baseline, settings.seed, self._head)
         utilities |= batch_utilities_for(baseline, settings.seed)
-        kept_after = measure_all(utilities, after) if changed else None
+        kept_after = measure_all(utilities, after) | self._kept_of_all_rows() if changed else None
         kept_before = {
             name: Measurement(100.0) if name in WHOLE_BEFORE else each.measure(baseline)
             for name, each in utilities.items()

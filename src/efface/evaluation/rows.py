@@ -188,6 +188,17 @@ def complete_rows(rows: Split) -> Split:
     return Split(rows.test, rows.train).each(complete)
 
 
+def mostly_unlabelled(labels: Dataset) -> bool:
+    return bool(with_any_label(labels).mean() < 0.5)
+
+
+def with_unlabelled_class(data: Dataset) -> Dataset:
+    """Rows without a class form one more, so that every row counts in what an eraser keeps."""
+    classes = data.attribute.as_classes()
+    values = np.where(classes.known, classes.values, len(classes.names))
+    return replace(data, attribute=Labels(values, (*classes.names, ""), nominal=True), conditional=False)
+
+
 def check_size(audited: Dataset) -> None:
     for name, each in audited.by_attribute().items():
         usable, prefix = labelled_mask(each), f"{name}: " if name else ""

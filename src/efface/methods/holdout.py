@@ -9,7 +9,13 @@ from efface._data.dataset import Dataset, labelled_mask
 from efface._data.split import Split
 from efface._numerics.linear_models import MAX_HEAD_ROWS
 from efface.errors import InputError
-from efface.evaluation.rows import EXTRA_ROWS_FACTOR, check_size, complete_rows
+from efface.evaluation.rows import (
+    EXTRA_ROWS_FACTOR,
+    check_size,
+    complete_rows,
+    mostly_unlabelled,
+    with_unlabelled_class,
+)
 from efface.measures.duplicates import copy_sets
 from efface.measures.kept.search import sample_for_search, with_matches_grouped
 from efface.measures.leakage import noise_level
@@ -37,7 +43,8 @@ class Parts:
     def for_utilities(self, seed: int) -> Split:
         assert self.validation is not None
         rng = np.random.default_rng(seed)
-        rows = complete_rows(Split(self.validation, self.train))
+        rows = Split(self.validation, self.train)
+        rows = complete_rows(rows.each(with_unlabelled_class) if mostly_unlabelled(self.train) else rows)
         train = rows.train and rows.train.sample(MAX_HEAD_ROWS, rng)
         return Split(sample_for_search(rows.test, MAX_UTILITY_ROWS, rng), train)
 

@@ -28,26 +28,31 @@ def merged_kinds(steps: Sequence[Step], data: Dataset) -> str | None:
     X = sample.X.astype(np.float64)
     before = _distances(X)
     tree, everyone = ward(squareform(before, checks=False)), np.arange(len(X))
-    nearest, after = _voters(before, everyone), None
-    for column in sample.by_attribute().values():
-        classes = column.attribute.as_classes().values
-        if len(classes) - np.unique(classes, return_counts=True)[1].max() < N_VOTERS:
+    columns = [each.attribute.as_classes().values for each in sample.by_attribute().values()]
+    columns = [
+        each for each in columns if len(each) - np.unique(each, return_counts=True)[1].max() >= N_VOTERS
+    ]
+    if not columns:
+        return None
+    # A kind spans the classes of every column. A cluster that one column makes is meant to be merged.
+    voters = [_voters(before, sets) for sets in (everyone, *columns)]
+    voters_after = None
+    for count in range(MAX_KINDS, 1, -1):
+        kinds = fcluster(tree, count, "maxclust")
+        is_kind = np.all([_agreement(kinds, each) >= APART for each in voters], axis=0)
+        is_kind &= np.bincount(kinds) >= MIN_KIND_ROWS
+        if is_kind.sum() < 2:
             continue
-        others = _voters(before, classes)
-        for count in range(MAX_KINDS, 1, -1):
-            kinds = fcluster(tree, count, "maxclust")
-            is_kind = (np.bincount(kinds) >= MIN_KIND_ROWS) & (_agreement(kinds, nearest) >= APART)
-            is_kind &= _agreement(kinds, others) >= APART
-            if is_kind.sum() < 2:
-                continue
-            after = _distances(run_steps(steps, X, np.float64)) if after is None else after
-            if (kept := _agreement(kinds, _voters(after, classes))[is_kind].mean()) < MERGED:
-                return (
-                    f"{MERGES_KINDS} The classes share {is_kind.sum()} clusters that lay apart, "
-                    f"and now only {kept:.0%} of a row's neighbours from other classes are of its own. If the "
-                    "attribute is a batch, such as a site or donor, use Align (--method align). If not, give the "
-                    "kinds as the task, and erase only what they do not explain (--task COL --conditional)."
-                )
+        if voters_after is None:
+            after = _distances(run_steps(steps, X, np.float64))
+            voters_after = [_voters(after, classes) for classes in columns]
+        if (kept := min(_agreement(kinds, each)[is_kind].mean() for each in voters_after)) < MERGED:
+            return (
+                f"{MERGES_KINDS} The classes share {is_kind.sum()} clusters that lay apart, "
+                f"and now only {kept:.0%} of a row's neighbours from other classes are of its own. If the "
+                "attribute is a batch, such as a site or donor, use Align (--method align). If not, give the "
+                "kinds as the task, and erase only what they do not explain (--task COL --conditional)."
+            )
     return None
 
 
