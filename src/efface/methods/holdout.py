@@ -25,9 +25,9 @@ from efface.methods.base import for_fitting
 
 FOLDS = 20
 VALIDATION_FOLDS, RESERVED_FOLDS, MAX_RESERVED_FOLDS = 3, 4, 7
-MAX_NOISE = (
-    2.0  # validation rows whose noise is above this many times the target are better used for training
-)
+FOLDS_WITHOUT_TARGET = 2
+# Validation rows whose noise is above this many times the target are better used for training.
+MAX_NOISE = 2.0
 MAX_UTILITY_ROWS = 3_000
 
 
@@ -52,7 +52,7 @@ class Parts:
 def hold_out(data: Dataset, target: float | None, rng: np.random.Generator) -> Parts:
     """Without a target there is no verdict, so the validation rows serve for the audit too."""
     units = with_matches_grouped(for_fitting(data).linked_by(copy_sets(data)))
-    n_reserved, n_validation = (0, VALIDATION_FOLDS) if target is None else _sizes(units, target)
+    n_reserved, n_validation = (0, FOLDS_WITHOUT_TARGET) if target is None else _sizes(units, target)
     # Large inputs need no more rows than an audit scores.
     limit = MAX_ROWS * (1 if units.groups is None else EXTRA_ROWS_FACTOR)
     fold = units.folds(max(FOLDS, RESERVED_FOLDS * int(labelled_mask(data).sum()) // limit), rng)

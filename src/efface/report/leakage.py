@@ -186,7 +186,7 @@ def _exposure_grids(audit: Audit, attribute: Finding) -> list[Grid]:
     columns = ("Who", "Rows", "Chance", *_readings(audit, attribute), "Resolution", "Significant")
     captions = (
         f"Exposure of {attribute.name}, worst first ({attribute.metric}, %)",
-        f"{attribute.name}, continued",
+        f"More exposures of {attribute.name}",
     )
     parts = ranked[:SHOWN_EXPOSURES], ranked[SHOWN_EXPOSURES:]
     return [

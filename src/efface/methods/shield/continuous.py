@@ -28,7 +28,7 @@ from efface.methods.shield.task_basis import TaskBasis
 from efface.methods.shield.transport import regularising_noise, transport_step
 
 ROUND_CONFIG = RoundConfig(
-    hidden=(128,), schedule=Schedule(60, rate=4e-3, weight_decay=0.3, anneal=True), restart_every=5
+    hidden=(128,), schedule=Schedule(60, rate=4e-3, weight_decay=0.3, anneal=True), restart_every=40
 )
 MAX_TRANSPORT_WEIGHTS = 2**24
 

@@ -37,7 +37,7 @@ NOT_FOR_SEARCH = (
     "device",
 )
 MIN_ROWS = 8
-AUTO_NEIGHBOURS_ALONE, AUTO_NEIGHBOURS = 0.5, 0.25  # the first when nothing else says what to keep
+AUTO_NEIGHBOURS_ALONE, AUTO_NEIGHBOURS = 0.45, 0.25  # the first when nothing else says what to keep
 TASK_SPENT = 0.85  # of the loss that min_task allows, since a rung's score is only an estimate
 RESTORED = (0.0, 0.2, 0.5, 1.0)
 FIRST_ROUNDS = 20
@@ -66,7 +66,7 @@ class Shield(LadderEstimator):
         Your own model of the task, which `min_task` then applies to: anything with `predict`, or an ONNX file.
     min_neighbours : float, "auto" or None
         The share of each row's ten nearest neighbours to keep. None sets no limit. "auto" sets none with a
-        target. Without one it is 0.5, or 0.25 with a task or matches.
+        target. Without one it is 0.45, or 0.25 with a task or matches.
     time_limit : float or None
         Seconds after which no more mild erasers are tried. The result then depends on the machine's speed.
     single_pass : bool
@@ -102,7 +102,7 @@ class Shield(LadderEstimator):
         min_neighbours: float | str | None = "auto",
         time_limit: float | None = None,
         single_pass: bool = False,
-        rounds: int = 80,
+        rounds: int = 60,
         stages: Sequence[str] = STAGES,
         max_rows: int | None = 100_000,
         conditional: bool = False,
@@ -227,7 +227,7 @@ class Shield(LadderEstimator):
             return [0]
         most = len(PENALTIES) if self.single_pass else self.rounds
         if self.max_leakage is None:
-            return sorted({math.ceil(most * share) for share in (1 / 16, 1 / 4, 1 / 2, 3 / 4, 1)})
+            return sorted({math.ceil(most * share) for share in (1 / 12, 1 / 3, 2 / 3, 1)})
         return [min(most, 2 if self.single_pass else FIRST_ROUNDS)]
 
     def _name(self, level: int) -> str:
