@@ -13,10 +13,11 @@ from efface.measures.features import Features
 from efface.measures.protocols import Protocols
 from efface.measures.training import Training
 
-MAX_ROWS, MAX_STEPS = 15_000, 900
-MAX_VALUES = MAX_ROWS * 768  # in all the synthetic rows, which bounds memory and time at any dimension
+MAX_ROWS, MAX_STEPS = 10_000, 900
+INPUT_NOISES = (0.0, 0.5)  # which is the stronger depends on the rows, so both are tried
+MAX_VALUES = 15_000 * 768  # in all the synthetic rows, which bounds memory and time at any dimension
 ROWS_PER_LABELLED_ROW = 12
-NOISE_TERMS = 4
+NOISE_TERMS, MIN_NOISY_DIMENSION = 4, 64
 
 
 def informed_work(protocols: Protocols, evidence: Evidence, share: float) -> Work | None:
@@ -36,7 +37,11 @@ def informed_work(protocols: Protocols, evidence: Evidence, share: float) -> Wor
         numbers, view = known[features.numbers[rows]], both.rotated
         labels = concatenated([original.labels_only(), synthetic.labels_only()])
         training = Training.of(view, np.r_[numbers[train], made], labels, evidence.backend)
-        return small_mlp(training, view[numbers[scored]], rng, steps=int(effort * MAX_STEPS))
+        asked, steps = view[numbers[scored]], int(effort * MAX_STEPS)
+        # In few dimensions the noise is negligible, and a regression takes none.
+        is_plain = training.is_continuous or view.shape[1] < MIN_NOISY_DIMENSION
+        noises = INPUT_NOISES[:1] if is_plain else INPUT_NOISES
+        return np.stack([small_mlp(training, asked, rng, noise, steps) for noise in noises])
 
     return predict
 

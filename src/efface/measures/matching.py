@@ -25,6 +25,7 @@ from efface.measures.protocols import Protocols
 from efface.measures.targets import training_targets
 
 FIRST_SHARPNESS, DOUBLINGS = 1.25, 3  # of the softmax, on similarities of unit variance
+LEAST_EXPONENT = -80 / 2**DOUBLINGS  # so that no weight becomes a subnormal float, which is slow
 JITTER, MAX_COPIES, TRIAL_ROWS = 0.05, 32, 256
 
 
@@ -77,17 +78,18 @@ def soft_votes(asked: np.ndarray, templates: np.ndarray, labels: Dataset, backen
     """An output for each sharpness, stacked. A template's weight is a softmax of its cosine."""
     xp, among = backend.xp, unit_rows(templates)
     # Each row is scaled so that its similarities have unit variance.
-    spread = np.vecdot(asked @ np.atleast_2d(np.cov(among.T, bias=True)).astype(np.float32), asked)
+    centred = among - among.mean(0)
+    spread = np.vecdot(asked @ (centred.T @ centred / len(centred)), asked)
     asked = backend.put(asked * (FIRST_SHARPNESS / np.sqrt(spread.clip(1e-20)))[:, None])
     ballots = backend.put(np.c_[training_targets(labels), np.ones(len(labels))] * labels.weights[:, None])
     among, block, totals = backend.put(among), 4 * queries_per_block(len(among)), []
     for start in range(0, len(asked), block):
         powers = asked[start : start + block] @ among.T
         powers -= xp.amax(powers, 1)[:, None]
-        xp.exp(xp.clip(powers, -30, 0, out=powers), out=powers)
+        xp.exp(xp.clip(powers, LEAST_EXPONENT, 0, out=powers), out=powers)
         sums = [backend.get(powers @ ballots)]
         for _ in range(DOUBLINGS):
-            xp.square(xp.clip(powers, 1e-15, 1, out=powers), out=powers)  # smaller floats are slow
+            xp.square(powers, out=powers)
             sums.append(backend.get(powers @ ballots))
         totals.append(sums)
     total = np.concatenate(totals, axis=1, dtype=np.float64)
