@@ -38,7 +38,8 @@ def measure(n_rows: int, dimension: int, is_drawn: bool) -> tuple[float, ...]:
     shield = efface.Shield(random_state=0)
     fit_seconds = seconds(lambda: shield.fit(X[:n_rows], sensitive_features=z[:n_rows]))
     peak, started = megabytes(), time.perf_counter()
-    report = efface.audit(X[n_rows:], sensitive_features=z[n_rows:], eraser=shield, quick=True)
+    fitted = {"fit_X": X[:n_rows], "fit_sensitive_features": z[:n_rows]}
+    report = efface.audit(X[n_rows:], sensitive_features=z[n_rows:], **fitted, eraser=shield, quick=True)
     assert report.kept is not None
     return fit_seconds, peak, time.perf_counter() - started, report.after.leakage, report.kept.retained
 

@@ -13,13 +13,43 @@ hypothesis.settings.register_profile(
 hypothesis.settings.load_profile("seeded")
 os.environ["EFFACE_OFFLINE"] = "1"
 os.environ.pop("EFFACE_DATA", None)
-LONGEST_FILES = ("manual", "folders", "shield", "contract", "tutorials", "audit", "report")
+# These train adversaries or networks, or start something. The longest come first.
+SLOW_FILES = (
+    *(
+        "verdict",
+        "manual",
+        "tutorials",
+        "contract",
+        "audit",
+        "shield_target",
+        "folders",
+        "shield",
+        "scrub_report",
+    ),
+    *(
+        "text",
+        "report",
+        "bound",
+        "scrub",
+        "descriptions",
+        "igbp",
+        "words",
+        "codebook",
+        "encoder_export",
+        "batches",
+    ),
+    *("few_labels", "compare", "media", "headline", "reproduce"),
+)
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     """A worker takes a whole file. With the longest first, the workers finish together."""
-    rank = {f"test_{name}": number for number, name in enumerate(LONGEST_FILES)}
+    rank = {f"test_{name}": number for number, name in enumerate(SLOW_FILES)}
     items.sort(key=lambda item: rank.get(item.path.stem, len(rank)))
+    for item in items:
+        if item.path.stem in rank:
+            item.add_marker(pytest.mark.slow)
 
 
 @pytest.fixture(autouse=True)
@@ -29,9 +59,10 @@ def empty_cache(tmp_path_factory, monkeypatch):
 
 @pytest.fixture(autouse=True)
 def _light_audit(request, monkeypatch):
-    """The 512-wide MLP is much of a small audit's time. A test that claims little leakage must not be marked."""
+    """The MLPs are much of a small audit's time. A test that claims little leakage must not be marked."""
     if request.node.get_closest_marker("light_audit") and not request.node.get_closest_marker("real_audit"):
         monkeypatch.setattr("efface.measures.adversaries.MLP_HIDDEN", (32, 32))
+        monkeypatch.setattr("efface.measures.adversaries.SMALL_HIDDEN", (48, 24))
 
 
 @pytest.fixture

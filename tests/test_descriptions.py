@@ -161,6 +161,17 @@ def test_images_tutorial(here, capsys, refuses):
     assert names["report"].before.search.skew == pytest.approx(later["before"]["search"]["skew"])
     np.testing.assert_allclose(names["woman"], embed_texts([reddest], "model")[0], atol=1e-5)
 
+    described = ["--describe", f"female={reddest}", "--describe", f"male={bluest}", "--model", "model"]
+    for command, more in {
+        "fit photos.parquet --method align -o a": described,
+        "apply a photos.parquet -o aligned.parquet": [],
+        "audit photos.parquet --erased aligned.parquet --queries queries.parquet --quick -o a.json": described,
+    }.items():
+        with pytest.raises(SystemExit) as stop:
+            main([*command.split(), *more])
+        assert not stop.value.code
+    assert json.loads((here / "a.json").read_text())["after"]["search"]["skew"] is not None
+
     fit = "fit photos.parquet -o e --describe a=cat"
     refuses(f"{fit} --describe b=cat --model model", "do not divide")
     refuses(f"{fit} --describe b=dog --model other", "encoded with 'model'")

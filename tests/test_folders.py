@@ -100,7 +100,6 @@ def cluster():
         yield run
 
 
-@pytest.mark.slow
 def test_local_ray_keeps_to_loopback(cluster):
     import ray
 
@@ -108,13 +107,11 @@ def test_local_ray_keeps_to_loopback(cluster):
     assert list(cluster(os.getenv, ["RAY_USAGE_STATS_ENABLED"])) == ["0"]
 
 
-@pytest.mark.slow
 def test_ray_agrees_with_numpy(cluster, parts, erasers):
     apply_file(erasers["shield"], "in", "out", ray="local")
     assert_erased("out", erasers["shield"])
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("method", ["leace", "rlace --set max_rows=200"])
 def test_ray_fits_the_same_file(cluster, run, here, parts, method):
     run(f"fit in --attribute z --method {method} -o here")
@@ -122,7 +119,6 @@ def test_ray_fits_the_same_file(cluster, run, here, parts, method):
     np.testing.assert_allclose(efface.load("there")(X), efface.load("here")(X), atol=1e-6)
 
 
-@pytest.mark.slow
 def test_killed_worker_loses_and_repeats_no_row(cluster, here, parts, erasers):
     mark = here / "killed"
 
@@ -142,7 +138,6 @@ def test_killed_worker_loses_and_repeats_no_row(cluster, here, parts, erasers):
     ]
 
 
-@pytest.mark.slow
 def test_a_file_that_always_kills_its_worker_is_named(cluster, monkeypatch):
     monkeypatch.setattr("efface.integrations.ray.MAX_ATTEMPTS", 1)
 
@@ -154,7 +149,6 @@ def test_a_file_that_always_kills_its_worker_is_named(cluster, monkeypatch):
         list(cluster(work, ["small.parquet", "large.parquet"]))
 
 
-@pytest.mark.slow
 def test_a_task_asks_for_a_gpu_only_if_the_device_is_one(cluster, monkeypatch):
     monkeypatch.setattr("efface.integrations.ray._map", lambda resources: resources)
     monkeypatch.setattr("ray.cluster_resources", lambda: {"GPU": 1})
@@ -166,14 +160,12 @@ def test_a_task_asks_for_a_gpu_only_if_the_device_is_one(cluster, monkeypatch):
         pass
 
 
-@pytest.mark.slow
 def test_bad_row_on_a_worker_is_one_message(cluster, refuses, parts, erasers):
     pd.DataFrame({"id": [0], "z": ["a"], "v": [np.full(12, np.nan, "f4")]}).to_parquet(parts / "9.parquet")
     erasers["leace"].save("e")
     assert refuses("apply e in -o out --ray local", "9.parquet", "row 0")
 
 
-@pytest.mark.slow
 def test_encode_on_ray(cluster, run, here):
     (here / "texts").mkdir()
     pd.DataFrame({"text": TEXTS}).to_parquet("texts/0.parquet")

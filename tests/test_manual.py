@@ -44,7 +44,6 @@ def test_make_commands_install_and_then_run(tmp_path):
     assert test.index('".[dev]"') < test.index("ruff check") < test.index("pytest")
 
 
-@pytest.mark.slow
 def test_light_install_from_a_wheel_and_from_git(tmp_path, erasers):
     project = copy_project(tmp_path)
     pinned = {
@@ -78,7 +77,6 @@ def test_light_install_from_a_wheel_and_from_git(tmp_path, erasers):
     assert_agrees(np.load(tmp_path / "out.npy"), erasers["kernel"](noise()))
 
 
-@pytest.mark.slow
 def test_examples_go_from_text_to_a_served_eraser(here):
     jobs = {"nurse": "cares for patients on the ward", "surgeon": "performs heart operations"}
     rows = [

@@ -293,7 +293,6 @@ def test_command_refuses_bad_files_before_it_loads_a_model(refuses, here):
     assert refuses("scrub t.conllu --model m --attribute upos -o s", "Cannot load")
 
 
-@pytest.mark.slow
 def test_the_tutorial_runs(run, here):
     code = dict(code_blocks("docs/scrub.md"))
     (words, tags), (test_words, test_tags) = tagged(12), tagged(14, seed=1)

@@ -39,7 +39,6 @@ def write_people(n_fitted, n_test):
     return table
 
 
-@pytest.mark.slow
 def test_hide_tutorial_with_commands(run):
     table = write_people(6000, 2400)
     _, audit, _, _ = map(run, commands("hide.md"))
@@ -49,7 +48,6 @@ def test_hide_tutorial_with_commands(run):
     assert_agrees(np.stack(erased.embedding), efface.load("gender.safetensors")(np.stack(table.embedding)))
 
 
-@pytest.mark.slow
 def test_hide_tutorial_in_python(here):
     X, gender, job = two_classes(8400, 6)
     names = {"X": X[:6000], "gender": gender[:6000], "job": job[:6000]}
@@ -79,7 +77,6 @@ def test_search_tutorial(run):
     assert found["after"]["search"]["map"] == pytest.approx(report.after.search.map, abs=3)
 
 
-@pytest.mark.slow
 def test_certificate_tutorial():
     X, gender, job = two_classes(5600, 6)
     names = {"X": X[:4000], "gender": gender[:4000], "job": job[:4000]}
@@ -89,7 +86,6 @@ def test_certificate_tutorial():
     assert max(score.interval[0] for score in after.scores) <= after.bound <= 57
 
 
-@pytest.mark.slow
 @pytest.mark.light_audit
 def test_comparing_methods(run):
     write_people(300, 0)
@@ -98,7 +94,6 @@ def test_comparing_methods(run):
     assert all(name in Path("compare.html").read_text() for name in ("shield", "igbp", "leace"))
 
 
-@pytest.mark.slow
 def test_serving_page(run):
     vectors = normalize(noise(100, 384))
     eraser = efface.LEACE().fit(vectors, sensitive_features=vectors[:, 0] > 0).eraser_
@@ -112,7 +107,6 @@ def test_serving_page(run):
     assert any(Path("served").rglob("*.onnx"))
 
 
-@pytest.mark.slow
 def test_encoding_page(run, here):
     """With tiny models in place of the published ones."""
     save_tiny("bert", "bert")
@@ -139,7 +133,6 @@ def test_the_papers_commands_are_understood():
         assert options.glove or options.bios
 
 
-@pytest.mark.slow
 def test_faiss_example():
     done = subprocess.run(
         [sys.executable, ROOT / "examples/search_with_faiss.py"], capture_output=True, text=True

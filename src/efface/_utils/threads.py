@@ -74,6 +74,9 @@ def parallel_map(
 
     NumPy spreads only its matrix products over the cores. A job on each core spreads the rest too.
     """
+    if isinstance(jobs, list) and len(jobs) == 1:  # a lone job keeps all the cores
+        yield work(jobs[0])
+        return
     pools = _pools()
     with _claiming:  # of two callers at once, one takes the cores and gives them back
         allowed = [pool["num_threads"] for pool in pools.select(user_api="blas").info()]

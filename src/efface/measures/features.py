@@ -6,6 +6,7 @@ from typing import Literal
 import numpy as np
 import scipy.linalg
 
+from efface._utils.threads import parallel_map
 from efface.eraser.sketch import row_hashes
 
 View = Literal["codes", "standardised", "rotated", "whitened", "lengths", "whitened_lengths", "precision"]
@@ -25,11 +26,11 @@ class RobustScaler:
         sample = X[:: max(1, len(X) // QUANTILE_ROWS)].astype(np.promote_types(X.dtype, np.float32))
         low, self._median, high = np.quantile(sample, [0.05, 0.5, 0.95], axis=0)
         self._width = np.where(high > low, high - low, np.inf)
-        distances = np.concatenate([self._distances(block) for block in _blocks(X)])
+        distances = np.concatenate(list(parallel_map(self._distances, _blocks(X))))
         self._limit = max(OUTLIER_DISTANCE, float(np.quantile(distances, 0.9)))
         typical = X if distances.max() <= self._limit else X[distances <= self._limit]
         self._mean = typical.mean(0, dtype=np.float64)
-        squares = sum(np.square(block - self._mean).sum(0) for block in _blocks(typical))
+        squares = sum(parallel_map(lambda block: np.square(block - self._mean).sum(0), _blocks(typical)))
         deviation = np.sqrt(squares / len(typical))
         self._deviation = np.where(np.ptp(typical, axis=0) > 0, deviation, np.inf)
 
@@ -37,11 +38,11 @@ class RobustScaler:
         return np.asarray((np.abs(X - self._median) / self._width).max(1))
 
     def __call__(self, X: np.ndarray) -> np.ndarray:
-        scaled = np.empty(X.shape, np.float32)
-        for block, output in zip(_blocks(X), _blocks(scaled), strict=True):
+        def scaled(block: np.ndarray) -> np.ndarray:
             excess = np.maximum(self._distances(block) / self._limit, 1)
-            output[:] = (block - self._mean) / self._deviation / excess[:, None]
-        return scaled
+            return np.asarray((block - self._mean) / self._deviation / excess[:, None], np.float32)
+
+        return np.concatenate(list(parallel_map(scaled, _blocks(X) or [X])))
 
 
 def _blocks(X: np.ndarray) -> list[np.ndarray]:

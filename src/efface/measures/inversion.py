@@ -37,7 +37,7 @@ def inversion_work(protocols: Protocols, evidence: Evidence) -> Work | None:
         return inversion_features(originals, *sides[0], *sides[1], evidence.eraser)[inverse]
 
     splits = protocols.splits(protocols.first_choice)
-    parts = list((parallel_map if len(splits) > 1 else map)(features_for, splits))  # one job gets all the cores
+    parts = list(parallel_map(features_for, splits))
     features = np.zeros((len(protocols.test), max(part.shape[1] for part in parts)), np.float32)
     for (_, scored), part in zip(splits, parts, strict=True):
         features[scored, : part.shape[1]] = np.nan_to_num(part)

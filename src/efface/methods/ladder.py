@@ -20,7 +20,7 @@ from efface.eraser import Eraser
 from efface.eraser.steps import Step
 from efface.errors import TargetNotMet, warn
 from efface.evaluation.audit import rows_in_memory
-from efface.evaluation.auditor import Auditor, Settings
+from efface.evaluation.auditor import WHOLE_BEFORE, Auditor, Settings
 from efface.evaluation.result import Audit
 from efface.evaluation.rows import draw_sample
 from efface.measures.gate import FAILED, Caution, decide
@@ -67,7 +67,10 @@ class Validation:
         self._judge = Judge(self._sample, outcome.UNNAMED, seed, backend)
         self._kept_rows = parts.for_utilities(seed)
         self._utilities = utilities_for(self._kept_rows, seed, None if head is None else as_head(head))
-        self.untouched = self.kept([])
+        self.untouched = {
+            name: 100.0 if name in WHOLE_BEFORE else each.measure(self._kept_rows).score
+            for name, each in self._utilities.items()
+        }
         self.floors = {
             name: floor_for(share, self.untouched[name])
             for name, share in shares.items()

@@ -6,11 +6,10 @@ from efface.eraser.sketch import row_hashes
 
 
 def distinct_rows(X: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
-    """The distinct rows and each row's number among them, if they are fewer than half the dimension."""
+    """The distinct rows and each row's number among them, if they are fewer than half the rows and the dimension."""
     _, first, numbers = np.unique(row_hashes(X), return_index=True, return_inverse=True)
-    return (
-        (X[first], numbers) if 2 * len(first) < X.shape[1] and np.array_equal(X[first][numbers], X) else None
-    )
+    is_few = 2 * len(first) < min(X.shape) and np.array_equal(X[first][numbers], X)
+    return (X[first], numbers) if is_few else None
 
 
 def in_own_span(rows: np.ndarray) -> np.ndarray:

@@ -14,6 +14,7 @@ from scipy.sparse import csr_array
 
 from efface._data.dataset import Dataset, labelled_mask
 from efface._numerics.neighbours import largest
+from efface._utils.threads import parallel_map
 
 
 class Round(NamedTuple):
@@ -36,7 +37,11 @@ MIN_SIZE_SHARE = 0.3  # of the mean size; a smaller cell cannot be balanced reli
 LOPSIDED = 0.3  # Cramér's V², beyond which a cell's mix of classes is past repair
 CANDIDATES = 10  # the cells among which a row can move in one round
 MAX_MOVE = 1.5  # temperatures that a bias may move in a round; further, the candidates would be out of date
-BLOCK_CELLS = 2**22
+CROWDING = (
+    4.0  # the cost of a large cell. In many dimensions, a few central ones would take most of the rows.
+)
+SHAPING_ROWS, SHAPING_ROWS_PER_CODE = 20_000, 80  # the larger count places the centres
+BLOCK_CELLS = 2**20
 
 
 @dataclass(frozen=True)
@@ -59,19 +64,18 @@ class Cells:
         self, points: np.ndarray, probabilities: np.ndarray, count: int = 1
     ) -> tuple[np.ndarray, np.ndarray]:
         """Each row's highest-scoring cells, and half its squared distance from each, less a constant."""
-        centres, biases, offsets = (
-            each.astype(np.float32) for each in (self.centres, self.biases, self.offsets)
-        )
-        found, costs = [], []
-        for part in np.array_split(np.arange(len(points)), len(points) * len(centres) // BLOCK_CELLS + 1):
-            nearness = points[part] @ centres.T + offsets
+        layer = np.r_[self.centres.T, self.biases, [self.offsets]].astype(np.float32)
+
+        def search(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            scores = np.c_[points[rows], probabilities[rows], np.ones(len(rows), np.float32)] @ layer
             if self.own is not None:
-                nearness[np.arange(len(part)), self.own[0][part]] -= self.own[1][part]
-            scores = nearness + probabilities[part] @ biases
-            found.append(
-                scores.argmax(1)[:, None] if count == 1 else largest(scores, min(count, len(centres)))
-            )
-            costs.append(-np.take_along_axis(nearness, found[-1], 1))
+                scores[np.arange(len(rows)), self.own[0][rows]] -= self.own[1][rows]
+            found = scores.argmax(1)[:, None] if count == 1 else largest(scores, min(count, layer.shape[1]))
+            biases = np.einsum("ijr,ir->ij", self.biases.T[found], probabilities[rows])
+            return found, biases - np.take_along_axis(scores, found, 1)
+
+        blocks = np.array_split(np.arange(len(points)), len(points) * layer.shape[1] // BLOCK_CELLS + 1)
+        found, costs = zip(*parallel_map(search, blocks), strict=True)
         return np.concatenate(found), np.concatenate(costs)
 
     def codes(self, points: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
@@ -118,6 +122,33 @@ def fit_cells(
     n_codes: int,
     rng: np.random.Generator,
 ) -> Cells:
+    """Place the centres on a sample, and balance the cells on all the rows."""
+    count = max(SHAPING_ROWS, SHAPING_ROWS_PER_CODE * n_codes)
+    rows = np.arange(len(points)) if len(points) <= count else rng.permutation(len(points))[:count]
+    cells = _shaped(points[rows], probabilities[rows], [data[rows] for data in attributes], n_codes, rng)
+    # A row pulls its own centre towards it, and a new row does not. The last rounds leave that pull out.
+    codes = cells.codes(points, probabilities)
+    centres = cell_means(points, codes, cells.centres)
+    pull = np.square(points - centres[codes]).sum(1) / np.maximum(np.bincount(codes)[codes] - 1, 1)
+    cells = Cells(centres, cells.biases, (codes, pull))
+    # Colder rounds fit these very rows, and new ones less. They are for clusters, which warm rounds leave lopsided.
+    cells = balance(cells, points, probabilities, attributes, SETTLING[:WARM_ROUNDS])
+    for current in SETTLING[WARM_ROUNDS:]:
+        codes = cells.codes(points, probabilities)
+        tests = (_pearson(data, codes, len(cells.centres)) for data in attributes)
+        if all(statistic.sum() <= SETTLED * freedom * len(statistic) for statistic, freedom, _ in tests):
+            break
+        cells = balance(cells, points, probabilities, attributes, [current])
+    return cells
+
+
+def _shaped(
+    points: np.ndarray,
+    probabilities: np.ndarray,
+    attributes: Sequence[Dataset],
+    n_codes: int,
+    rng: np.random.Generator,
+) -> Cells:
     """Between phases, cells that are small or lopsided make way for halves of the largest."""
     seeds = points[rng.permutation(len(points))[:n_codes]]
     cells = Cells((seeds + points.mean(0)) / 2, np.zeros((probabilities.shape[1], len(seeds))))
@@ -136,19 +167,6 @@ def fit_cells(
             cells.centres[place] += 0.05 * (
                 points[rng.choice(np.flatnonzero(codes == cell))] - cells.centres[place]
             )
-    # A row pulls its own centre towards it, and a new row does not. The last rounds leave that pull out.
-    codes = cells.codes(points, probabilities)
-    centres = cell_means(points, codes, cells.centres)
-    pull = np.square(points - centres[codes]).sum(1) / np.maximum(np.bincount(codes)[codes] - 1, 1)
-    cells = Cells(centres, cells.biases, (codes, pull))
-    # Colder rounds fit these very rows, and new ones less. They are for clusters, which warm rounds leave lopsided.
-    cells = balance(cells, points, probabilities, attributes, SETTLING[:WARM_ROUNDS])
-    for current in SETTLING[WARM_ROUNDS:]:
-        codes = cells.codes(points, probabilities)
-        tests = (_pearson(data, codes, len(cells.centres)) for data in attributes)
-        if all(statistic.sum() <= SETTLED * freedom * len(statistic) for statistic, freedom, _ in tests):
-            break
-        cells = balance(cells, points, probabilities, attributes, [current])
     return cells
 
 
@@ -209,7 +227,7 @@ def _fit_biases(
     imbalances: Sequence[Imbalance],
     current: Round,
 ) -> np.ndarray:
-    """Minimise distortion plus imbalance, with the choice among a row's candidates softened to a softmax."""
+    """Minimise distortion, crowding and imbalance, with the choice among a row's candidates softened to a softmax."""
     n_rows, n_codes = len(candidates), start.shape[1]
     nearest_two = np.sort(costs, axis=1)[:, :2]
     temperature = current.temperature * (float(np.median(nearest_two[:, 1] - nearest_two[:, 0])) or 1.0)
@@ -222,6 +240,10 @@ def _fit_biases(
         shares /= shares.sum(1, keepdims=True)
         shares_grad = (costs + temperature * np.log(shares + 1e-300)) / n_rows
         loss = float((shares * shares_grad).sum())  # with the entropy, zero biases minimise the distortion
+        mass = np.bincount(candidates.ravel(), shares.ravel(), n_codes) / n_rows
+        crowding = CROWDING * temperature * np.log1p(n_codes * mass)
+        loss += float((mass + 1 / n_codes) @ crowding)
+        shares_grad += crowding[candidates] / n_rows
         for imbalance in imbalances:
             distance, grad = imbalance(candidates, shares, n_codes)
             loss += current.penalty * distance

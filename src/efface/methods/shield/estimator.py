@@ -44,7 +44,7 @@ FIRST_ROUNDS = 20
 SUPPRESSED, CAUTIOUS_SHARE = (0.1, 0.17, 0.25, 0.5), 0.25  # of the rows
 # Cells that are balanced on m rows each leak about 40 / √m points on new rows, however many an audit has.
 CELL_NOISE, CODES_AIM = 40.0, 0.9
-MIN_ROWS_PER_CODE, MAX_CODES, FEWER_CODES = 25, 1_024, 1.5
+MIN_ROWS_PER_CODE, MAX_CODES, FEWER_CODES = 25, 256, 1.5
 
 
 class Shield(LadderEstimator):
