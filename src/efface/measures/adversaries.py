@@ -93,7 +93,7 @@ def trees(
             max_features=min(len(chosen), 16),
             min_weight_fraction_leaf=min(0.025, 10 / min(total, TREE_ROWS)),
             random_state=int(rng.integers(2**31)),
-        ).fit(X[rows], residual[rows], sample_weight=weights[rows])
+        ).fit(X[rows], residual[rows], sample_weight=weights[rows], check_input=False)
         residual -= rate * tree.predict(X, check_input=False)
         output += rate * tree.predict(X_test, check_input=False)
     return output

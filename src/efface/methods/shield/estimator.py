@@ -10,6 +10,7 @@ from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
+from scipy.stats import norm
 
 from efface._data.dataset import Dataset
 from efface._numerics.backend import backend_for
@@ -42,8 +43,7 @@ TASK_SPENT = 0.85  # of the loss that min_task allows, since a rung's score is o
 RESTORED = (0.0, 0.2, 0.5, 1.0)
 FIRST_ROUNDS = 20
 SUPPRESSED, CAUTIOUS_SHARE = (0.1, 0.17, 0.25, 0.5), 0.25  # of the rows
-# Cells that are balanced on m rows each leak about 40 / √m points on new rows, however many an audit has.
-CELL_NOISE, CODES_AIM = 40.0, 0.9
+CODES_AIM = 0.9  # of the target
 MIN_ROWS_PER_CODE, MAX_CODES, FEWER_CODES = 25, 256, 1.5
 
 
@@ -251,11 +251,7 @@ class Shield(LadderEstimator):
             CODES_AIM * self.max_leakage,
             self.max_leakage - (MARGIN / 2 * validation.error if validation else 0),
         )
-        rows_per_code = max(MIN_ROWS_PER_CODE, (CELL_NOISE / max(aim, 1)) ** 2)
-        labels = replace(train.labels_only(), conditional=False)[train.attribute.known]
-        rows_per_code *= (
-            np.mean(labels.weights**2) if len(labels) else 1
-        )  # a rare class is balanced on fewer rows
+        rows_per_code = max(MIN_ROWS_PER_CODE, (_cell_noise(train) / max(aim, 1)) ** 2)
         fewest = max(2, builder.n_labels)
         n_codes = int(np.clip(len(train) / rows_per_code, fewest, max(fewest, MAX_CODES)))
         while True:
@@ -265,6 +261,18 @@ class Shield(LadderEstimator):
             if min(count, n_codes) <= fewest:
                 return
             n_codes = max(fewest, int(min(count, n_codes) / FEWER_CODES))
+
+
+def _cell_noise(train: Dataset) -> float:
+    """Cells that are balanced on m rows each leak about this many points over √m on new rows.
+
+    An adversary picks each cell's commonest class, so that is the expected largest of the classes' sampling errors.
+    """
+    labels = replace(train.labels_only(), conditional=False)[train.attribute.known]
+    n_classes = max(labels.n_classes, 2)
+    largest = float(norm.ppf((n_classes - 0.375) / (n_classes + 0.25)))  # Blom's approximation
+    rarity = np.mean(labels.weights**2) if len(labels) else 1  # a rare class is balanced on fewer rows
+    return 100 * largest * math.sqrt(rarity / n_classes)
 
 
 def _with_task(steps_for: partial[list[Step]], validation: Validation | None) -> list[Step]:
