@@ -1,6 +1,6 @@
 """Erase each benchmark set, and audit its test rows: python -m benchmarks.headline [--erasers shield leace ...]
 
-The audit's adversaries may also learn from the training rows. The target is 5 points, or 1 point of R².
+The audit's adversaries may also learn from the training rows.
 """
 
 import argparse
@@ -14,6 +14,7 @@ import efface
 from benchmarks.sets import SETS, BenchmarkSet
 from benchmarks.tools import markdown
 from efface.errors import InputError, MissingExtra
+from efface.methods.ladder import DEFAULT_LEAKAGE
 
 COLUMNS = (
     "Attribute",
@@ -26,7 +27,6 @@ COLUMNS = (
     "Variance kept",
     "Neighbours kept",
 )
-TARGET, CONTINUOUS_TARGET = 5, 1
 ERASERS: dict[str, Callable[..., Any]] = {
     "shield": efface.Shield,
     "no-target": partial(efface.Shield, max_leakage=None),
@@ -51,8 +51,7 @@ def audit(data: BenchmarkSet, eraser: efface.Eraser, **settings: Any) -> Any:
     return efface.audit(**rows, eraser=eraser, conditional=data.conditional, quick=True, **settings)
 
 
-def row_for(data: BenchmarkSet, name: str, seed: int) -> list[str]:
-    target = CONTINUOUS_TARGET if data.is_continuous else TARGET
+def row_for(data: BenchmarkSet, name: str, seed: int, target: float = DEFAULT_LEAKAGE) -> list[str]:
     estimator = ERASERS[name](conditional=data.conditional, random_state=seed)
     if name == "shield":
         estimator.set_params(max_leakage=target)
@@ -77,6 +76,7 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument("--sets", nargs="+", choices=SETS, default=list(SETS))
     parser.add_argument("--erasers", nargs="+", choices=ERASERS, default=["shield"])
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--max-leakage", type=float, default=DEFAULT_LEAKAGE, help="for Shield and the audit")
     options = parser.parse_args(arguments)
     warnings.simplefilter("ignore", efface.EffaceWarning)
     try:
@@ -86,7 +86,7 @@ def main(arguments: list[str] | None = None) -> None:
     rows = []
     for data in sets:
         for name in options.erasers:
-            rows.append(row_for(data, name, options.seed))
+            rows.append(row_for(data, name, options.seed, options.max_leakage))
             print(" | ".join(rows[-1]), file=sys.stderr, flush=True)
     print(markdown(COLUMNS, rows), end="")
 

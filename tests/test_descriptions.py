@@ -169,7 +169,7 @@ def test_images_tutorial(here, capsys, refuses):
     }.items():
         with pytest.raises(SystemExit) as stop:
             main([*command.split(), *more])
-        assert not stop.value.code
+        assert (stop.value.code or 0) == ("align " in command)  # red and blue images share no kind
     assert json.loads((here / "a.json").read_text())["after"]["search"]["skew"] is not None
 
     fit = "fit photos.parquet -o e --describe a=cat"

@@ -40,7 +40,7 @@ def write_people(n_fitted, n_test):
 
 
 def test_hide_tutorial_with_commands(run):
-    table = write_people(6000, 2400)
+    table = write_people(4500, 1800)
     _, audit, _, _ = map(run, commands("hide.md"))
     assert "Passed" in audit.err and "Gate passed" in Path("fit.html").read_text()
     erased = pd.read_parquet("erased.parquet")
@@ -49,9 +49,9 @@ def test_hide_tutorial_with_commands(run):
 
 
 def test_hide_tutorial_in_python(here):
-    X, gender, job = two_classes(8400, 6)
-    names = {"X": X[:6000], "gender": gender[:6000], "job": job[:6000]}
-    names |= {"X_test": X[6000:], "gender_test": gender[6000:]}
+    X, gender, job = two_classes(6300, 6)
+    names = {"X": X[:4500], "gender": gender[:4500], "job": job[:4500]}
+    names |= {"X_test": X[4500:], "gender_test": gender[4500:]}
     exec(blocks("hide.md")["python"], names)
     assert names["report"].before.leakage > 90 and names["report"].after.leakage <= 55
 

@@ -25,7 +25,7 @@ from efface.methods.base import for_fitting
 
 FOLDS = 20
 VALIDATION_FOLDS, RESERVED_FOLDS, MAX_RESERVED_FOLDS = 3, 4, 7
-FOLDS_WITHOUT_TARGET = 2
+MANY_ROWS = 5_000  # from here on, a fit without a target holds out one fold fewer
 # Validation rows whose noise is above this many times the target are better used for training.
 MAX_NOISE = 2.0
 MAX_UTILITY_ROWS = 3_000
@@ -52,10 +52,12 @@ class Parts:
 def hold_out(data: Dataset, target: float | None, rng: np.random.Generator) -> Parts:
     """Without a target there is no verdict, so the validation rows serve for the audit too."""
     units = with_matches_grouped(for_fitting(data).linked_by(copy_sets(data)))
-    n_reserved, n_validation = (0, FOLDS_WITHOUT_TARGET) if target is None else _sizes(units, target)
+    n_labelled = int(labelled_mask(data).sum())
+    without_target = 0, VALIDATION_FOLDS - (n_labelled >= MANY_ROWS)
+    n_reserved, n_validation = without_target if target is None else _sizes(units, target)
     # Large inputs need no more rows than an audit scores.
     limit = MAX_ROWS * (1 if units.groups is None else EXTRA_ROWS_FACTOR)
-    fold = units.folds(max(FOLDS, RESERVED_FOLDS * int(labelled_mask(data).sum()) // limit), rng)
+    fold = units.folds(max(FOLDS, RESERVED_FOLDS * n_labelled // limit), rng)
     is_reserved, is_held = fold < n_reserved, fold < n_reserved + n_validation
     data = replace(data, linked=units.linked)
     train, validation = data[~is_held], data[is_held & ~is_reserved] if n_validation else None
