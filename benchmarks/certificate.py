@@ -9,6 +9,7 @@ import argparse
 import contextlib
 import json
 import tempfile
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -26,7 +27,7 @@ from efface._data.reader import array_reader
 from efface.eraser.steps import Quantize
 from efface.measures.certificate import certify
 
-RUNS = (("glove", 7), ("glove", 5), ("voices", 15))  # the set, and max_leakage
+RUNS = (("glove", 7), ("voices", 15))  # the set, and max_leakage
 PART_ROWS = 20_000
 RECORDS, COPIES, TRUE_SCORE = 100, 20, 58
 
@@ -91,6 +92,7 @@ def main() -> None:
     scale.add_argument("--dimension", type=int, default=256)
     scale.add_argument("--tilt", type=float, default=0.0, help="how far each cell leans to one class, 0 to 1")
     options = parser.parse_args()
+    warnings.simplefilter("ignore", efface.EffaceWarning)
     if options.command == "sets":
         columns = ("Attribute", "`max_leakage`", "Codes", "Chance", "Leakage", "Bound", "Variance kept")
         print(markdown(columns, [set_row(*run) for run in RUNS]))
