@@ -22,6 +22,7 @@ from efface.evaluation.fit_record import eraser_record, fit_outcome
 from efface.evaluation.result import Audit, Kept, Side
 from efface.evaluation.rounds import curve_over_rounds
 from efface.evaluation.rows import Rows, complete_rows, draw_sample, mostly_unlabelled, with_unlabelled_class
+from efface.evaluation.searching import SearchAudit
 from efface.measures import provenance
 from efface.measures.certificate import Certificate, certify
 from efface.measures.compression import compression
@@ -31,8 +32,7 @@ from efface.measures.kept import Measurement, batch_utilities_for, measure_all, 
 from efface.measures.kept.head import FrozenHead, as_head
 from efface.measures.kept.neighbours import Neighbours
 from efface.measures.kept.retained import RetainedVariance
-from efface.measures.kept.search import SearchBenchmark, SearchResult
-from efface.measures.kept.skew import MAX_QUERIES, max_skew
+from efface.measures.kept.search import SearchResult
 from efface.measures.maps import draw_batch_maps, draw_maps
 from efface.measures.matching import without_noise
 from efface.measures.movement import movement
@@ -41,7 +41,6 @@ from efface.measures.protocols import MAX_ROWS
 from efface.measures.reading import Reading
 from efface.measures.unlabelled import compare_unlabelled
 
-LEAN_ROWS = 2_000  # without matches, search is scored on this many rows
 TRIAL_ROWS = 7
 WHOLE_BEFORE = ("neighbours", "retained", "local")
 
@@ -86,12 +85,7 @@ class Auditor:
     ) -> None:
         if transform is not None and audited.erased is not None:
             raise InputError("Give either an eraser or the erased rows, not both.")
-        if queries is not None and queries.shape[1] != audited.dimension:
-            raise InputError(
-                f"The queries have dimension {queries.shape[1]}, but the rows have {audited.dimension}. "
-                "Use the rows' own encoder."
-            )
-        self._transform, self._settings, self._queries = transform, settings, queries
+        self._transform, self._settings = transform, settings
         self._eraser = transform if isinstance(transform, Eraser) else None
         self._aligned = False
         if self._eraser is not None and batch_columns(self._eraser, audited.labels.attribute, settings.name):
@@ -100,9 +94,7 @@ class Auditor:
             fitted = fitted and with_aligned(fitted, self._eraser, settings.name)
         self._audited, self._fitted = audited, fitted
         # Built first, so that matches which cannot be scored are refused before the slow work.
-        self._benchmark = (
-            None if audited.labels.matches is None else SearchBenchmark(audited.labels, settings.seed)
-        )
+        self._search = SearchAudit(audited, queries, settings.seed)
         self._sample = draw_sample(audited, fitted, transform, settings.max_rows, settings.seed)
         self._before = self._sample.before
         self._after = self._sample.after.mapped(unit_rows) if settings.normalize else self._sample.after
@@ -204,42 +196,6 @@ class Auditor:
             raise InputError("The eraser must work on any rows. If it cannot, pass its result as erased.")
         return array_reader(self._sample.after.test.X)
 
-    def _search(self, before: Split, after: Split) -> tuple[SearchResult, SearchResult, SearchResult]:
-        """The scores before erasure, after it, and of the control."""
-        if self._benchmark is not None:
-            benchmark, original, erased = self._benchmark, self._audited.original, self._erased_reader()
-        else:
-            rows = before.test.sample_rows(LEAN_ROWS, np.random.default_rng(self._settings.seed))
-            benchmark = SearchBenchmark(before.test[rows], self._settings.seed)
-            original, erased = array_reader(before.test.X[rows]), array_reader(after.test.X[rows])
-        first = benchmark.score(original)
-        second = first if self._after is self._before else benchmark.score(erased)
-        centre = (self._before.train or self._before.test).X.mean(0, dtype=np.float64)
-        control = benchmark.score_centred(original, centre := centre.astype(np.float32))
-        first = self._with_skew(first, self._audited.original)
-        second = first if self._after is self._before else self._with_skew(second, self._erased_reader())
-        return (
-            first,
-            second,
-            self._with_skew(control, mapped_reader(self._audited.original, lambda X: X - centre)),
-        )
-
-    def _with_skew(self, result: SearchResult, read: Reader) -> SearchResult:
-        """Over all the labelled documents, if there are queries that are not documents too."""
-        labels, queries, seed = self._audited.labels, self._queries, self._settings.seed
-        classes, roles = labels.attribute.as_classes().values, labels.matches
-        documents = np.flatnonzero((classes >= 0) & (roles is None or roles.is_document))
-        if queries is None and roles is not None and not roles.is_document.all():
-            rows = np.random.default_rng(seed).permutation(np.flatnonzero(~roles.is_document))[:MAX_QUERIES]
-            queries = np.concatenate(list(read(np.sort(rows))))
-        if queries is None or not len(documents):
-            return result
-        if next(iter(read(documents[:1]))).shape[1] != queries.shape[1]:
-            raise InputError(
-                "The erased rows have another dimension than the queries, which cannot search them."
-            )
-        return replace(result, **vars(max_skew(queries, read(documents), classes[documents], seed)))
-
     def _kept_of_all_rows(self) -> dict[str, Measurement]:
         """Neighbours and variance need no labels, and a few labelled rows would measure them badly."""
         sides, settings = (self._audited, self._fitted), self._settings
@@ -272,7 +228,12 @@ class Auditor:
             for name, each in utilities.items()
             if name != "search"
         }
-        search_before, search_after, control = self._search(before, after)
+        search_before, search_after, control = self._search.scores(
+            before,
+            after,
+            self._erased_reader() if changed else None,
+            (self._before.train or self._before.test).X,
+        )
         first = _side(worst.before, kept_before, search_before, None if changed else worst.certificate)
         second = (
             first if kept_after is None else _side(worst.after, kept_after, search_after, worst.certificate)
