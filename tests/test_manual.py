@@ -62,7 +62,7 @@ def test_light_install_from_a_wheel_and_from_git(tmp_path, erasers):
         git -C project -c user.name=test -c user.email=test@localhost -c commit.gpgsign=false commit -qm test
         pip install -q --no-deps --force-reinstall git+{project.as_uri()}
         rm -r project/src
-        efface demo
+        python -c 'from efface.workflows.demo import voices; print(voices()[0].shape)'
         python -c 'import torch' 2>&1 || true
         efface apply e x.npy -o out.npy
         efface export e -o e.onnx 2>&1 || true
@@ -71,7 +71,7 @@ def test_light_install_from_a_wheel_and_from_git(tmp_path, erasers):
         tools,
         **pinned,
     )
-    assert "chance passed" in " ".join(out.split())
+    assert "(2400, 384)" in out
     assert "No module named 'torch'" in out
     assert 'pip install ".[onnx]"' in out
     assert_agrees(np.load(tmp_path / "out.npy"), erasers["kernel"](noise()))

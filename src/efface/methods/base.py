@@ -178,12 +178,13 @@ class Estimator(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         fit.extra |= labelling
         self._keep(self._eraser_of(fit, rows, data))
 
-    def _eraser_of(self, fit: Fit, rows: Rows, used: Dataset) -> Eraser:
+    def _eraser_of(self, fit: Fit, rows: Rows, used: Dataset, keeps_task: bool = False) -> Eraser:
+        """If the method keeps a task, that says which rows must stay apart, and other clusters may merge."""
         if not fit.steps:
             fit.extra.setdefault("failure", f"{CHANGES_NOTHING} {fit.stopped}".strip())
         elif _collapses(fit.steps, used.X):
             fit.extra.setdefault("failure", f"{ALL_ALIKE} {fit.stopped}".strip())
-        if fit.steps and (merged := merged_kinds(fit.steps, used)):
+        if fit.steps and not keeps_task and (merged := merged_kinds(fit.steps, used)):
             fit.extra["failure"] = f"{fit.extra.get('failure', '')} {merged}".strip()
         counts = rows.counts | {"used": len(used)}
         classes = class_names(used, self.combine)

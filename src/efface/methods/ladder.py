@@ -15,6 +15,7 @@ import numpy as np
 from efface._data.dataset import Dataset, labelled_mask
 from efface._data.split import Split
 from efface._numerics.backend import Backend, backend_for
+from efface._numerics.linear_models import has_task
 from efface._utils.progress import progress_bar
 from efface.eraser import Eraser
 from efface.eraser.steps import Step
@@ -157,7 +158,7 @@ class LadderEstimator(Estimator):
                 )
             fit = _climb(self._ladder(train, validation, rows.rng), validation, target is not None, advance)
             fit.extra |= labelling
-            eraser = self._eraser_of(fit, rows, parts.used)
+            eraser = self._eraser_of(fit, rows, parts.used, keeps_task=has_task(train))
             advance(note="auditing")
             report = None
             if parts.reserved is not None and fit.finished:
