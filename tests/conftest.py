@@ -38,7 +38,7 @@ SLOW_FILES = (
         "encoder_export",
         "batches",
     ),
-    *("few_labels", "compare", "media", "headline", "reproduce"),
+    *("few_labels", "compare", "media", "headline", "reproduce", "align", "search", "word_groups"),
 )
 
 
