@@ -13,7 +13,7 @@ from benchmarks.batches import Rows, harmony
 from benchmarks.tools import in_new_process, markdown, megabytes
 from efface._data.dataset import read_rows
 from efface._data.split import Split
-from efface.measures.kept import batch_utilities_for, measure_all
+from efface.auditing.utility import batch_utilities_for, measure_all
 
 DIMENSION, N_BATCHES, N_KINDS = 50, 20, 15
 SCORED_ROWS = 20_000

@@ -15,7 +15,7 @@ import efface
 from benchmarks.tools import markdown
 from efface._data.dataset import read_rows
 from efface._data.split import Split
-from efface.measures.kept import BATCH_TITLES, batch_utilities_for, measure_all
+from efface.auditing.utility import BATCH_TITLES, batch_utilities_for, measure_all
 from efface.words.published import fetch_pinned
 from efface.workflows.demo import voices
 

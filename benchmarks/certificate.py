@@ -24,8 +24,8 @@ from benchmarks.tools import in_new_process, markdown, megabytes
 from efface import cli
 from efface._data.dataset import read_rows
 from efface._data.reader import array_reader
+from efface.auditing.certificate import certify
 from efface.eraser.steps import Quantize
-from efface.measures.certificate import certify
 
 RUNS = (("glove", 7), ("voices", 15))  # the set, and max_leakage
 PART_ROWS = 20_000

@@ -7,8 +7,8 @@ import argparse
 from typing import Any
 
 import efface
+from efface.integrations.huggingface import load_language_model
 from efface.io.conllu import read_conllu
-from efface.text.models import load_language_model
 from efface.words.published import fetch_pinned
 
 FOLDER = "UniversalDependencies/UD_English-EWT/15d613d8447b3478787d4c278730a1e48a945efb"

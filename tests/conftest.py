@@ -61,8 +61,8 @@ def empty_cache(tmp_path_factory, monkeypatch):
 def _light_audit(request, monkeypatch):
     """The MLPs are much of a small audit's time. A test that claims little leakage must not be marked."""
     if request.node.get_closest_marker("light_audit") and not request.node.get_closest_marker("real_audit"):
-        monkeypatch.setattr("efface.measures.adversaries.MLP_HIDDEN", (32, 32))
-        monkeypatch.setattr("efface.measures.adversaries.SMALL_HIDDEN", (48, 24))
+        monkeypatch.setattr("efface.auditing.adversaries.models.MLP_HIDDEN", (32, 32))
+        monkeypatch.setattr("efface.auditing.adversaries.models.SMALL_HIDDEN", (48, 24))
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ import efface
 from benchmarks.batches import write
 from efface._data.dataset import read_rows
 from efface._data.split import Split
-from efface.measures.kept import batch_utilities_for, measure_all, utilities_for
+from efface.auditing.utility import batch_utilities_for, measure_all, utilities_for
 from tests.batches import cells, scores
 from tests.data import code_blocks, coin, noise
 
@@ -63,7 +63,7 @@ def test_few_distinct_rows_are_scored_as_in_their_own_space():
 
 
 def test_the_tutorial(run, here, monkeypatch):
-    monkeypatch.setattr("efface.measures.maps.BATCH_ROWS", 60)
+    monkeypatch.setattr("efface.auditing.maps.BATCH_ROWS", 60)
     write(here / "synovium.h5ad", (X, BATCH, KIND))
     write(here / "new.h5ad", (X[:120] + 1, np.full(120, "late"), KIND[:120]))
     blocks = code_blocks("docs/batches.md")

@@ -11,8 +11,8 @@ from sklearn.linear_model import LogisticRegression
 import efface
 from efface._data.dataset import read_rows
 from efface._data.reader import array_reader
+from efface.auditing.certificate import certify
 from efface.integrations.torch import EraserModule
-from efface.measures.certificate import certify
 from efface.methods.codebook import Codebook
 from efface.methods.codebook.cells import Imbalance
 from tests.data import coin, linear_accuracy, noise, two_classes, xor

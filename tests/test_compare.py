@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import efface
-from efface.comparison.compare import Summary, recommend
+from efface.workflows.compare import MethodSummary, recommend
 from tests.data import two_classes
 
 pytestmark = pytest.mark.light_audit
@@ -47,7 +47,7 @@ def test_method_that_cannot_run_is_named():
 def test_recommendation_weighs_what_was_kept_and_then_speed():
     table = {"untouched": (99, 90, 0), "ruinous": (50, 70, 9), "slow": (60, 89, 1), "fast": (60.5, 89, 5)}
     summaries = [
-        Summary(
+        MethodSummary(
             name, {"leakage": leakage, "excess": leakage - 50, "task": task, "rows_per_second": speed}, {}, []
         )
         for name, (leakage, task, speed) in table.items()

@@ -15,7 +15,7 @@ from concept_erasure import LeaceEraser
 from sentence_transformers import SentenceTransformer
 
 import efface
-from efface.text.scrubbing.views import TokenSample
+from efface.scrubbing.views import TokenSample
 from tests.data import ROOT, fast
 from tests.language_models import SIZES, save_tiny, tagged, tiny, tiny_model, tiny_tokenizer, topics
 

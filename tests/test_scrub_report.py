@@ -11,9 +11,9 @@ import torch
 
 import efface
 from efface.io.texts import TextColumns, read_texts
-from efface.text.scrubbing import audit, cost
-from efface.text.scrubbing.corpus import read_corpus
-from efface.text.scrubbing.result import Cost
+from efface.scrubbing import audit, cost
+from efface.scrubbing.corpus import read_corpus
+from efface.scrubbing.result import Cost
 from tests.data import code_blocks, coin, noise
 from tests.language_models import save_tiny, tagged, tiny, topics
 

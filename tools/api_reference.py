@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 import efface
-from efface.evaluation.result import Audit
-from efface.measures.result import Result
+from efface.auditing.reportable import Result
+from efface.auditing.result import Audit
 from efface.methods.base import Estimator
 
 PAGE = Path(__file__).parent.parent / "docs" / "api.md"

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from efface._utils.atomic import write_bytes
-from efface.measures.provenance import sha256
+from efface.auditing.provenance import sha256
 
 Run = dict[str, Any]
 

@@ -9,9 +9,8 @@ from efface.errors import EffaceWarning, InputError, TargetNotMet
 if TYPE_CHECKING:
     from efface import integrations, words
     from efface._data.described import label
-    from efface.comparison.compare import compare
+    from efface.auditing.audit import audit
     from efface.eraser import Eraser, load
-    from efface.evaluation.audit import audit
     from efface.methods.align import Align
     from efface.methods.codebook import Codebook
     from efface.methods.igbp import IGBP
@@ -20,7 +19,8 @@ if TYPE_CHECKING:
     from efface.methods.leace import LEACE
     from efface.methods.rlace import RLACE
     from efface.methods.shield import Shield
-    from efface.text.scrubbing import Scrubber, scrub
+    from efface.scrubbing import Scrubber, scrub
+    from efface.workflows.compare import compare
 
 # Imported on first use, so that the command starts fast and serving loads NumPy and safetensors only.
 _SUBPACKAGES = ("integrations", "words")
@@ -33,13 +33,13 @@ _MODULE_OF = {
     "KernelErasure": "methods.kernel",
     "LEACE": "methods.leace",
     "RLACE": "methods.rlace",
-    "Scrubber": "text.scrubbing",
+    "Scrubber": "scrubbing",
     "Shield": "methods.shield",
-    "audit": "evaluation.audit",
-    "compare": "comparison.compare",
+    "audit": "auditing.audit",
+    "compare": "workflows.compare",
     "label": "_data.described",
     "load": "eraser",
-    "scrub": "text.scrubbing",
+    "scrub": "scrubbing",
 }
 
 __all__ = [

@@ -59,7 +59,7 @@ def audit(
     reading: o.Reading = o.READING,
 ) -> None:
     """Measure how much of an attribute adversaries can read, before and after erasure."""
-    from efface.evaluation.auditor import Settings
+    from efface.auditing.auditor import Settings
     from efface.workflows.audit import audit_file
 
     _check_report(output, data, labels, erased, eraser, qrels, head, queries)

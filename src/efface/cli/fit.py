@@ -11,7 +11,7 @@ from efface.errors import InputError, TargetNotMet
 from efface.report import check_report_path
 
 if TYPE_CHECKING:
-    from efface.evaluation.result import Audit
+    from efface.auditing.result import Audit
 
 
 def fit(

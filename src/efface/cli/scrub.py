@@ -59,11 +59,11 @@ def scrub(
 
     Exits 1 if it did not do what was asked. A scrubber that fails a limit or a target is not written.
     """
+    from efface import scrubbing
+    from efface.auditing.verdict import FAILED
     from efface.io.texts import TextColumns
-    from efface.measures.gate import FAILED
     from efface.methods.registry import build
     from efface.report import check_report_path
-    from efface.text import scrubbing
     from efface.workflows.scrub import train_and_test
 
     if len(attribute) > 1:
@@ -79,7 +79,9 @@ def scrub(
     columns = TextColumns(attribute[0], text, sentence_column, split_column, attribute_type)
     train, held_out = train_and_test(data, columns, test, audited, seed, reading)
 
-    from efface.text.models import load_language_model  # slow to import, so bad files are refused first
+    from efface.integrations.huggingface import (
+        load_language_model,  # slow to import, so bad files are refused first
+    )
 
     network, tokenizer = load_language_model(model, device)
     shared: dict[str, Any] = {"batch_tokens": batch_tokens, "random_state": seed, "verbose": True}

@@ -15,15 +15,15 @@ from efface._data.dataset import Dataset, column_names, labelled, labelled_mask,
 from efface._data.described import described_record, is_described
 from efface._utils.checks import COUNT, SWITCH, Rule, check_settings, optional, seed_from
 from efface._version import __version__
+from efface.auditing.protocols import attribute_is_group
+from efface.auditing.rows import choose_people, has_people
+from efface.auditing.utility.search import sample_for_search
 from efface.eraser import Eraser
 from efface.eraser.eraser import run_steps
 from efface.eraser.rows import check_finite, coordinate_order, in_given_order, unwrapped
 from efface.eraser.sketch import Sketch
 from efface.eraser.steps import Step
 from efface.errors import InputError, warn
-from efface.evaluation.rows import choose_people, has_people
-from efface.measures.kept.search import sample_for_search
-from efface.measures.protocols import attribute_is_group
 from efface.methods.kinds import merged_kinds
 from efface.methods.labelling import with_model_labels
 

@@ -8,19 +8,19 @@ from efface._data.attributes import check_columns
 from efface._data.dataset import Dataset, labelled_mask
 from efface._data.split import Split
 from efface._numerics.linear_models import MAX_HEAD_ROWS
-from efface.errors import InputError
-from efface.evaluation.rows import (
+from efface.auditing.duplicates import copy_sets
+from efface.auditing.intervals import noise_level
+from efface.auditing.pooling import People, bag_keys
+from efface.auditing.protocols import MAX_ROWS
+from efface.auditing.rows import (
     EXTRA_ROWS_FACTOR,
     check_size,
     complete_rows,
     mostly_unlabelled,
     with_unlabelled_class,
 )
-from efface.measures.duplicates import copy_sets
-from efface.measures.kept.search import sample_for_search, with_matches_grouped
-from efface.measures.leakage import noise_level
-from efface.measures.pooling import People, bag_keys
-from efface.measures.protocols import MAX_ROWS
+from efface.auditing.utility.search import sample_for_search, with_matches_grouped
+from efface.errors import InputError
 from efface.methods.base import for_fitting
 
 FOLDS = 20

@@ -17,19 +17,19 @@ from efface._data.split import Split
 from efface._numerics.backend import Backend, backend_for
 from efface._numerics.linear_models import has_task
 from efface._utils.progress import progress_bar
+from efface.auditing.audit import rows_in_memory
+from efface.auditing.auditor import WHOLE_BEFORE, Auditor, Settings
+from efface.auditing.intervals import standard_error
+from efface.auditing.judge import Finding, Judge
+from efface.auditing.protocols import MAX_ROWS
+from efface.auditing.result import Audit
+from efface.auditing.rows import draw_sample
+from efface.auditing.utility import floor_for, utilities_for
+from efface.auditing.utility.head import as_head
+from efface.auditing.verdict import FAILED, AuditWarning, decide
 from efface.eraser import Eraser
 from efface.eraser.steps import Step
 from efface.errors import TargetNotMet, warn
-from efface.evaluation.audit import rows_in_memory
-from efface.evaluation.auditor import WHOLE_BEFORE, Auditor, Settings
-from efface.evaluation.result import Audit
-from efface.evaluation.rows import draw_sample
-from efface.measures.gate import FAILED, Caution, decide
-from efface.measures.judge import Finding, Judge
-from efface.measures.kept import floor_for, utilities_for
-from efface.measures.kept.head import as_head
-from efface.measures.leakage import standard_error
-from efface.measures.protocols import MAX_ROWS
 from efface.methods import outcome
 from efface.methods.base import Estimator, Fit, Rows
 from efface.methods.holdout import Parts, can_be_judged, hold_out
@@ -234,5 +234,5 @@ def _doubting_absent_classes(report: Audit, parts: Parts) -> Audit:
     if not absent or (gate := report.gate) is None:
         return report
     message = f"There are too few rows to tell whether the class {absent[0]!r} is exposed. Add rows of it, or merge it."
-    report = replace(report, warnings=[*report.warnings, Caution("too_few_rows", message, blocks=True)])
+    report = replace(report, warnings=[*report.warnings, AuditWarning("too_few_rows", message, blocks=True)])
     return replace(report, gate=report.verdict(gate.threshold))

@@ -9,12 +9,12 @@ from typing import Any
 from efface._data.dataset import Dataset
 from efface._numerics.linear_models import has_task
 from efface._utils.messages import in_points
+from efface.auditing.fit_record import eraser_record, fit_outcome
+from efface.auditing.judge import Finding
+from efface.auditing.result import Audit
+from efface.auditing.utility import floor_for
+from efface.auditing.verdict import FAILED, PASSED, SINGLE_ROWS
 from efface.eraser import Eraser
-from efface.evaluation.fit_record import eraser_record, fit_outcome
-from efface.evaluation.result import Audit
-from efface.measures.gate import FAILED, PASSED, SINGLE_ROWS
-from efface.measures.judge import Finding
-from efface.measures.kept import floor_for
 
 UNNAMED = "the attribute"
 LOSSES = {

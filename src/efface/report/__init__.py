@@ -4,8 +4,8 @@ import json
 
 from efface._utils.atomic import StrPath, check_destination, write_bytes
 from efface._utils.paths import Location, locate
+from efface.auditing.reportable import Result
 from efface.errors import InputError
-from efface.measures.result import Result
 
 
 def check_report_path(path: StrPath) -> Location:

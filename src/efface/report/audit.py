@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from efface._utils.messages import in_points
-from efface.evaluation.result import Audit
-from efface.measures.gate import describe_exposure
-from efface.measures.kept import TITLES
+from efface.auditing.result import Audit
+from efface.auditing.utility import TITLES
+from efface.auditing.verdict import describe_exposure
 from efface.report import leakage
 from efface.report.batches import ALIGNER_LIMITS, batch_figures, batch_finding, batch_section, maps_section
 from efface.report.bound import bound_section, bound_sentence, rounded_up

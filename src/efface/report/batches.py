@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from efface.evaluation.result import Audit
-from efface.measures.kept import BATCH_TITLES
-from efface.measures.maps import Map
+from efface.auditing.maps import Map
+from efface.auditing.result import Audit
+from efface.auditing.utility import BATCH_TITLES
 from efface.report.document import Grid, Plot, Section, number
 
 ALIGNER_LIMITS = (

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from efface.measures.certificate import Certificate
+from efface.auditing.certificate import Certificate
 from efface.report.document import Grid, Section, number
 
 UNREMARKABLE = ("continuous", "outputs_differ")  # most audits have no bound, for one of these reasons

@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from efface.comparison.compare import Comparison, Summary
-from efface.measures.kept import BATCH_TITLES, TITLES
+from efface.auditing.comparison import Comparison, MethodSummary
+from efface.auditing.utility import BATCH_TITLES, TITLES
 from efface.report.audit import LIMITS
 from efface.report.document import Document, Grid, Plot, Section, number, repeat_section
 from efface.report.names import glossary
@@ -20,7 +20,7 @@ COLUMNS = {
 TIME_COLUMNS = ("Method", "Fit (s)", "Rows applied a second")
 
 
-def _cell(summary: Summary, figure: str, digits: int = 1) -> str:
+def _cell(summary: MethodSummary, figure: str, digits: int = 1) -> str:
     mean, deviation = number(summary.mean[figure], digits), summary.deviation[figure]
     return mean if deviation is None else f"{mean} ± {number(deviation, digits)}"
 

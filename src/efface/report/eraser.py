@@ -3,8 +3,8 @@
 from collections import Counter
 from typing import Any
 
+from efface.auditing.fit_record import ABOUT_MODEL_LABELS
 from efface.eraser import Eraser
-from efface.evaluation.fit_record import ABOUT_MODEL_LABELS
 from efface.report.document import Grid, number
 
 COLUMNS = {

@@ -1,7 +1,7 @@
 """The sections of an audit's report on what erasure kept, and on how the task treats each group."""
 
-from efface.evaluation.result import Audit
-from efface.measures.fairness import HeadResult
+from efface.auditing.result import Audit
+from efface.auditing.utility.fairness import HeadResult
 from efface.report.document import MISSING, Grid, Section, number
 
 

@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
-from efface.evaluation.result import Audit
-from efface.measures.attack import CurvePoint
-from efface.measures.exposure import Exposure
-from efface.measures.judge import Finding
-from efface.measures.reading import Reading
-from efface.measures.subgroups import Subgroup
+from efface.auditing.adversaries.attack import CurvePoint
+from efface.auditing.exposure import Exposure
+from efface.auditing.judge import Finding
+from efface.auditing.reading import Reading
+from efface.auditing.result import Audit
+from efface.auditing.subgroups import Subgroup
 from efface.report.document import MISSING, Bar, Grid, Plot, Section, number
 from efface.report.names import PROTOCOLS, title_of
 

@@ -4,10 +4,10 @@ from functools import partial
 from typing import Any
 
 from efface._utils.messages import in_points
-from efface.measures.reading import Reading
+from efface.auditing.reading import Reading
 from efface.report.document import Bar, Document, Grid, Plot, Section, Verdict, number, repeat_section
 from efface.report.names import glossary, title_of
-from efface.text.scrubbing.result import VIEWS, Cost, LayerFinding, ScrubAudit
+from efface.scrubbing.result import VIEWS, Cost, LayerFinding, ScrubAudit
 
 VARIANTS = {"original": "Original", "scrubbed": "Scrubbed", "control": "Control (random subspaces)"}
 LIMITS = (

@@ -1,7 +1,7 @@
 """What a report says about search."""
 
 from efface._numerics.ranking import CUTOFF
-from efface.measures.kept.search import SearchResult
+from efface.auditing.utility.search import SearchResult
 from efface.report.document import Grid, Section, number
 
 QUALITY = {"map": "Mean average precision", "ndcg": f"nDCG@{CUTOFF}", "recall": f"Recall@{CUTOFF}"}

@@ -21,8 +21,8 @@ from efface.integrations._library import (
     routes_of,
     set_default_prompt,
 )
-from efface.text.models import NO_LIMIT, is_causal, safe_loading
-from efface.text.speech import SpeechEncoder
+from efface.integrations.huggingface import NO_LIMIT, is_causal, safe_loading
+from efface.media.speech import SpeechEncoder
 
 E5_NAME = re.compile(r"(^|[-_])e5[-_]", re.IGNORECASE)
 

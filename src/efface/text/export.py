@@ -21,9 +21,9 @@ from efface.integrations._library import (
     modules,
     pooling_difference,
 )
+from efface.integrations.huggingface import check_is_new, torch
 from efface.integrations.onnx import MAX_BYTES, add_eraser, onnx
 from efface.text.encoder import EncoderSpec, describe, encode_with, load_model
-from efface.text.models import check_is_new, torch
 
 onnxruntime, tokenizers = require("onnxruntime", "onnx"), require("tokenizers", "text")
 require("onnxscript", "onnx")

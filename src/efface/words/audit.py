@@ -8,9 +8,9 @@ from typing import Any, ClassVar
 
 from efface._utils.atomic import StrPath
 from efface._utils.progress import progress_bar
+from efface.auditing import provenance
+from efface.auditing.reportable import Result
 from efface.errors import InputError, warn
-from efface.measures import provenance
-from efface.measures.result import Result
 from efface.words import bias, builtin
 from efface.words.association import weat
 from efface.words.distances import group_distances

@@ -7,19 +7,19 @@ import numpy as np
 
 from efface._data.dataset import labelled_mask
 from efface._utils.paths import StrPath
-from efface.comparison.compare import Comparison, compare
+from efface.auditing.audit import warned
+from efface.auditing.auditor import Auditor, Settings
+from efface.auditing.provenance import file_record
+from efface.auditing.result import Audit
+from efface.auditing.rows import Rows
 from efface.eraser import load
 from efface.eraser.check import compare_encoders
 from efface.eraser.rows import as_matrix
 from efface.errors import InputError
-from efface.evaluation.audit import warned
-from efface.evaluation.auditor import Auditor, Settings
-from efface.evaluation.result import Audit
-from efface.evaluation.rows import Rows
 from efface.io.folders import files_under
 from efface.io.formats import open_vectors
-from efface.measures.provenance import file_record
 from efface.methods.base import rows_to_fit
+from efface.workflows.compare import Comparison, compare
 from efface.workflows.file_reader import file_reader
 from efface.workflows.labelled_file import LabelledFile, Selection
 

@@ -16,6 +16,7 @@ from efface._utils.atomic import replacing
 from efface._utils.paths import Location, StrPath, locate
 from efface._utils.progress import Advance, progress_bar
 from efface.errors import InputError, warn
+from efface.integrations.huggingface import check_is_new
 from efface.io import cells
 from efface.io.folders import Draft, files_under, stamp
 from efface.io.formats import check_output, open_table, output_suffix, write_vectors
@@ -28,7 +29,6 @@ from efface.io.source import Batch
 from efface.io.table import Table
 from efface.text.encoder import EncoderSpec, describe, encode, loaded
 from efface.text.finetune import Training, finetune
-from efface.text.models import check_is_new
 from efface.workflows.media import MediaReader, list_folder
 from efface.workflows.per_file import convert_folder, wants_folder
 from efface.workflows.runner import runner_for

@@ -9,9 +9,9 @@ import numpy as np
 from efface._data.dataset import Dataset, concatenated
 from efface._data.described import described_record
 from efface._utils.checks import seed_from
+from efface.auditing.result import Audit
 from efface.eraser import Eraser
 from efface.errors import InputError
-from efface.evaluation.result import Audit
 from efface.methods import outcome
 from efface.methods.base import Estimator, rows_to_fit
 from efface.methods.codebook import Codebook

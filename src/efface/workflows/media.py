@@ -12,7 +12,7 @@ from efface._utils.messages import some
 from efface._utils.paths import Location, list_files, locate
 from efface.errors import InputError, warn
 from efface.io.folders import stamp
-from efface.text.decoding import decode_audio, decode_image
+from efface.media.decoding import decode_audio, decode_image
 
 CLASS_COLUMN = "label"
 DECODERS = {"image": decode_image, "audio": decode_audio}

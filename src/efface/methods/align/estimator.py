@@ -14,6 +14,7 @@ from efface._data.labels import Labels
 from efface._data.split import Split
 from efface._utils import checks
 from efface._utils.messages import some
+from efface.auditing.utility.batches import Local, Mixing
 from efface.eraser import Eraser, load
 from efface.eraser.batches import PREDICT
 from efface.eraser.eraser import run_steps
@@ -21,7 +22,6 @@ from efface.eraser.rows import in_given_order
 from efface.eraser.sketch import Sketch
 from efface.eraser.steps import Atlas, PickBatch, Step
 from efface.errors import InputError, warn
-from efface.measures.kept.batches import Local, Mixing
 from efface.methods.align.clusters import MIN_ROWS, UNTYPED
 from efface.methods.align.fit import Alignment, align
 from efface.methods.align.reference import draw_rows

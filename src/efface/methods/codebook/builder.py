@@ -10,10 +10,10 @@ from efface._data.attributes import attributes_of
 from efface._data.dataset import Dataset
 from efface._numerics.linear_models import task_score
 from efface._utils.threads import parallel_map
+from efface.auditing.utility import floor_for
 from efface.eraser.sketch import row_hashes
 from efface.eraser.steps import Quantize, Step
-from efface.measures.kept import floor_for
-from efface.methods.codebook.cells import MIN_CELL, Cells, Round, balance, cell_means, fit_cells
+from efface.methods.codebook.cells import MIN_CELL, BalancingRound, Cells, balance, cell_means, fit_cells
 from efface.methods.codebook.features import fit_features
 
 TASK_LEVELS = 16  # of a continuous task
@@ -65,7 +65,7 @@ class CodeBuilder:
 
         floor = -np.inf if task_share is None else floor_for(task_share, score(cells))
         for penalty in TASK_PENALTIES:
-            rounds = [Round(0.1, penalty * scale, False)] * 3
+            rounds = [BalancingRound(0.1, penalty * scale, False)] * 3
             if score(balanced := balance(cells, points, probabilities, self._attributes, rounds)) < floor:
                 break
             cells = balanced

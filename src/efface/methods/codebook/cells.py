@@ -17,7 +17,7 @@ from efface._numerics.neighbours import largest
 from efface._utils.threads import parallel_map
 
 
-class Round(NamedTuple):
+class BalancingRound(NamedTuple):
     temperature: float  # a multiple of the typical lead of a row's nearest centre
     penalty: float  # on the imbalance, where the points' variance is 1
     moves_centres: bool
@@ -26,11 +26,13 @@ class Round(NamedTuple):
 
 # A high penalty at the start would empty cells rather than balance them.
 SHAPING = (
-    *[[Round(1.0, 0.3, True, 5)] * 4] * 3,
-    [Round(0.7, 1.0, True, 10)] * 4,
-    [Round(0.5, 2.0, True)] * 3,
+    *[[BalancingRound(1.0, 0.3, True, 5)] * 4] * 3,
+    [BalancingRound(0.7, 1.0, True, 10)] * 4,
+    [BalancingRound(0.5, 2.0, True)] * 3,
 )
-SETTLING = [Round(temperature, 3.0, False) for temperature in (0.5, 0.5, 0.5, 0.3, 0.2, 0.1, 0.1, 0.05, 0.05)]
+SETTLING = [
+    BalancingRound(temperature, 3.0, False) for temperature in (0.5, 0.5, 0.5, 0.3, 0.2, 0.1, 0.1, 0.05, 0.05)
+]
 WARM_ROUNDS, SETTLED = 3, 0.25  # the second is a share of the imbalance that sampling noise gives
 MIN_CELL = 10  # different rows, or people; the mean of fewer would give them away
 MIN_SIZE_SHARE = 0.3  # of the mean size; a smaller cell cannot be balanced reliably
@@ -192,7 +194,7 @@ def balance(
     points: np.ndarray,
     probabilities: np.ndarray,
     attributes: Sequence[Dataset],
-    rounds: Sequence[Round],
+    rounds: Sequence[BalancingRound],
 ) -> Cells:
     """Improve the cells for each of the attributes, which label these rows."""
     imbalances = [Imbalance(data) for data in attributes if labelled_mask(data).any()]
@@ -225,7 +227,7 @@ def _fit_biases(
     candidates: np.ndarray,
     costs: np.ndarray,
     imbalances: Sequence[Imbalance],
-    current: Round,
+    current: BalancingRound,
 ) -> np.ndarray:
     """Minimise distortion, crowding and imbalance, with the choice among a row's candidates softened to a softmax."""
     n_rows, n_codes = len(candidates), start.shape[1]

@@ -11,11 +11,11 @@ import numpy as np
 
 from efface._data.dataset import Dataset, labelled_mask
 from efface._utils.checks import COUNT, POSITIVE, Rule, optional
+from efface.auditing.bound import Bound, compute_bound
 from efface.eraser.eraser import run_steps
 from efface.eraser.sketch import row_hashes
 from efface.eraser.steps import Step
 from efface.errors import InputError
-from efface.measures.bound import Bound, compute_bound
 from efface.methods.base import Fit, Rows, for_fitting, to_erase
 from efface.methods.codebook.builder import CodeBuilder
 from efface.methods.ladder import LadderEstimator, Rung, Validation

@@ -9,11 +9,16 @@ import numpy as np
 from efface._data.dataset import Dataset, labelled_mask
 from efface._data.reader import array_reader
 from efface._numerics.normalizer import Normalizer
+from efface.auditing.adversaries.attack import quick_reading
+from efface.auditing.adversaries.lineup import LIGHT_ADVERSARIES
+from efface.auditing.utility.search import (
+    SearchBenchmark,
+    has_matches,
+    sample_for_search,
+    with_matches_grouped,
+)
 from efface.eraser.eraser import run_steps
 from efface.eraser.steps import Step
-from efface.measures.attack import quick_reading
-from efface.measures.kept.search import SearchBenchmark, has_matches, sample_for_search, with_matches_grouped
-from efface.measures.lineup import LIGHT_ADVERSARIES
 from efface.methods.base import Fit, to_erase
 from efface.methods.search.maps import (
     align_classes,
@@ -34,7 +39,7 @@ UNTOUCHED, CENTRED, WITHOUT_MATCHES = "untouched", "centred", "class means and n
 
 
 @dataclass(frozen=True)
-class Validation:
+class SearchValidation:
     """Each candidate's average precision on every held-out query, and the group of each query."""
 
     precision: dict[str, np.ndarray]
@@ -122,7 +127,7 @@ def _candidates(data: Dataset, combine: bool, learn: bool, rng: np.random.Genera
 
 def _validate(
     fitted: list[dict[str, list[Step]]], held_rows: list[Dataset], rng: np.random.Generator
-) -> Validation:
+) -> SearchValidation:
     shared = [name for name in fitted[0] if all(name in candidates for candidates in fitted)]
     precision: dict[str, list[np.ndarray]] = {name: [] for name in shared}
     groups: list[np.ndarray] = []
@@ -133,7 +138,7 @@ def _validate(
         for name in shared:
             erased = array_reader(run_steps(candidates[name], held.X))
             precision[name].append(benchmark.rank(erased).average_precision())
-    return Validation(
+    return SearchValidation(
         {name: np.concatenate(parts) for name, parts in precision.items()}, np.concatenate(groups)
     )
 

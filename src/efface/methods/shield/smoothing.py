@@ -7,9 +7,9 @@ import numpy as np
 
 from efface._data.dataset import Dataset
 from efface._data.labels import Labels
-from efface.measures.adversaries import rbf
-from efface.measures.targets import RANK, training_targets
-from efface.measures.training import Training
+from efface.auditing.adversaries.models import rbf
+from efface.auditing.adversaries.targets import RANK, training_targets
+from efface.auditing.adversaries.training import TrainingSet
 
 MAX_KERNEL_ROWS = 6_000
 OWN_SHARE = 0.15  # of a row's own rank, so that probes can still learn what the kernel misses
@@ -18,6 +18,6 @@ OWN_SHARE = 0.15  # of a row's own rank, so that probes can still learn what the
 def smoothed_ranks(data: Dataset, rng: np.random.Generator) -> Labels:
     """The attribute's ranks, drawn most of the way towards their prediction by kernel ridge regression."""
     rows = data.sample_rows(MAX_KERNEL_ROWS, rng)
-    predicted = rbf(Training.of(data.X, rows, data.labels_only()[rows]), data.X, rng)[:, RANK]
+    predicted = rbf(TrainingSet.of(data.X, rows, data.labels_only()[rows]), data.X, rng)[:, RANK]
     ranks = training_targets(data)[:, RANK]
     return Labels((1 - OWN_SHARE) * predicted.astype(np.float64) + OWN_SHARE * ranks)

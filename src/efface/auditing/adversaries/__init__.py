@@ -1,0 +1,1 @@
+"""The models and attacks that try to read the attribute."""

@@ -1,0 +1,199 @@
+"""The certificate: count an eraser's outputs on every audited row, and check what the bound assumes."""
+
+import hashlib
+import itertools
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from efface._data.dataset import Dataset, joined, labelled_mask
+from efface._data.reader import BATCH_ROWS, Reader
+from efface.auditing.bound import CONFIDENCE, compute_bound
+from efface.auditing.duplicates import near_sets
+from efface.eraser.sketch import Sketch
+
+MIN_ROWS_PER_OUTPUT = 2
+TRIAL_ROWS, TRIAL_DISTINCT_SHARE = 10_000, 0.99  # counting stops early if the first rows hardly repeat
+MAX_FITTED_SHARE = 0.05  # real data repeats a few rows
+RECHECKED_ROWS, MAX_CHANGED_SHARE = 256, 0.02  # rounding may move a row that lies on a cell's boundary
+NEAR = 0.35  # wider than the audit's own search for copies, since joining too many rows only widens the bound
+MIN_PURITY = 0.8
+FORECAST_FACTORS = (4, 16, 100)
+
+
+@dataclass(frozen=True)
+class BoundForecast:
+    """An estimate of the `bound` that an audit of this many `rows` would give."""
+
+    rows: int
+    bound: float
+
+
+@dataclass(frozen=True)
+class Certificate:
+    """A bound on every adversary, or the reason why there is none. Figures are in percent or points.
+
+    Parameters
+    ----------
+    bound : float or None
+        No function of an erased row has a higher balanced accuracy on new rows of this kind.
+    withheld : str or None
+        Why there is no bound: "continuous", "outputs_differ", "not_a_function", "fitted_rows" or
+        "contradicted".
+    reason : str or None
+        The same in plain words.
+    confidence : float
+        The probability with which the bound holds.
+    chance : float or None
+        What guessing scores on the counted rows.
+    memorised, margin, fitted_allowance : float or None
+        The bound's three terms: the score of an adversary that memorised these rows, the allowance for
+        sampling error, and the weight of rows that the eraser was fitted on.
+    fitted_checked : bool
+        Whether the fitted rows were known, so that the audited rows could be checked against them.
+    rows, groups, outputs : int or None
+        How many rows, independent groups of rows, and distinct erased vectors were counted.
+    by_class : dict
+        With three classes or more, a bound on telling each class from the rest, where chance is 50.
+    forecasts : list of BoundForecast
+        What more rows would give.
+    """
+
+    bound: float | None = None
+    withheld: str | None = None
+    reason: str | None = None
+    confidence: float = 100 * CONFIDENCE
+    chance: float | None = None
+    memorised: float | None = None
+    margin: float | None = None
+    fitted_allowance: float | None = None
+    fitted_checked: bool = False
+    rows: int | None = None
+    groups: int | None = None
+    outputs: int | None = None
+    by_class: dict[str, float] = field(default_factory=dict)
+    forecasts: list[BoundForecast] = field(default_factory=list)
+
+    def passes(self, max_leakage: float) -> bool:
+        """Whether there is a bound, and it lies within `max_leakage` points of chance."""
+        return self.bound is not None and self.chance is not None and self.bound - self.chance <= max_leakage
+
+    def checked_against(self, lower_ends: Iterable[float]) -> "Certificate":
+        """Withhold the bound if the lower end of some adversary's interval lies above it."""
+        highest = max(lower_ends, default=0.0)
+        if self.bound is None or highest <= self.bound:
+            return self
+        reason = (
+            f"An adversary scored at least {highest:.1f}%, above the {self.bound:.1f}% that counting gave, so an "
+            "assumption fails. The rows may not be independent: name their person or source with groups "
+            "(--group-column)."
+        )
+        return replace(self, bound=None, withheld="contradicted", reason=reason, by_class={}, forecasts=[])
+
+
+def certify(
+    labels: Dataset,
+    original: Reader,
+    erased: Reader,
+    fitted_sketch: Sketch | None = None,
+    fitted_X: np.ndarray | None = None,
+    seed: int = 0,
+) -> Certificate:
+    """Bound every adversary, from all the labelled rows. Memory holds 48 numbers a row, and one batch.
+
+    Parameters
+    ----------
+    labels : Dataset
+        The labels of all the audited rows, some of which may be missing. Its vectors are not used.
+    original, erased : Reader
+        The vectors of those rows before and after erasure.
+    fitted_sketch : Sketch, optional
+        The eraser's sketch of the rows that it was fitted on.
+    fitted_X : array, optional
+        Rows that the eraser was fitted on.
+    seed : int
+        For the forecasts and the spot checks. The bound does not depend on it.
+    """
+    if labels.attribute.is_continuous:
+        reason = "The bound is for classes, and this attribute is continuous. Cut it into ranges to get one."
+        return Certificate(withheld="continuous", reason=reason)
+    rows = np.flatnonzero(labelled_mask(labels))
+    labels = labels[rows]
+    labels = replace(labels, attribute=labels.attribute.compacted())
+
+    codes = _output_codes(erased(rows))
+    n_outputs = len(np.unique(codes))
+    if n_outputs * MIN_ROWS_PER_OUTPUT > len(codes):
+        reason = (
+            f"The vectors hardly repeat: {len(codes):,} rows have {n_outputs:,} different values. A bound needs "
+            "far fewer outputs than rows, as efface.Codebook (--method codebook) gives."
+        )
+        return Certificate(withheld="outputs_differ", reason=reason)
+    counted = Certificate(chance=labels.chance, rows=len(rows), outputs=n_outputs)
+
+    again = np.sort(np.random.default_rng(seed).permutation(len(codes))[:RECHECKED_ROWS])
+    if np.mean(_output_codes(erased(rows[again])) != codes[again]) > MAX_CHANGED_SHARE:
+        reason = (
+            "The eraser gave other outputs when it was given the same rows in another batch. The bound needs a "
+            "fixed function of one row."
+        )
+        return replace(counted, withheld="not_a_function", reason=reason)
+
+    fitted = [] if fitted_X is None else np.array_split(fitted_X, len(fitted_X) // BATCH_ROWS + 1)
+    sets, fitted_sets = np.split(near_sets(itertools.chain(original(rows), fitted), NEAR), [len(rows)])
+    sets = _without_common_values(sets, labels, fitted_sets)
+    fitted_share = float(np.average(np.isin(sets, fitted_sets), weights=labels.weights))
+    if fitted_sketch is not None:
+        fitted_share = max(fitted_share, fitted_sketch.share_of(original(rows)))
+    counted = replace(counted, fitted_checked=fitted_X is not None or fitted_sketch is not None)
+    if fitted_share > MAX_FITTED_SHARE:
+        reason = (
+            f"About {fitted_share:.0%} of the audited rows, or near copies of them, were used to fit the "
+            "eraser. Rows that chose an eraser cannot certify it. Audit rows that it never saw."
+        )
+        return replace(counted, withheld="fitted_rows", reason=reason)
+
+    groups = joined(labels.group_ids, sets)
+    bound = compute_bound(codes, labels, groups, seed)
+    allowance = 100 * fitted_share
+
+    def allowing(value: float) -> float:
+        return min(100.0, value + allowance)
+
+    larger = [factor * len(rows) for factor in FORECAST_FACTORS]
+    return replace(
+        counted,
+        bound=allowing(bound.value),
+        memorised=bound.memorised,
+        margin=bound.margin,
+        fitted_allowance=allowance,
+        groups=len(np.unique(groups)),
+        by_class={name: allowing(value) for name, value in bound.by_class.items()},
+        forecasts=[BoundForecast(count, allowing(bound.forecast(count))) for count in larger],
+    )
+
+
+def _output_codes(batches: Iterable[np.ndarray]) -> np.ndarray:
+    """A 64-bit digest of each row's exact bytes: an adversary can read a difference in the last bit."""
+    parts: list[np.ndarray] = []
+    n_rows = 0
+    for batch in batches:
+        digests = b"".join(hashlib.sha256(row.data).digest()[:8] for row in np.ascontiguousarray(batch))
+        parts.append(np.frombuffer(digests, np.int64))
+        trial_ends = n_rows < TRIAL_ROWS <= n_rows + len(batch)
+        n_rows += len(batch)
+        if trial_ends and len(np.unique(np.concatenate(parts))) > TRIAL_DISTINCT_SHARE * n_rows:
+            break
+    return np.concatenate(parts)
+
+
+def _without_common_values(sets: np.ndarray, labels: Dataset, taken: np.ndarray) -> np.ndarray:
+    """Copies of a row are no new evidence. A vector that occurs with several classes is a common value instead.
+
+    Its rows get numbers of their own, none of which is `taken`.
+    """
+    weights = csr_array((labels.weights, (sets, labels.attribute.values)))
+    is_copy = weights.max(1).toarray().ravel() >= MIN_PURITY * weights.sum(1)
+    return np.where(is_copy[sets], sets, max(sets.max(), taken.max(initial=0)) + 1 + np.arange(len(sets)))

@@ -1,0 +1,217 @@
+"""Who is exposed: each class against the rest, and the rows of each task label.
+
+An average over all rows can hide both. Each figure here is that of the adversary that suits it best.
+The adversary is chosen on other rows than it is scored on, so the figure is not inflated by the choice.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import ndtri, rel_entr
+
+from efface._data.dataset import Dataset
+from efface.auditing.adversaries import targets
+from efface.auditing.adversaries.outputs import Outputs
+from efface.auditing.intervals import clustered_variance, effective_rows, r_squared
+
+FALSE_ALARM_RATE = 0.01  # of all of an audit's exposures together
+# In cross-validation each row is both trained on and tested. That widens a thresholded score's error this much.
+CROSS_VALIDATION_FACTOR = math.sqrt(1 + 2 / math.pi)
+# The shares of the rows that an adversary may claim for one class.
+FLAGGED_SHARES = (0.5, 0.4, 0.3, 0.2, 0.13, 0.08, 0.045, 0.02, 0.007)
+MIN_LABEL_ROWS = 20
+RANGE_NAMES = ("lowest quarter", "second quarter", "third quarter", "highest quarter")
+
+
+@dataclass(frozen=True)
+class Exposure:
+    """How well some of the rows can be read, in percent.
+
+    `kind` is "class" (against the rest), "classes" (the mean of those), "range" (a quartile of a continuous
+    attribute) or "task_label". `resolution` is about the least excess over chance that would be significant.
+    The test for `significant` allows for every adversary, and the weaker one for `suspected` does not.
+    """
+
+    kind: str
+    name: str
+    rows: int
+    score: float
+    chance: float
+    significant: bool
+    resolution: float
+    suspected: bool = False
+
+    @property
+    def excess(self) -> float:
+        return self.score - self.chance
+
+
+class _Test(NamedTuple):
+    """An exposure's figures, how many standard `errors` its score lies above chance, and one such `error`."""
+
+    kind: str
+    name: str
+    rows: int
+    score: float
+    chance: float
+    errors: float
+    error: float  # for R², that of a correlation, squared
+
+
+def critical_value(tests: int) -> float:
+    """Standard errors above chance that count as significant, with a Bonferroni correction."""
+    return CROSS_VALIDATION_FACTOR * float(ndtri(1 - FALSE_ALARM_RATE / tests))
+
+
+def divergence(rate: float, expected: float) -> float:
+    """Twice this, times the rows, is the likelihood-ratio statistic of a binomial test."""
+    rate, expected = min(rate, 1), min(expected, 1)
+    return float(rel_entr(rate, expected) + rel_entr(1 - rate, 1 - expected))
+
+
+def find_exposures(data: Dataset, outputs: Outputs, parts: np.ndarray, n_attributes: int) -> list[Exposure]:
+    """`parts` divide the rows, for choosing adversaries. The tests allow for there being `n_attributes`."""
+    labels = dict(_task_labels(data))
+    tests = (targets.n_outputs(data) + len(labels)) * n_attributes
+    found: list[_Test] = []
+    if data.n_classes > 2:
+        found += _classes(data, outputs, parts)
+    elif not data.n_classes:
+        found += _ranges(data, outputs, parts)
+    measure = _label_accuracy if data.n_classes else _label_r_squared
+    for name, members in labels.items():
+        within = replace(data.labels_only()[members], conditional=False)
+        found.append(measure(name, within, [output[members] for output in outputs.values()], parts[members]))
+    critical, weaker = critical_value(tests * len(outputs)), critical_value(tests)
+    return [
+        Exposure(
+            *each[:5],
+            significant=each.errors > critical,
+            resolution=min(100.0, each.error * critical ** (1 if each.chance else 2)),
+            suspected=each.errors > weaker,
+        )
+        for each in found
+    ]
+
+
+def _task_labels(data: Dataset) -> Iterator[tuple[str, np.ndarray]]:
+    if data.task is None or not data.task.known.any():
+        return
+    task = data.task.as_classes()
+    for number, name in enumerate(task.names):
+        members = task.values == number
+        if members.sum() >= MIN_LABEL_ROWS and np.ptp(data.attribute.values[members]) > 0:
+            yield name, members
+
+
+def _best_on_other_parts(hits: np.ndarray, weights: np.ndarray, parts: np.ndarray) -> np.ndarray:
+    """`hits` has a row for each candidate. Each part gets those of the one that did best on the other parts."""
+    in_part = parts[:, None] == np.arange(parts.max() + 1)
+    by_part = hits.astype(np.float32) @ (in_part * weights[:, None]).astype(np.float32)
+    best = (by_part.sum(1, keepdims=True) - by_part).argmax(0)
+    return np.asarray(hits[best[parts], np.arange(len(parts))])
+
+
+def _classes(data: Dataset, outputs: Outputs, parts: np.ndarray) -> list[_Test]:
+    found = []
+    own_rank = np.zeros((len(outputs), len(data)))  # of each row, by the output for its own class
+    for number, name in enumerate(data.attribute.names):
+        columns = np.stack([output[:, number] for output in outputs.values()], axis=1)
+        ranks = targets.ranks_within(columns, data.conditions).T
+        is_member = data.target == number
+        own_rank[:, is_member] = ranks[:, is_member]
+        weights = _class_weights(data, number)
+        if weights.any():
+            flagged = np.concatenate([ranks > 1 - share for share in FLAGGED_SHARES])
+            hits = _best_on_other_parts(flagged == is_member, weights, parts)
+            found.append(_class_exposure(name, is_member, hits, weights, data.group_ids))
+    return [_mean_over_classes(data, own_rank, parts), *found]
+
+
+def _class_weights(data: Dataset, number: int) -> np.ndarray:
+    """The class and the rest weigh the same within each condition. Conditions have Mantel-Haenszel weights."""
+    inside, total = data.cell_counts[:, number], np.maximum(data.cell_counts.sum(1), 1)
+    share = (inside / total)[data.conditions]
+    return np.where(data.target == number, 1 - share, share)
+
+
+def _class_exposure(
+    name: str,
+    is_member: np.ndarray,
+    hits: np.ndarray,
+    weights: np.ndarray,
+    groups: np.ndarray,
+) -> _Test:
+    """A likelihood-ratio test that the class is flagged more often than the rest."""
+    flagged = hits == is_member
+    sides = [is_member, ~is_member]
+    rates = [float(np.average(flagged[side], weights=weights[side])) for side in sides]
+    sizes = [effective_rows(flagged[side], weights[side], groups[side]) for side in sides]
+    common = float(np.average(rates, weights=sizes))
+    statistic = 2 * sum(size * divergence(rate, common) for size, rate in zip(sizes, rates, strict=True))
+    errors = math.sqrt(max(statistic, 0)) * (rates[0] > rates[1])
+    error = 50 * math.sqrt(clustered_variance(groups, weights / weights.sum()))
+    return _Test("class", name, int(is_member.sum()), 50 * (1 + rates[0] - rates[1]), 50.0, errors, error)
+
+
+def _mean_over_classes(data: Dataset, own_rank: np.ndarray, parts: np.ndarray) -> _Test:
+    """Many small classes can each be readable, yet too small to show it alone.
+
+    Half of the rows are flagged for each class, so its own rows' rate gives the balanced accuracy.
+    """
+    hits = _best_on_other_parts(own_rank > 0.5, data.weights, parts)
+    rate = float(np.average(hits, weights=data.weights))
+    error = 0.5 / math.sqrt(effective_rows(hits, data.weights, data.group_ids))
+    scale = 50 / (1 - data.chance / 100)
+    score = min(50 + scale * (rate - 0.5), 100)
+    return _Test("classes", "the average class", len(data), score, 50.0, (rate - 0.5) / error, scale * error)
+
+
+def _label_accuracy(name: str, data: Dataset, candidates: list[np.ndarray], parts: np.ndarray) -> _Test:
+    predictions = np.stack([targets.predicted_classes(data, output) for output in candidates])
+    hits = _best_on_other_parts(predictions == data.target, data.weights, parts)
+    rate, chance = float(np.average(hits, weights=data.weights)), data.chance / 100
+    rows = effective_rows(hits, data.weights, data.group_ids)
+    errors = math.sqrt(max(2 * rows * divergence(rate, chance), 0)) * (rate > chance)
+    error = 100 * math.sqrt(chance * (1 - chance) / rows)
+    return _Test("task_label", name, len(data), 100 * rate, 100 * chance, errors, error)
+
+
+def _ranges(data: Dataset, outputs: Outputs, parts: np.ndarray) -> Iterator[_Test]:
+    """Rows may tell the middle from the extremes, and still say nothing of the mean."""
+    wanted = targets.targets(data)
+    for column, name in enumerate(RANGE_NAMES, targets.FIRST_RANGE):
+        if wanted[:, column].any():
+            candidates = np.stack([output[:, column] for output in outputs.values()], axis=1)
+            found = _explained("range", name, data, candidates, wanted[:, column], parts)
+            yield found._replace(rows=int((wanted[:, column] > 0).sum()))
+
+
+def _label_r_squared(name: str, data: Dataset, candidates: list[np.ndarray], parts: np.ndarray) -> _Test:
+    columns = np.stack([output[:, targets.RANK] for output in candidates], axis=1)
+    ranks = targets.targets(data)[:, targets.RANK]
+    return _explained("task_label", name, data, columns, ranks, parts)
+
+
+def _explained(
+    kind: str,
+    name: str,
+    data: Dataset,
+    candidates: np.ndarray,
+    target: np.ndarray,
+    parts: np.ndarray,
+) -> _Test:
+    """R², with a test that the predictions are correlated with the target."""
+    predictions = targets.calibrated(candidates, target, parts)
+    score, _ = r_squared(target, predictions, data.group_ids)
+    products = target * predictions
+    errors = (
+        float(products.sum()) / math.sqrt(clustered_variance(data.group_ids, products))
+        if score > 1e-9
+        else 0.0
+    )
+    error = 100 * clustered_variance(data.group_ids, np.full(len(data), 1 / len(data)))
+    return _Test(kind, name, len(data), score, 0.0, errors, error)

@@ -1,0 +1,120 @@
+"""An audit's result: plain data, which docs/audit.md describes field by field."""
+
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+from efface._utils.checks import NOT_NEGATIVE, SWITCH, check_settings
+from efface.auditing.adversaries.attack import CurvePoint
+from efface.auditing.certificate import Certificate
+from efface.auditing.fit_record import FitOutcome
+from efface.auditing.intervals import Score
+from efface.auditing.judge import Finding
+from efface.auditing.maps import Map
+from efface.auditing.reportable import Result
+from efface.auditing.utility.fairness import HeadResult
+from efface.auditing.utility.search import SearchResult
+from efface.auditing.verdict import AuditWarning, Gate, decide
+
+
+@dataclass(frozen=True)
+class Side:
+    """The rows before erasure, or after. `leakage` is the strongest adversary's score on the worst attribute."""
+
+    leakage: float
+    interval: tuple[float, float]
+    adversary: str
+    protocol: str
+    found: bool  # whether anything is significantly above chance, or below it
+    scores: list[Score]
+    compression: float | None
+    task: HeadResult | None  # a head trained on these rows
+    utility: dict[str, float]  # the score of each kind of utility that applies
+    search: SearchResult | None = None
+    bound: float | None = None  # on every adversary
+    certificate: Certificate | None = None
+    with_eraser: Score | None = None  # the strongest of the attacks that call the eraser
+    pooled: float | None = None  # the strongest attack on all of a person's rows
+    mixing: float | None = None  # of the classes, taken as batches
+
+
+@dataclass(frozen=True)
+class Kept:
+    neighbours: float
+    retained: float
+    movement: dict[str, float] | None
+    frozen_task: HeadResult | None  # a head trained before erasure, given erased rows
+    head_before: HeadResult | None = None  # if that head is the caller's own: it, given the original rows
+
+
+@dataclass(frozen=True)
+class RoundPoint:
+    """The eraser cut to some rounds, as the light adversaries score it."""
+
+    rounds: int
+    leakage: float
+    neighbours: float
+    accuracy: float | None
+    gap: float | None
+
+
+@dataclass(frozen=True)
+class Audit(Result):
+    """`classes`, `metric`, `chance`, `resolution`, `before` and `after` are those of the `worst` attribute."""
+
+    kind: ClassVar[str] = "audit"
+    attribute: str
+    classes: list[str]
+    metric: str
+    conditional: bool
+    chance: float
+    resolution: float
+    conclusive: bool
+    erased: bool  # without an eraser, `after` repeats `before`
+    rows: dict[str, int]
+    before: Side
+    after: Side
+    kept: Kept | None
+    warnings: list[AuditWarning]
+    curve: list[RoundPoint]
+    maps: list[Map]
+    eraser: dict[str, Any] | None
+    provenance: dict[str, Any]
+    worst: str
+    attributes: list[Finding]
+    learning_curve: list[CurvePoint] = field(default_factory=list)
+    pooling_curve: list[CurvePoint] = field(default_factory=list)
+    search_control: SearchResult | None = None  # of the original rows, only centred
+    fit: FitOutcome | None = None
+    gate: Gate | None = None
+    aligned: bool = False  # whether an aligner was given each row's batch; the report then leads with mixing
+
+    @property
+    def excess(self) -> float:
+        """The most points from chance: of any attribute, and of any part of the rows that is significantly exposed."""
+        return max(attribute.excess for attribute in self.attributes)
+
+    def verdict(self, max_leakage: float, certified: bool = False) -> Gate:
+        """Judge the audit against a limit, and say why it passes or does not.
+
+        Parameters
+        ----------
+        max_leakage : float
+            The points over chance that any attribute, class or task label may leak.
+        certified : bool
+            Apply the limit to the bound on every adversary. Without a bound, the audit does not pass.
+        """
+        settings = {"max_leakage": max_leakage, "certified": certified}
+        check_settings(settings, {"max_leakage": NOT_NEGATIVE, "certified": SWITCH})
+        return decide(self.attributes, self.warnings, max_leakage, certified)
+
+    def passes(self, max_leakage: float, certified: bool = False) -> bool:
+        """Whether leakage is within a limit, in a sound experiment with enough rows to tell.
+
+        Parameters
+        ----------
+        max_leakage : float
+            The points over chance that any attribute, class or task label may leak.
+        certified : bool
+            Apply the limit to the bound on every adversary. Without a bound, the audit does not pass.
+        """
+        return self.verdict(max_leakage, certified).passed

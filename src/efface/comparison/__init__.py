@@ -1,1 +1,0 @@
-"""Fitting several methods on one split, and judging each."""

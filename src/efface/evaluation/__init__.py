@@ -1,1 +1,0 @@
-"""`audit` and `compare`: they gather measures into plain results."""

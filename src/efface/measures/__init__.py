@@ -1,1 +1,0 @@
-"""Adversaries, gaps between groups, and what erasure keeps."""

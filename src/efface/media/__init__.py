@@ -1,0 +1,1 @@
+"""Images and recordings, from their bytes to a model's input."""

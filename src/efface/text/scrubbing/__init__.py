@@ -1,9 +1,0 @@
-"""Erasing an attribute from every layer of a language model (Belrose et al. 2023).
-
-These two names import without torch, which is needed only once a model is at hand.
-"""
-
-from efface.text.scrubbing.api import scrub
-from efface.text.scrubbing.scrubber import Scrubber
-
-__all__ = ["Scrubber", "scrub"]
