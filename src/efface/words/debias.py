@@ -15,7 +15,7 @@ from efface.errors import InputError, warn
 from efface.methods.base import Estimator
 from efface.methods.codebook import Codebook
 from efface.methods.registry import METHODS, build
-from efface.methods.shield.estimator import UNSTATED, Shield
+from efface.methods.shield.estimator import Shield
 from efface.words import bolukbasi
 from efface.words.groups import label_ends
 from efface.words.kaneko import KanekoSettings
@@ -145,11 +145,7 @@ def _estimator(
         estimator = clone(given).set_params(**settings)
         if estimator.random_state is None:
             estimator.set_params(random_state=run.random_state)
-    if (
-        isinstance(estimator, Shield)
-        and type(estimator.max_leakage) is type(UNSTATED)
-        and estimator.max_leakage == UNSTATED
-    ):
+    if isinstance(estimator, Shield) and estimator.max_leakage == "auto":
         estimator.set_params(max_leakage=None)
     if isinstance(estimator, Codebook) and estimator.max_leakage is None and estimator.n_codes is None:
         raise InputError(
