@@ -6,7 +6,7 @@ import numpy as np
 
 from efface.eraser.steps import LowRankAffine
 
-MAX_EXACT_AXES, LEADING_AXES = 1_024, 384
+MAX_EXACT_AXES, LEADING_AXES, OVERSAMPLING = 1_024, 384, 8
 
 
 def matrix_power(symmetric: np.ndarray, power: float, floor: float = 1e-7) -> np.ndarray:
@@ -28,27 +28,44 @@ def projection_step(basis: np.ndarray, ranks: Sequence[int] = ()) -> LowRankAffi
     return LowRankAffine(basis, np.zeros(basis.shape[1]), basis.T, tuple(ranks))
 
 
-def principal_axes(X: np.ndarray, weights: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
-    """The variances of centred rows along the axes in which they vary, and those axes as columns.
+def ridge(X: np.ndarray, Y: np.ndarray, penalty: float) -> np.ndarray:
+    """Ridge regression's coefficients, with no intercept. It is solved on whichever side of X is smaller."""
+    is_wide = X.shape[1] > len(X)
+    gram = (X @ X.T if is_wide else X.T @ X).astype(np.float64)
+    gram[np.diag_indices_from(gram)] += penalty
+    solution = np.linalg.solve(gram, Y if is_wide else X.T @ Y).astype(X.dtype)
+    return np.asarray(X.T @ solution if is_wide else solution)
 
-    With many rows of many dimensions, only the leading axes are found.
+
+def ridge_predict(X: np.ndarray, Y: np.ndarray, X_new: np.ndarray, penalty: float) -> np.ndarray:
+    """Ridge regression with an intercept."""
+    centre, mean = X.mean(0), Y.mean(0)
+    return np.asarray((X_new - centre) @ ridge(X - centre, Y - mean, penalty) + mean)
+
+
+def principal_axes(
+    X: np.ndarray, weights: np.ndarray | None = None, count: int | None = None
+) -> tuple[np.ndarray, np.ndarray]:
+    """The variances of centred rows along their principal axes, largest first, and those axes as columns.
+
+    Axes along which the rows do not vary are left out. Given a `count`, or many rows of many dimensions, only
+    the leading axes are found, by subspace iteration.
     """
     weights = np.ones(len(X)) if weights is None else weights
     X = X * np.sqrt(weights / weights.sum(), dtype=np.float32)[:, None]
-    if X.shape[1] <= min(len(X), MAX_EXACT_AXES):
-        basis, covariance = None, X.T @ X
-    else:
-        basis = X.T
-        if len(X) > MAX_EXACT_AXES:
-            sample = X[:: max(1, len(X) // (6 * LEADING_AXES))]
-            basis = sample.T @ np.random.default_rng(0).standard_normal(
-                (len(sample), LEADING_AXES), np.float32
-            )
+    size = LEADING_AXES if count is None else count + OVERSAMPLING
+    basis = None
+    if min(X.shape) > (MAX_EXACT_AXES if count is None else 2 * size):
+        sample = X[:: max(1, len(X) // max(6 * size, MAX_EXACT_AXES))]
+        basis = sample.T @ np.random.default_rng(0).standard_normal((len(sample), size), np.float32)
+        for _ in range(1 if count is None else 2):
             basis = sample.T @ (sample @ np.linalg.qr(basis)[0])
+    elif X.shape[1] > len(X):
+        basis = X.T
+    if basis is not None:
         basis = np.linalg.qr(basis)[0]
-        scores = X @ basis
-        covariance = scores.T @ scores
-    variances, axes = np.linalg.eigh(covariance.astype(np.float64))
-    varies = variances > 1e-6 * variances.max()
-    axes = axes[:, varies].astype(np.float32)
-    return variances[varies], axes if basis is None else basis @ axes
+        X = X @ basis
+    variances, axes = np.linalg.eigh((X.T @ X).astype(np.float64))
+    kept = np.flatnonzero(variances > 1e-6 * variances.max())[::-1][:count]
+    axes = axes[:, kept].astype(np.float32)
+    return variances[kept], axes if basis is None else basis @ axes

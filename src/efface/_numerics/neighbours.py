@@ -1,7 +1,8 @@
-"""Nearest neighbours by cosine similarity."""
+"""Exact nearest neighbours, by cosine similarity or Euclidean distance."""
 
 import numpy as np
 
+from efface._numerics.backend import CPU, Backend
 from efface._utils.threads import parallel_map
 
 GROUP_SIZE = 8
@@ -36,16 +37,52 @@ def largest(values: np.ndarray, count: int) -> np.ndarray:
     return np.take_along_axis(columns, largest(np.take_along_axis(values, columns, 1), count), 1)
 
 
-def nearest(queries: np.ndarray, among: np.ndarray, count: int, skip: np.ndarray | None = None) -> np.ndarray:
-    """For each query, the row numbers of its nearest rows by cosine, in no order, but for its `skip` row."""
-    queries, among = unit_rows(queries), unit_rows(among)
-    count = min(count, len(among) - (skip is not None))
-    block = queries_per_block(len(among))
+def nearest(
+    queries: np.ndarray,
+    among: np.ndarray,
+    count: int,
+    skip: np.ndarray | None = None,
+    *,
+    euclidean: bool = False,
+) -> np.ndarray:
+    """For each query, the numbers of its nearest rows, nearest first. `skip` has a row to leave out for each."""
+    groups = None if skip is None else (skip, np.arange(len(among)))
+    return search(queries, among, min(count, len(among) - (skip is not None)), groups, euclidean=euclidean)[0]
 
-    def search(start: int) -> np.ndarray:
-        similarity = queries[start : start + block] @ among.T
-        if skip is not None:
-            similarity[np.arange(len(similarity)), skip[start : start + block]] = -np.inf
-        return largest(similarity, count)
 
-    return np.concatenate([np.empty((0, count), int), *parallel_map(search, range(0, len(queries), block))])
+def search(
+    queries: np.ndarray,
+    among: np.ndarray,
+    count: int,
+    groups: tuple[np.ndarray, np.ndarray] | None = None,
+    *,
+    euclidean: bool = False,
+    backend: Backend = CPU,
+) -> tuple[np.ndarray, np.ndarray]:
+    """The numbers of each query's nearest rows, nearest first, and their similarities.
+
+    `groups` numbers the queries and the rows. A row of the query's own group has a similarity of -inf.
+    """
+    if not euclidean:
+        queries, among = unit_rows(queries), unit_rows(among)
+    half_lengths = np.vecdot(among, among) / 2
+    count, block = min(count, len(among)), queries_per_block(len(among))
+    queries, among = backend.put(queries), backend.put(among)
+    own, others = (None, None) if groups is None else (each.astype(np.int32) for each in groups)
+
+    def search_block(start: int) -> tuple[np.ndarray, np.ndarray]:
+        similarity = backend.get(queries[start : start + block] @ among.T)
+        if euclidean:
+            similarity -= half_lengths
+        if own is not None:
+            np.copyto(similarity, -np.inf, where=own[start : start + block, None] == others)
+        rows = largest(similarity, count)
+        return nearest_first(rows, np.take_along_axis(similarity, rows, 1))
+
+    rows, similarities = zip(*parallel_map(search_block, range(0, max(len(queries), 1), block)), strict=True)
+    return np.concatenate(rows), np.concatenate(similarities)
+
+
+def nearest_first(rows: np.ndarray, similarity: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    order = np.argsort(-similarity, axis=1, kind="stable")
+    return np.take_along_axis(rows, order, 1), np.take_along_axis(similarity, order, 1)

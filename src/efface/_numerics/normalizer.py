@@ -33,14 +33,6 @@ class Normalizer:
         spectrum, axes = np.linalg.eigh(covariance[np.ix_(varying, varying)])
         return cls(scatter.mean, float(np.sqrt(variances.mean())), varying, axes[:, spectrum < threshold])
 
-    @classmethod
-    def isotropic(cls, X: np.ndarray) -> "Normalizer":
-        """For a network that only reads rows. It skips the search for constant directions, which is cubic."""
-        variances = X.var(0, dtype=np.float64)
-        varying = variances > 0
-        scale = float(np.sqrt(variances.mean())) or 1.0
-        return cls(X.mean(0, dtype=np.float64), scale, varying, np.zeros((varying.sum(), 0)))
-
     @property
     def rank(self) -> int:
         return int(self.varying.sum() - self.null.shape[1])

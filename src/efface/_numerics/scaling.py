@@ -4,8 +4,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from efface._numerics.moments import Scatter
-
 
 @dataclass(frozen=True)
 class Standardiser:
@@ -21,9 +19,3 @@ class Standardiser:
 
     def __call__(self, X: np.ndarray) -> np.ndarray:
         return np.asarray((X - self.mean) / self.deviation, np.float32)
-
-
-def whitener(X: np.ndarray) -> np.ndarray:
-    """The matrix that gives standardised rows unit variance in every direction but those of mere rounding."""
-    spectrum, axes = np.linalg.eigh(Scatter.of(X.astype(np.float64)).covariance)
-    return np.asarray(axes / np.sqrt(spectrum.clip(0) + 1e-9), np.float32)

@@ -8,9 +8,10 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.cluster.hierarchy import fcluster, ward
 from scipy.spatial.distance import squareform
+from sklearn.metrics import euclidean_distances
 
 from efface._data.dataset import Dataset
-from efface._numerics.neighbours import largest
+from efface._numerics.neighbours import search
 from efface.eraser.eraser import run_steps
 from efface.eraser.steps import Step
 
@@ -26,8 +27,8 @@ def merged_kinds(steps: Sequence[Step], data: Dataset) -> str | None:
     if len(sample) < 2 * MIN_KIND_ROWS or not sample.n_classes:
         return None
     X = sample.X.astype(np.float64)
-    before = _distances(X)
-    tree, everyone = ward(squareform(before, checks=False)), np.arange(len(X))
+    before = _rescaled(X)
+    tree, everyone = ward(squareform(euclidean_distances(before), checks=False)), np.arange(len(X))
     columns = [each.attribute.as_classes().values for each in sample.by_attribute().values()]
     columns = [
         each for each in columns if len(each) - np.unique(each, return_counts=True)[1].max() >= N_VOTERS
@@ -44,7 +45,7 @@ def merged_kinds(steps: Sequence[Step], data: Dataset) -> str | None:
         if is_kind.sum() < 2:
             continue
         if voters_after is None:
-            after = _distances(run_steps(steps, X, np.float64))
+            after = _rescaled(run_steps(steps, X, np.float64))
             voters_after = [_voters(after, classes) for classes in columns]
         if (kept := min(_agreement(kinds, each)[is_kind].mean() for each in voters_after)) < MERGED:
             return (
@@ -56,16 +57,15 @@ def merged_kinds(steps: Sequence[Step], data: Dataset) -> str | None:
     return None
 
 
-def _distances(X: np.ndarray) -> np.ndarray:
+def _rescaled(X: np.ndarray) -> np.ndarray:
+    """Centred and of unit scale, so that float32 holds the distances."""
     X = X - X.mean(0)
-    X = (X / (np.abs(X).max() or 1)).astype(np.float32)
-    lengths = np.vecdot(X, X)
-    return np.asarray(np.sqrt(np.maximum(lengths[:, None] + lengths - 2 * X @ X.T, 0)))
+    return np.asarray(X / (np.abs(X).max() or 1), np.float32)
 
 
-def _voters(distances: np.ndarray, sets: np.ndarray) -> np.ndarray:
+def _voters(X: np.ndarray, sets: np.ndarray) -> np.ndarray:
     """Each row's nearest rows outside its own set."""
-    return largest(np.where(sets[:, None] == sets, -np.inf, -distances), N_VOTERS)
+    return search(X, X, N_VOTERS, (sets, sets), euclidean=True)[0]
 
 
 def _agreement(kinds: np.ndarray, voters: np.ndarray) -> np.ndarray:

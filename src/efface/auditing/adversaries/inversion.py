@@ -7,9 +7,9 @@ import numpy as np
 
 from efface._data.dataset import Dataset
 from efface._data.split import Transform
+from efface._numerics.linalg import ridge_predict
 from efface._utils.threads import parallel_map
 from efface.auditing.adversaries.evidence import Evidence, Work
-from efface.auditing.adversaries.matching import ridge_fit
 from efface.auditing.adversaries.models import trees
 from efface.auditing.adversaries.training import TrainingSet
 from efface.auditing.protocols import Protocols
@@ -68,7 +68,7 @@ def inversion_features(
     for number, value in enumerate(common):
         own = classes == value
         penalty = PENALTY * own.sum() * float(known_scores.var(0).mean()) + 1e-30
-        guess = erased + ridge_fit(known_scores[own], known.X[own] - known_erased[own], scores, penalty)
+        guess = erased + ridge_predict(known_scores[own], known.X[own] - known_erased[own], scores, penalty)
         columns = []
         for iteration in range(iterations + 1):
             if iteration:

@@ -16,7 +16,7 @@ import numpy as np
 from efface._data.dataset import Dataset
 from efface._data.split import Transform
 from efface._numerics.backend import Backend
-from efface._numerics.linalg import matrix_power
+from efface._numerics.linalg import matrix_power, ridge_predict
 from efface._numerics.neighbours import queries_per_block, unit_rows
 from efface.auditing.adversaries.evidence import WHITENING, WHITENING_FLOOR, Evidence, Work
 from efface.auditing.adversaries.targets import training_targets
@@ -114,19 +114,8 @@ def pair_templates(originals: np.ndarray, erased: np.ndarray, labels: Dataset) -
     """Ridge regression from original to erased rows, within each class and condition."""
     templates, penalty = np.empty_like(erased), float(originals.var(0).sum()) or 1.0
     for members in _cells(labels):
-        templates[members] = ridge_fit(originals[members], erased[members], originals[members], penalty)
+        templates[members] = ridge_predict(originals[members], erased[members], originals[members], penalty)
     return templates
-
-
-def ridge_fit(X: np.ndarray, Y: np.ndarray, X_new: np.ndarray, penalty: float) -> np.ndarray:
-    """Predict with an intercept, solving on whichever side of X is smaller."""
-    X, X_new, mean = X - X.mean(0), X_new - X.mean(0), Y.mean(0)
-    is_wide = X.shape[1] > len(X)
-    gram = (X @ X.T if is_wide else X.T @ X).astype(np.float64)
-    gram[np.diag_indices_from(gram)] += penalty
-    inverse = np.linalg.inv(gram).astype(np.float32)
-    factors = (X_new, X.T, inverse, Y - mean) if is_wide else (X_new, inverse, X.T, Y - mean)
-    return np.asarray(np.linalg.multi_dot(factors) + mean)
 
 
 def mean_of_copies(eraser: Transform, X: np.ndarray, rng: np.random.Generator) -> np.ndarray | None:

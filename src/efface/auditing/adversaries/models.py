@@ -10,6 +10,7 @@ from scipy.special import log_softmax
 from sklearn.tree import DecisionTreeRegressor
 
 from efface._numerics.kernel import gaussian_kernel, solve_kernel
+from efface._numerics.linalg import ridge
 from efface._numerics.linear_models import fit_logistic
 from efface._numerics.probe import Examples, Probe, Schedule
 from efface.auditing.adversaries.training import TrainingSet
@@ -41,10 +42,8 @@ def linear(train: TrainingSet, X_test: np.ndarray, rng: np.random.Generator) -> 
 def _ridge_coefficients(train: TrainingSet) -> np.ndarray:
     """The penalty equals the dimension: a prior that the rows explain about half of the variance."""
     roots = np.sqrt(train.weights, dtype=np.float32)[:, None]
-    X = (train.X - np.average(train.X, axis=0, weights=train.weights).astype(np.float32)) * roots
-    gram = (X.T @ X).astype(np.float64)
-    gram[np.diag_indices_from(gram)] += X.shape[1]
-    return np.asarray(np.linalg.solve(gram, X.T @ (train.centred_targets * roots)), np.float32)
+    X = train.X - np.average(train.X, axis=0, weights=train.weights).astype(np.float32)
+    return ridge(X * roots, train.centred_targets * roots, penalty=X.shape[1])
 
 
 def log_probabilities(logits: np.ndarray) -> np.ndarray:

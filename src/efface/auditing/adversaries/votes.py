@@ -6,8 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from efface._numerics.backend import Backend
-from efface._numerics.neighbours import largest, queries_per_block, unit_rows
-from efface._utils.threads import parallel_map
+from efface._numerics.neighbours import nearest_first, search
 from efface.auditing.adversaries.evidence import Evidence
 from efface.auditing.adversaries.lineup import Vote
 from efface.auditing.adversaries.targets import training_targets
@@ -82,29 +81,14 @@ def find_nearest(
     X: np.ndarray, queries: np.ndarray, candidates: np.ndarray, groups: np.ndarray, k: int, backend: Backend
 ) -> Nearest:
     """By cosine, among the rows of X with these numbers, in increasing order. A row never sees its own group."""
-    asked, among = (backend.put(unit_rows(X[rows])) for rows in (queries, candidates))
-    k, block = min(k, len(candidates)), queries_per_block(len(candidates))
-    groups = groups.astype(np.int32)
-    among_groups = groups[candidates]
-
-    def search(start: int) -> tuple[np.ndarray, np.ndarray]:
-        similarity = backend.get(asked[start : start + block] @ among.T)
-        np.copyto(similarity, -np.inf, where=groups[queries[start : start + block], None] == among_groups)
-        places = largest(similarity, k)
-        return _nearest_first(candidates[places], np.take_along_axis(similarity, places, 1))
-
-    rows, similarities = zip(*parallel_map(search, range(0, len(queries), block)), strict=True)
-    return Nearest(candidates, np.concatenate(rows), np.concatenate(similarities))
+    pair = groups[queries], groups[candidates]
+    places, similarity = search(X[queries], X[candidates], k, pair, backend=backend)
+    return Nearest(candidates, candidates[places], similarity)
 
 
 def _merged(parts: Sequence[Nearest]) -> Nearest:
     """The nearest rows among all the parts' candidates together."""
     rows, similarity = (np.hstack([getattr(part, name) for part in parts]) for name in ("rows", "similarity"))
     return Nearest(
-        np.sort(np.concatenate([part.candidates for part in parts])), *_nearest_first(rows, similarity)
+        np.sort(np.concatenate([part.candidates for part in parts])), *nearest_first(rows, similarity)
     )
-
-
-def _nearest_first(rows: np.ndarray, similarity: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    order = np.argsort(-similarity, axis=1, kind="stable")
-    return np.take_along_axis(rows, order, 1), np.take_along_axis(similarity, order, 1)

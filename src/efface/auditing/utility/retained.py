@@ -4,6 +4,7 @@ import numpy as np
 
 from efface._data.dataset import Dataset
 from efface._data.split import Split
+from efface._numerics.linalg import ridge
 from efface._numerics.scaling import Standardiser
 from efface.auditing.utility.base import FOLDS, Measurement, Utility
 from efface.auditing.utility.span import distinct_rows, in_own_span
@@ -44,7 +45,7 @@ class RetainedVariance(Utility):
             erased.parts(FOLDS, self._seed), self._targets, strict=True
         ):
             X_train, X_test = _standardised(train.X, erased.test.X[test_mask])
-            recovered = _ridge(X_train, Y_train, X_test)
+            recovered = X_test @ ridge(X_train, Y_train, RIDGE)
             error += float(np.square(recovered - Y_test).sum(dtype=np.float64))
             total += float(np.square(Y_test).sum(dtype=np.float64))
         return Measurement(100 * (1 - error / total) if total else 100.0)
@@ -72,12 +73,3 @@ def _less_attribute(train: Dataset, test: Dataset) -> list[np.ndarray]:
         (data.X - row_mean - (design(data) - attribute_mean) @ slopes).astype(np.float32)
         for data in (train, test)
     ]
-
-
-def _ridge(X: np.ndarray, Y: np.ndarray, X_test: np.ndarray) -> np.ndarray:
-    """Predictions from centred rows, solved on whichever side of X is smaller."""
-    wide = X.shape[1] > len(X)
-    gram = (X @ X.T if wide else X.T @ X).astype(np.float64)
-    gram[np.diag_indices_from(gram)] += RIDGE
-    solution = np.linalg.solve(gram, Y if wide else X.T @ Y).astype(np.float32)
-    return np.asarray((X_test @ X.T if wide else X_test) @ solution)

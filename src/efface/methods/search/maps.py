@@ -10,7 +10,7 @@ from sklearn.utils.extmath import randomized_svd
 from efface._data.dataset import Dataset, labelled_mask
 from efface._data.matches import Matches
 from efface._numerics.linalg import matrix_power
-from efface._numerics.neighbours import unit_rows
+from efface._numerics.neighbours import search, unit_rows
 from efface._numerics.router import fit_router, route
 from efface.eraser.steps import LowRankAffine, Mixture, Step
 
@@ -104,9 +104,7 @@ def whiten_neighbour_differences(X: np.ndarray, classes: np.ndarray, rng: np.ran
     """
     sample = rng.permutation(np.flatnonzero(classes >= 0))[:MAX_PAIRED_ROWS]
     unit, classes = unit_rows(X[sample]), classes[sample]
-    nearest = np.empty(len(unit), int)
-    for part in np.array_split(np.arange(len(unit)), len(unit) // 512 + 1):
-        nearest[part] = np.where(classes[part, None] == classes, -2, unit[part] @ unit.T).argmax(1)
+    nearest = search(unit, unit, 1, (classes, classes))[0][:, 0]
     rows = np.arange(len(unit))
     mutual = (nearest[nearest] == rows) & (rows < nearest) & (classes != classes[nearest])
     shrinkage = NEIGHBOUR_SHRINKAGE * max(1, X.shape[1] / max(mutual.sum(), 1))
