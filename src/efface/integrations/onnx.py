@@ -57,6 +57,9 @@ class _Graph(Ops):
     def sin(self, x: Array) -> Array:
         return self.add("Sin", x)
 
+    def triangle(self, x: Array) -> Array:
+        return self.add("Abs", x - self.add("Round", x))
+
     def positive(self, x: Array) -> Array:
         return self.add("Cast", self.add("Greater", x, 0), to=DOUBLE)
 
