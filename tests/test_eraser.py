@@ -127,7 +127,7 @@ def test_bad_files_say_which_kind_they_are(erasers, here):
     files = {
         "cut short": whole[:-5],
         "is cut short": whole[:40],
-        "newer format": whole.replace(b'format_version\\": 4', b'format_version\\": 9'),
+        "newer format": whole.replace(b'format_version\\": 5', b'format_version\\": 9'),
         "not an eraser": safetensors.numpy.save({"weight": np.ones(3)}),
         "is not an eraser": b"cos\nsystem\n(S'echo'\ntR.",
         "damaged": whole.replace(b"low_rank_affine", b"low_rank_affinx"),

@@ -14,7 +14,7 @@ from efface.eraser.steps import KINDS, Step, forward, gather
 from efface.eraser.summary import Summary
 from efface.errors import InputError
 
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 KEY = "efface"
 MAX_HEADER_BYTES = 32 * 2**20
 MAX_WIDTH = 65_536
@@ -126,7 +126,7 @@ def _decode(header: dict[str, Any], tensors: dict[str, np.ndarray]) -> Contents:
         step, _, field = name.partition("/")
         arrays.setdefault(int(step), {})[field] = array
     pool = [
-        KINDS[settings.pop("kind")](**settings, **gather(arrays[index]))
+        KINDS[settings.pop("kind")](**settings, **gather(arrays.get(index, {})))
         for index, settings in enumerate(header.pop("steps"))
     ]
     routes = [[pool[index] for index in route] for route in (header.pop("route"), *header.pop("points"))]

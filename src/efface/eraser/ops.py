@@ -21,6 +21,10 @@ class Ops:
     def sin(self, x: Array) -> Array:
         return np.sin(x)
 
+    def triangle(self, x: Array) -> Array:
+        """The distance to the nearest integer. It is continuous, and uniform between 0 and 1/2."""
+        return np.abs(x - np.rint(x))
+
     def positive(self, x: Array) -> Array:
         """1 where `x` is above zero, and 0 elsewhere."""
         return (x > 0).astype(x.dtype)
@@ -71,6 +75,10 @@ class TorchOps(Ops):
 
     def sin(self, x: Array) -> Array:
         return x.sin()
+
+    def triangle(self, x: Array) -> Array:
+        """It serves as noise, so no gradient flows through it."""
+        return (x - x.round()).abs().detach()
 
     def positive(self, x: Array) -> Array:
         return (x > 0).to(x.dtype)

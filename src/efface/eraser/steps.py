@@ -220,6 +220,57 @@ class Quantize(Step):
 
 
 @dataclass(frozen=True, eq=False)
+class Fork(Step):
+    """Sets the row aside, for a second branch of steps that begins at the next `Switch`."""
+
+    kind = "fork"
+
+
+@dataclass(frozen=True, eq=False)
+class Switch(Step):
+    """Sets the first branch's result aside, and starts the second branch from the row at the `Fork`."""
+
+    kind = "switch"
+
+
+@dataclass(frozen=True, eq=False)
+class QuantizeSome(Step):
+    """Joins two branches. If any entry of x W + b is above zero, the row is quantised as by `Quantize`.
+
+    x is the second branch's result. Any other row gets the first branch's.
+    """
+
+    kind = "quantize_some"
+    layers: Layers
+    codebook: Array
+    weight: Array
+    bias: Array
+
+    def join(self, x: Array, first: Array, ops: Ops) -> Array:
+        above = ops.positive(x @ self.weight + self.bias)
+        is_coded = ops.positive(ops.dot(above, above))
+        code = Quantize(self.layers, self.codebook)(x, ops)
+        # In this order, a coded row keeps no trace of the first branch, not even a zero's sign.
+        return first - first * is_coded + code * is_coded
+
+
+@dataclass(frozen=True, eq=False)
+class Jitter(Step):
+    """Adds uniform noise of the given `widths`, which is a quickly varying function of a few projections of the row.
+
+    It takes quantised rows off their grid. Otherwise an erased row's offset from the grid shows what was removed.
+    """
+
+    kind = "jitter"
+    read: Array
+    frequencies: Array
+    widths: Array
+
+    def __call__(self, x: Array, ops: Ops = NUMPY) -> Array:
+        return x + (ops.triangle(x @ self.read @ self.frequencies) * 2 - 0.5) * self.widths
+
+
+@dataclass(frozen=True, eq=False)
 class Dither(Step):
     """x + sin(x F + φ) M: noise that is a smooth but quickly varying function of the row.
 
@@ -365,6 +416,7 @@ def forward(
     `batches` has a column of batch numbers for each `PickBatch`. Those that are negative, or absent, are predicted.
     """
     entered: list[tuple[Array, Array]] = []
+    set_aside: list[Array] = []
     given, batch = iter(batches), None
     for step in steps:
         if isinstance(step, PickBatch):
@@ -373,6 +425,12 @@ def forward(
             output = step.move(x, batch, ops)
         elif isinstance(step, Atlas):
             output = x
+        elif isinstance(step, Fork):
+            set_aside.append(output := x)
+        elif isinstance(step, Switch):
+            output, set_aside[-1] = set_aside[-1], x
+        elif isinstance(step, QuantizeSome):
+            output = step.join(x, set_aside.pop(), ops)
         elif isinstance(step, LeaveSubspace):
             rows, coordinates = entered.pop()
             output = rows + step(x - coordinates, ops)
@@ -395,6 +453,10 @@ KINDS: dict[str, type[Step]] = {
         Network,
         RoutedAffine,
         Quantize,
+        Fork,
+        Switch,
+        QuantizeSome,
+        Jitter,
         Dither,
         Suppress,
         EnterSubspace,
