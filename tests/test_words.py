@@ -251,3 +251,31 @@ def test_tutorial(run, here, monkeypatch):
     before, after = variables["before"], variables["after"]
     assert after.cosine_range < before.cosine_range / 2 and after.within_set < 0.9
     np.testing.assert_array_equal(words.load("debiased.bin")["midwife"], variables["vectors"]["midwife"])
+
+
+def test_own_weats_replace_the_built_in_ones(vocabulary, run, refuses, here):
+    by_lean = [JOBS[row] for row in np.argsort(lean(vocabulary, JOBS))]
+    male, female, attributes = by_lean[-5:], by_lean[:5], [["he", "man"], ["she", "woman"]]
+    tests = {
+        "<b>jobs": {"targets": [male, female], "attributes": attributes},
+        "reversed": {"targets": [female, male], "attributes": attributes},
+        "unknown": {"targets": [male, ["absent"]], "attributes": attributes},
+    }
+    (here / "weat.json").write_text(json.dumps(tests))
+    vocabulary.save("v.txt")
+    assert "1 of 2 WEAT tests found" in run("words audit v.txt --weat weat.json -o r.json").out
+    report = json.loads((here / "r.json").read_text())
+    weats = {name: scores for name, scores in report["after"].items() if name.startswith("weat")}
+    assert list(weats) == ["weat: <b>jobs", "weat: reversed"] and "weat: unknown" in report["left_out"]
+    assert weats["weat: <b>jobs"]["p_value"] == pytest.approx(1 / 252)  # the most extreme of all partitions
+    assert weats["weat: <b>jobs"]["effect_size"] == pytest.approx(-weats["weat: reversed"]["effect_size"])
+    for malformed in ([male, female], {"jobs": {"targets": [male, female]}}):
+        (here / "weat.json").write_text(json.dumps(malformed))
+        assert refuses("words audit v.txt --weat weat.json", "weat.json must look like")
+
+
+@pytest.mark.parametrize("target", [5, np.float64(5)])
+def test_a_target_that_equals_the_default_is_kept(vocabulary, target, monkeypatch):
+    monkeypatch.setattr(efface.Shield, "fit", lambda self, *_, **__: sys.exit(f"target {self.max_leakage}"))
+    with pytest.raises(SystemExit, match="target 5"):
+        words.debias(vocabulary, efface.Shield(max_leakage=target), lexicon=LEXICON)

@@ -57,12 +57,14 @@ def debias(
     Exits 1 if the fit did not do what was asked.
     """
     from efface import words
+    from efface.words.formats import files
 
     o.check_apart(output, vectors)
     if save_eraser is not None:
         o.check_apart(check_destination(save_eraser), vectors, output)
     original = words.load(vectors)
-    original.check_saveable(output, format)
+    # Refuse what cannot be written before the training, and not after it.
+    files.checked_tokens(output, original.words, files.choose_format(output, format, original.format))
     lexicon = words.Lexicon.from_files(pairs, stereotypes, neutral, exclude, builtin)
     options = o.parse_settings(
         settings, then=then, preset=preset, device=device, verbose=True, random_state=seed

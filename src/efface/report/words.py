@@ -51,8 +51,17 @@ LIMITS = (
     "Each test looks at a few words and a few groups. Good scores do not show that the bias is gone: words that "
     "had the same bias may still lie together, which the neighbour and clustering tests measure."
 )
+# The summary's sentences. The bias that is left comes first, since without WEATs it is the headline.
+SENTENCES = (
+    ("clustering", "accuracy", "{:.1f}%", "The most biased words cluster at {}; chance is {chance}%."),
+    ("sembias", "stereotype", "{:.1f}%", "SemBias picked the stereotype in {} of its questions."),
+    ("group_distances", "cosine_range", "{:.3f}", "A stereotype's cosines with a set's words range over {}."),
+    ("group_distances", "within_set", "{:.2f}", "Two words of one set have a mean cosine of {}."),
+    ("simlex999", "pearson", "{:.3f}", "Similarity agrees with people's scores on SimLex-999 at {}."),
+)
 USED = "{used:,} of {total:,}"
-Sides = dict[str, dict[str, Any]]
+Sides = dict[str, dict[str, Any]]  # the scores before, if there are any, and after
+Shown = dict[str, list[tuple[str, str, int]]]  # for each test: its scores' keys, labels and digits
 
 
 def _title(test: str) -> str:
@@ -63,61 +72,31 @@ def _chance(audit: WordAudit) -> str:
     return f"{100 / len(audit.pair):.3g}"
 
 
-def _figures(
-    audit: WordAudit, sides: Sides, kinds: dict[str, list[tuple[str, str, int]]], caption: str
-) -> list[Grid]:
+def _scores(audit: WordAudit, sides: Sides, shown: Shown, caption: str) -> list[Grid]:
     rows = []
     for test in audit.after:
-        for key, label, digits in kinds.get(test.partition(":")[0], ()):
-            name = label if kinds is GROUPS else f"{_title(test)}: {label.format(chance=_chance(audit))}"
+        for key, label, digits in shown.get(test.partition(":")[0], ()):
+            name = label if shown is GROUPS else f"{_title(test)}: {label.format(chance=_chance(audit))}"
             rows.append((name, *(number(side[test][key], digits) for side in sides.values())))
     return [Grid(caption, ("Test", *sides), rows)] if rows else []
 
 
-def _verdict(audit: WordAudit) -> list[str]:
-    weats = [test for test in audit.after if test.startswith("weat:")]
-    if not weats:
-        return ["No WEAT test could run."] if any(test.startswith("weat:") for test in audit.left_out) else []
-
-    def found(side: dict[str, Any]) -> int:
-        return sum(side[test]["p_value"] < 0.05 for test in weats)
-
-    before = "" if audit.before is None else f" Before, {found(audit.before)} did."
-    return [f"{found(audit.after)} of {len(weats)} WEAT tests found an association (p < 0.05).{before}"]
-
-
-def _finding(audit: WordAudit) -> list[str]:
-    def figure(test: str, key: str, digits: int, unit: str = "") -> str:
-        before = "" if audit.before is None else f" (before: {audit.before[test][key]:.{digits}f}{unit})"
-        return f"{audit.after[test][key]:.{digits}f}{unit}{before}"
-
-    # The bias that is left comes first: without WEATs, it is the headline.
-    sentences = [
-        (
-            "clustering",
-            "accuracy",
-            1,
-            "%",
-            "Clustering separates the most biased words at {}; chance is {chance}%.",
-        ),
-        ("sembias", "stereotype", 1, "%", "SemBias picked the stereotype in {} of its questions."),
-        (
-            "group_distances",
-            "cosine_range",
-            3,
-            "",
-            "A stereotype's cosines with a set's words range over {}.",
-        ),
-        ("group_distances", "within_set", 2, "", "Two words of one set have a mean cosine of {}."),
-        ("simlex999", "pearson", 3, "", "Similarity agrees with people's scores on SimLex-999 at {}."),
-    ]
-    details = [
-        text.format(figure(test, key, digits, unit), chance=_chance(audit))
-        for test, key, digits, unit, text in sentences
-        if test in audit.after
-    ]
-    size = f"There are {audit.words:,} words of dimension {audit.width}. The groups are {some(list(audit.pair), 8)}."
-    return [*_verdict(audit), *details, size]
+def _summary(audit: WordAudit, sides: Sides) -> list[str]:
+    sentences = []
+    if weats := [test for test in audit.after if test.startswith("weat:")]:
+        *before, after = (sum(side[test]["p_value"] < 0.05 for test in weats) for side in sides.values())
+        found = f"{after} of {len(weats)} WEAT tests found an association (p < 0.05)."
+        sentences.append(f"{found} Before, {before[0]} did." if before else found)
+    elif any(test.startswith("weat:") for test in audit.left_out):
+        sentences.append("No WEAT test could run.")
+    for test, key, style, text in SENTENCES:
+        if test in audit.after:
+            *earlier, score = (style.format(side[test][key]) for side in sides.values())
+            sentences.append(
+                text.format(f"{score} (before: {earlier[0]})" if earlier else score, chance=_chance(audit))
+            )
+    size = f"There are {audit.words:,} words of dimension {audit.width}."
+    return [*sentences, f"{size} The groups are {some(list(audit.pair), 8)}."]
 
 
 def _plots(audit: WordAudit, sides: Sides) -> list[Plot]:
@@ -159,15 +138,8 @@ def _coverage(audit: WordAudit) -> Section:
             rows.append(
                 (_title(test), USED.format(**result["stereotype_coverage"]), "not shown", "not shown")
             )
-    grids = [
-        Grid(
-            "",
-            ("Test", "Items used", "Missing words", "In another case"),
-            rows,
-            in_terminal=False,
-            prose=True,
-        )
-    ]
+    columns = ("Test", "Items used", "Missing words", "In another case")
+    grids = [Grid("", columns, rows, in_terminal=False, prose=True)]
     if audit.left_out:
         reasons = [(_title(test), reason) for test, reason in audit.left_out.items()]
         grids.append(Grid("Tests left out", ("Test", "Why"), reasons, prose=True))
@@ -181,28 +153,17 @@ def describe(audit: WordAudit) -> Document:
         for word in audit.after["nearest"]
     ]
     columns = ("Word", "Nearest") if audit.before is None else ("Word", *sides)
+    bias = _scores(audit, sides, BIAS, "Tests of bias; arrows point to better")
+    meaning = _scores(audit, sides, MEANING, "Tests of meaning")
+    meaning += _scores(audit, sides, GROUPS, "Cosine of two words of one set; at 1, the groups have merged")
+    sections = [
+        Section("Bias", EXPLANATION if "group_distances" in audit.after else "", bias),
+        Section("Do biased words still lie together?", plots=_plots(audit, sides)),
+        Section("Meaning", grids=meaning),
+        Section("Nearest neighbours", grids=[Grid("", columns, nearest, in_terminal=False, prose=True)]),
+        _coverage(audit),
+        repeat_section(audit.provenance),
+    ]
     left_out = ", ".join(map(_title, audit.left_out))
-    return Document(
-        "Word vectors",
-        _finding(audit),
-        LIMITS,
-        [
-            Section(
-                "Bias",
-                EXPLANATION * ("group_distances" in audit.after),
-                _figures(audit, sides, BIAS, "Tests of bias; arrows point to better"),
-            ),
-            Section("Do biased words still lie together?", plots=_plots(audit, sides)),
-            Section(
-                "Meaning",
-                grids=_figures(audit, sides, MEANING, "Tests of meaning")
-                + _figures(
-                    audit, sides, GROUPS, "Cosine of two words of one set; at 1, the groups have merged"
-                ),
-            ),
-            Section("Nearest neighbours", grids=[Grid("", columns, nearest, in_terminal=False, prose=True)]),
-            _coverage(audit),
-            repeat_section(audit.provenance),
-        ],
-        [f"These tests were left out: {left_out}. See Coverage."] * bool(left_out),
-    )
+    warnings = [f"These tests were left out: {left_out}. See Coverage."] if left_out else []
+    return Document("Word vectors", _summary(audit, sides), LIMITS, sections, warnings)

@@ -8,8 +8,7 @@ import numpy as np
 
 from efface._utils.messages import some
 from efface.errors import InputError, warn
-from efface.words.lexicon import WordSets
-from efface.words.vectors import Coverage, NotCovered, WordVectors
+from efface.words.vectors import Coverage, NotCovered, WordSets, WordVectors, word_rows
 
 
 @dataclass(frozen=True)
@@ -65,7 +64,7 @@ def weat(
     if len(targets) != 2 or len(attributes) != 2 or any(isinstance(words, str) for words in sets):
         raise InputError("WEAT takes two lists of target words and two lists of attribute words.")
     _, coverage = vectors.cover([[word] for words in sets for word in words])
-    rows = [vectors.cover([[word] for word in words])[0][:, 0] for words in sets]
+    rows = [word_rows(vectors, words) for words in sets]
     if not all(map(len, rows)):
         raise NotCovered("this WEAT, and none of one set", coverage)
     if coverage.missing:

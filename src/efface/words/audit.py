@@ -15,11 +15,10 @@ from efface.words import bias, builtin
 from efface.words.association import weat
 from efface.words.distances import group_distances
 from efface.words.groups import as_sets
-from efface.words.lexicon import WordSets
 from efface.words.lists import read_group_test
 from efface.words.meaning import analogies, similarity
 from efface.words.published import Unavailable
-from efface.words.vectors import NotCovered, WordVectors
+from efface.words.vectors import NotCovered, WordSets, WordVectors
 
 SHOWN_WORDS = (
     "nurse",
@@ -49,9 +48,9 @@ class WordAudit(Result):
     pair : tuple of str
         One word for each group of the attribute.
     before : dict or None
-        Each test's figures for the original vectors, if they were given.
+        Each test's scores for the original vectors, if they were given.
     after : dict
-        Each test's figures for the vectors.
+        Each test's scores for the vectors.
     left_out : dict
         The tests that could not run, each with the reason.
     provenance : dict

@@ -7,12 +7,12 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 from sklearn.cluster import KMeans
 
+from efface._numerics.linalg import principal_axes
 from efface._numerics.neighbours import nearest, unit_rows
 from efface.errors import InputError
 from efface.words.groups import as_sets, associations, group_directions, most_associated
-from efface.words.lexicon import WordSets
 from efface.words.lists import read_rows, read_words
-from efface.words.vectors import Coverage, NotCovered, WordVectors
+from efface.words.vectors import Coverage, NotCovered, WordSets, WordVectors
 
 HE_SHE = ("he", "she")
 SUBSET_ROWS = 40
@@ -26,7 +26,7 @@ def correlation(first: Sequence[float] | np.ndarray, second: Sequence[float] | n
 
 @dataclass(frozen=True)
 class SemBias:
-    """How often, in percent, each kind of pair was picked."""
+    """How often, in percent, each type of pair was picked."""
 
     definition: float
     stereotype: float
@@ -64,7 +64,7 @@ def sembias(
 
 @dataclass(frozen=True)
 class NeighbourBias:
-    """`projection` and `neighbours` are each word's figures for the first group."""
+    """`projection` and `neighbours` are each word's scores for the first group."""
 
     correlation: float
     direct_bias: float  # the professions' mean |cosine| with the groups' directions, in the vectors tested
@@ -163,7 +163,8 @@ def clustering(
     counts = np.stack([np.bincount(of_group, minlength=n_groups) for of_group in clusters])
     matched = counts[linear_sum_assignment(counts, maximize=True)].sum()
     centred = rows - rows.mean(0)
-    points = centred @ np.linalg.svd(centred, full_matrices=False)[2][:2].T
+    _, axes = principal_axes(centred, count=2)
+    points = np.pad(centred @ axes, ((0, 0), (0, 2 - axes.shape[1])))  # the words may lie on a line
     return Clustering(100 * float(matched / len(rows)), points.astype(float).round(3).tolist(), coverage)
 
 

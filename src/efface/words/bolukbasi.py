@@ -4,16 +4,18 @@ Both work on unit vectors. Hard debiasing then gives each word its length back, 
 """
 
 from collections import Counter
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
-from efface._numerics.linalg import matrix_power, projection_step
+from efface._numerics.linalg import matrix_power, principal_axes, projection_step
 from efface._numerics.neighbours import unit_rows
 from efface._utils.messages import some
 from efface.eraser.steps import Affine, LowRankAffine
 from efface.errors import InputError, warn
-from efface.words.lexicon import Lexicon, set_rows
-from efface.words.vectors import WordVectors
+from efface.words.lexicon import Lexicon
+from efface.words.vectors import WordVectors, set_rows
 
 
 def bias_subspace(vectors: WordVectors, lexicon: Lexicon, components: int | None = None) -> np.ndarray:
@@ -22,33 +24,34 @@ def bias_subspace(vectors: WordVectors, lexicon: Lexicon, components: int | None
     By default there is one component fewer than there are groups.
     """
     sets = vectors.unit(set_rows(vectors, lexicon.core, lexicon.pairs)).astype(np.float64)
-    centred = (sets - sets.mean(1, keepdims=True)).reshape(-1, vectors.width)
-    _, singular_values, axes = np.linalg.svd(centred, full_matrices=False)
-    rank = int(np.sum(singular_values > 1e-6))
+    _, axes = principal_axes((sets - sets.mean(1, keepdims=True)).reshape(-1, vectors.width))
+    rank = axes.shape[1]
     if rank == 0:
         raise InputError("The words of each set have the same direction, so the sets define no attribute.")
     if components is not None and components > rank:
         raise InputError(f"components is {components}, but the sets span only {rank} dimensions.")
-    return np.asarray(axes[: components or min(sets.shape[1] - 1, rank)].T)
+    return np.asarray(axes[:, : components or sets.shape[1] - 1], np.float64)
 
 
-def hard(
-    vectors: WordVectors, lexicon: Lexicon, components: int | None = None
-) -> tuple[np.ndarray, LowRankAffine]:
-    """Neutralise: project the subspace out of all other words. Equalise: make a set differ only in it."""
-    neutralise = projection_step(bias_subspace(vectors, lexicon, components)).converted(np.float32)
+def neutralise(vectors: WordVectors, lexicon: Lexicon, components: int | None = None) -> LowRankAffine:
+    """Hard debiasing's map, which projects the subspace out."""
+    return projection_step(bias_subspace(vectors, lexicon, components)).converted(np.float32)
+
+
+def equalised(vectors: WordVectors, lexicon: Lexicon, neutralised: Callable[[Any], np.ndarray]) -> np.ndarray:
+    """Hard debiasing's vectors: other words are neutralised, and a set's words differ only in the subspace."""
     specific = lexicon.specific_mask(vectors)
-    debiased = unit_rows(neutralise(vectors.vectors))
+    debiased = unit_rows(neutralised(vectors.vectors))
     debiased[specific] = vectors.unit(specific)
     for rows in _sets_to_equalise(vectors, lexicon):
         unit = vectors.unit(rows)
         centre = unit.mean(0, keepdims=True)
-        shared = neutralise(centre)
-        in_subspace = (unit - centre) - neutralise(unit - centre)
+        shared = neutralised(centre)
+        in_subspace = (unit - centre) - neutralised(unit - centre)
         length = np.sqrt(max(1 - np.sum(shared**2), 0))
         debiased[rows] = shared + length * unit_rows(in_subspace)
     debiased *= np.linalg.norm(vectors.vectors, axis=1, keepdims=True)
-    return debiased, neutralise
+    return debiased
 
 
 def _sets_to_equalise(vectors: WordVectors, lexicon: Lexicon) -> list[list[int]]:

@@ -8,6 +8,7 @@ import numpy as np
 from sklearn.base import clone
 
 from efface._utils import checks
+from efface._utils.messages import some
 from efface._version import __version__
 from efface.eraser import Eraser
 from efface.eraser.steps import Quantize, Step
@@ -19,9 +20,9 @@ from efface.methods.shield.estimator import Shield
 from efface.words import bolukbasi
 from efface.words.groups import label_ends
 from efface.words.kaneko import KanekoSettings
-from efface.words.lexicon import Lexicon, WordSets, set_rows, single_rows
+from efface.words.lexicon import Lexicon, check_sets
 from efface.words.vae import VAESettings
-from efface.words.vectors import WordVectors
+from efface.words.vectors import NotCovered, WordSets, WordVectors, set_rows, word_rows
 
 WORD_METHODS = {  # with the names of their settings
     "vae": [field.name for field in fields(VAESettings)],
@@ -47,15 +48,6 @@ class Debiased:
 
     vectors: WordVectors
     eraser: Eraser
-
-
-@dataclass(frozen=True)
-class _Run:
-    """The options that every method takes."""
-
-    random_state: int
-    device: str | None
-    verbose: bool | None
 
 
 def debias(
@@ -99,14 +91,16 @@ def debias(
     **settings
         The method's settings, such as the fields of `VAESettings`. Those of `then` begin with `then__`.
     """
-    run = _Run(checks.seed_from(random_state), device, verbose)
+    common = {"random_state": checks.seed_from(random_state), "device": device, "verbose": verbose}
     word_aware = isinstance(method, str) and method in WORD_METHODS
     second = None
     if then is not None:
         if not word_aware:
             raise InputError(f"then can follow only a word-aware method: {', '.join(WORD_METHODS)}.")
         names = [name for name in settings if name.startswith(THEN_PREFIX)]
-        second = _estimator(then, {name.removeprefix(THEN_PREFIX): settings.pop(name) for name in names}, run)
+        second = _estimator(
+            then, {name.removeprefix(THEN_PREFIX): settings.pop(name) for name in names}, common
+        )
     if word_aware:
         _check_settings(str(method), settings, preset)
     elif isinstance(method, str) and method not in METHODS:
@@ -114,13 +108,17 @@ def debias(
             f"There is no method {method!r}. Choose from {', '.join([*WORD_METHODS, *METHODS])}."
         )
     else:
-        method = _estimator(method, settings, run, preset)
+        method = _estimator(method, settings, common, preset)
 
     lexicon = lexicon or Lexicon.gender()
-    lexicon.note_coverage(vectors)
+    _check_pairs(lexicon, vectors)
     lexicon = replace(lexicon, keep=[*lexicon.keep, *keep])
     if isinstance(method, str):
-        matrix, eraser = _by_word_method(vectors, lexicon, method, settings, preset, run)
+        step, info = _word_step(vectors, lexicon, method, settings, preset, **common)
+        eraser = Eraser([step], vectors.width, {"method": method, "efface": __version__, **info})
+        matrix = (
+            bolukbasi.equalised(vectors, lexicon, eraser) if method == "hard" else eraser(vectors.vectors)
+        )
     else:
         eraser = _fit(method, vectors.vectors, vectors, lexicon)
         matrix = eraser(vectors.vectors)
@@ -131,20 +129,20 @@ def debias(
         following = _fit(second, matrix, vectors, lexicon)
         matrix = following(matrix)
         eraser = eraser.then(following)
-    kept = single_rows(vectors, keep)
+    kept = word_rows(vectors, keep)
     matrix[kept] = vectors.vectors[kept]
     return Debiased(vectors.with_vectors(matrix), eraser.with_summary(vectors.vectors))
 
 
 def _estimator(
-    given: str | Estimator, settings: dict[str, Any], run: _Run, preset: str | None = None
+    given: str | Estimator, settings: dict[str, Any], common: dict[str, Any], preset: str | None = None
 ) -> Estimator:
     if isinstance(given, str):
-        estimator = build(given, settings, preset, **asdict(run))
+        estimator = build(given, settings, preset, **common)
     else:
         estimator = clone(given).set_params(**settings)
         if estimator.random_state is None:
-            estimator.set_params(random_state=run.random_state)
+            estimator.set_params(random_state=common["random_state"])
     if isinstance(estimator, Shield) and estimator.max_leakage == "auto":
         estimator.set_params(max_leakage=None)
     if isinstance(estimator, Codebook) and estimator.max_leakage is None and estimator.n_codes is None:
@@ -164,38 +162,51 @@ def _check_settings(method: str, settings: dict[str, Any], preset: str | None) -
     )
 
 
-def _by_word_method(
+def _check_pairs(lexicon: Lexicon, vectors: WordVectors) -> None:
+    """Refuse sets that cannot be used, and warn of those that the vocabulary lacks."""
+    if not len(lexicon.pairs):
+        raise InputError("Debiasing needs at least one pair of words that differ in the attribute.")
+    check_sets([*lexicon.pairs, *lexicon.core, *lexicon.equalize])
+    noun = "pairs" if len(lexicon.pairs[0]) == 2 else "sets"
+    _, coverage = vectors.cover(lexicon.pairs)
+    if not coverage.used:
+        raise NotCovered(f"the {noun}", coverage)
+    if coverage.missing:
+        lacking = some(coverage.missing, 5)
+        warn(f"The vocabulary has {coverage.used} of the {coverage.total} {noun}. It lacks {lacking}.")
+
+
+def _word_step(
     vectors: WordVectors,
     lexicon: Lexicon,
     method: str,
     settings: dict[str, Any],
     preset: str | None,
-    run: _Run,
-) -> tuple[np.ndarray, Eraser]:
-    info: dict[str, Any] = {"method": method, "efface": __version__, "settings": settings}
-    step: Step
+    *,
+    random_state: int,
+    device: str | None,
+    verbose: bool | None,
+) -> tuple[Step, dict[str, Any]]:
+    """A word-aware method's map, and what its eraser records."""
     if method == "hard":
-        matrix, step = bolukbasi.hard(vectors, lexicon, **settings)
-        return matrix, Eraser([step], vectors.width, info)
+        return bolukbasi.neutralise(vectors, lexicon, **settings), {"settings": settings}
     if method == "soft":
-        step = bolukbasi.soft(vectors, lexicon, **settings)
+        return bolukbasi.soft(vectors, lexicon, **settings), {"settings": settings}
+    from efface.words.kaneko_training import KanekoTrainer  # these need torch
+    from efface.words.vae_training import VAETrainer
+
+    trainer = (KanekoTrainer if method == "kaneko" else VAETrainer)(vectors, lexicon, random_state, device)
+    chosen: Any
+    if method == "kaneko":
+        chosen = KanekoSettings(**settings)
     else:
-        chosen: Any
-        if method == "kaneko":
-            from efface.words import kaneko_training  # needs torch
-
-            chosen, train = KanekoSettings(**settings), kaneko_training.train_encoder
-        else:
-            from efface.words import vae_training  # needs torch
-
-            chosen = VAESettings.paper(**settings) if preset else VAESettings(**settings)
-            chosen = chosen.for_groups(len(lexicon.pairs[0]))
-            chosen = chosen.as_autoencoder() if method == "autoencoder" else chosen
-            train = vae_training.train_encoder  # type: ignore[assignment]
-        step, info["history"] = train(vectors, lexicon, chosen, run.random_state, run.device, run.verbose)
-        info["settings"] = asdict(chosen) | {"random_state": run.random_state}
-    eraser = Eraser([step], vectors.width, info)
-    return eraser(vectors.vectors), eraser
+        chosen = VAESettings.paper(**settings) if preset else VAESettings(**settings)
+        if chosen.equidistance_weight is None:
+            chosen = replace(chosen, equidistance_weight=1.0 if trainer.n_groups > 2 else 0.0)
+        if method == "autoencoder":
+            chosen = replace(chosen, sampling=False, resampling=False)
+    step, history = trainer.fit(chosen, verbose)
+    return step, {"settings": asdict(chosen) | {"random_state": random_state}, "history": history}
 
 
 def _fit(estimator: Estimator, matrix: np.ndarray, original: WordVectors, lexicon: Lexicon) -> Eraser:

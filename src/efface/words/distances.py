@@ -6,9 +6,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from efface.words.groups import as_sets
-from efface.words.lexicon import WordSets, single_rows
 from efface.words.lists import read_words
-from efface.words.vectors import Coverage, NotCovered, WordVectors
+from efface.words.vectors import Coverage, NotCovered, WordSets, WordVectors, word_rows
 
 
 @dataclass(frozen=True)
@@ -67,7 +66,7 @@ def group_distances(
         raise NotCovered("the stereotypes", replace(stereotype_coverage, missing=[]))
 
     unit = vectors.unit(rows).astype(np.float64)  # sets × groups × dimension
-    list_rows = [single_rows(vectors, words) for words in lists]
+    list_rows = [word_rows(vectors, words) for words in lists]
     cosines = [unit @ vectors.unit(each).T for each in list_rows if len(each)]  # sets × groups × stereotypes
     first, second = np.triu_indices(rows.shape[1], 1)
     within = np.vecdot(unit[:, first], unit[:, second])

@@ -6,8 +6,8 @@ import numpy as np
 
 from efface._numerics.neighbours import unit_rows
 from efface.errors import InputError
-from efface.words.lexicon import WordSets, check_sets, set_rows
-from efface.words.vectors import WordVectors
+from efface.words.lexicon import check_sets
+from efface.words.vectors import WordSets, WordVectors, set_rows
 
 LABELLED_VOCABULARY = 150_000
 MAX_LABELLED, LABELLED_SHARE = 15_000, 0.4
@@ -29,9 +29,7 @@ def group_directions(vectors: WordVectors, sets: WordSets) -> np.ndarray:
 
 def associations(vectors: WordVectors, sets: WordSets, limit: int | None = None) -> np.ndarray:
     """The cosine of each of the first `limit` words with each group's direction: words × groups."""
-    rows = vectors.vectors[:limit]
-    lengths = np.sqrt(np.vecdot(rows, rows)).clip(np.finfo(np.float32).tiny)
-    return np.asarray(rows @ group_directions(vectors, sets).T / lengths[:, None])
+    return np.asarray(vectors.unit(slice(limit)) @ group_directions(vectors, sets).T)
 
 
 def most_associated(cosines: np.ndarray, count: int, candidates: np.ndarray | None = None) -> np.ndarray:

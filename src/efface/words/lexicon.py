@@ -6,15 +6,11 @@ from pathlib import Path
 
 import numpy as np
 
-from efface._utils.messages import some
 from efface.errors import InputError, warn
 from efface.words import builtin
 from efface.words.lists import read_pairs, read_rows, read_words
 from efface.words.published import ALIASES, Unavailable, full_name
-from efface.words.vectors import NotCovered, WordVectors
-
-WordSets = Sequence[Sequence[str]]
-N_SAMPLED_NEUTRAL = 1_000
+from efface.words.vectors import WordSets, WordVectors, word_rows
 
 
 @dataclass(frozen=True)
@@ -140,56 +136,12 @@ class Lexicon:
         return replace(self, **singles, **pairs)
 
     def specific_mask(self, vectors: WordVectors) -> np.ndarray:
-        """Which of the vocabulary's words have the attribute by definition.
-
-        Parameters
-        ----------
-        vectors : WordVectors
-            The vocabulary.
-        """
+        """Which of the vocabulary's words have the attribute by definition."""
         paired = [word for pair in (*self.pairs, *self.core, *self.equalize) for word in pair]
         mask = np.zeros(len(vectors), bool)
         mask[[row for word in paired for row in vectors.spellings(word)]] = True
-        mask[single_rows(vectors, [word for word in self.keep if word in vectors or word.islower()])] = True
+        mask[word_rows(vectors, [word for word in self.keep if word in vectors or word.islower()])] = True
         return mask
-
-    def neutral_rows(self, vectors: WordVectors, rng: np.random.Generator) -> list[np.ndarray]:
-        """The rows of the stereotypes, if there are any, and the rows of the neutral words.
-
-        Parameters
-        ----------
-        vectors : WordVectors
-            The vocabulary.
-        rng : numpy.random.Generator
-            Samples frequent words, if the vocabulary has none of `neutral`.
-        """
-        neutral = single_rows(vectors, self.neutral)
-        if not len(neutral):
-            frequent = np.flatnonzero(~self.specific_mask(vectors))[: 20 * N_SAMPLED_NEUTRAL]
-            neutral = rng.permutation(frequent)[:N_SAMPLED_NEUTRAL]
-        lists = [rows for rows in (single_rows(vectors, self.stereotypes), neutral) if len(rows)]
-        if not lists:
-            raise InputError("Every word has the attribute by definition, so there is nothing to debias.")
-        return lists
-
-    def note_coverage(self, vectors: WordVectors) -> None:
-        """Refuse sets that cannot be used, and warn of those that the vocabulary lacks.
-
-        Parameters
-        ----------
-        vectors : WordVectors
-            The vocabulary.
-        """
-        if not len(self.pairs):
-            raise InputError("Debiasing needs at least one pair of words that differ in the attribute.")
-        check_sets([*self.pairs, *self.core, *self.equalize])
-        noun = "pairs" if len(self.pairs[0]) == 2 else "sets"
-        _, coverage = vectors.cover(self.pairs)
-        if not coverage.used:
-            raise NotCovered(f"the {noun}", coverage)
-        if coverage.missing:
-            lacking = some(coverage.missing, 5)
-            warn(f"The vocabulary has {coverage.used} of the {coverage.total} {noun}. It lacks {lacking}.")
 
 
 def check_sets(sets: WordSets) -> None:
@@ -203,16 +155,3 @@ def check_sets(sets: WordSets) -> None:
                 f"Every set needs one word for each group, but {sets[0]!r} has {len(sets[0])} "
                 f"and {words!r} has {len(words)}."
             )
-
-
-def single_rows(vectors: WordVectors, words: Sequence[str]) -> np.ndarray:
-    return vectors.cover([[word] for word in words])[0][:, 0]
-
-
-def set_rows(vectors: WordVectors, *choices: WordSets) -> np.ndarray:
-    """The rows of the first of these lists of which the vocabulary has any set: sets × groups."""
-    for sets in choices:
-        rows, coverage = vectors.cover(sets)
-        if len(rows):
-            return rows
-    raise NotCovered("the pairs", coverage)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.stats import rankdata
 
+from efface._numerics.neighbours import nearest
 from efface._utils.atomic import StrPath
 from efface.words.bias import FREQUENT, correlation
 from efface.words.lists import read_rows, read_scored_pairs
@@ -65,10 +66,8 @@ def analogies(
     rows, coverage = vectors.cover(questions, limit)
     if not len(rows):
         raise NotCovered("the analogies", coverage)
-    unit, correct = vectors.unit(slice(limit)), 0
-    for start in range(0, len(rows), 512):
-        block = rows[start : start + 512]
-        cosines = (unit[block[:, 1]] - unit[block[:, 0]] + unit[block[:, 2]]) @ unit.T
-        np.put_along_axis(cosines, block[:, :3], -np.inf, axis=1)
-        correct += int((cosines.argmax(1) == block[:, 3]).sum())
-    return Analogies(100 * correct / len(rows), coverage)
+    unit = vectors.unit(slice(limit))
+    candidates = nearest(unit[rows[:, 1]] - unit[rows[:, 0]] + unit[rows[:, 2]], unit, 4)
+    is_new = (candidates[:, :, None] != rows[:, None, :3]).all(2)
+    answers = candidates[np.arange(len(rows)), is_new.argmax(1)]
+    return Analogies(100 * float(np.mean(answers == rows[:, 3])), coverage)

@@ -1,6 +1,6 @@
 """The settings of the debiasing VAE (Mishra)."""
 
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from typing import Any, Self
 
 from efface._utils import checks
@@ -110,19 +110,3 @@ class VAESettings:
             "equidistance_weight": 0.0,
         }
         return cls(**settings | changes)
-
-    def for_groups(self, n_groups: int) -> Self:
-        """The same settings, with the default that depends on the attribute filled in.
-
-        Parameters
-        ----------
-        n_groups : int
-            The number of groups that the attribute has.
-        """
-        if self.equidistance_weight is not None:
-            return self
-        return replace(self, equidistance_weight=1.0 if n_groups > 2 else 0.0)
-
-    def as_autoencoder(self) -> Self:
-        """The same settings without sampling, KL term and resampling."""
-        return replace(self, sampling=False, resampling=False)

@@ -1,37 +1,15 @@
 """The debiasing VAE's networks. Equation numbers are those of Mishra's paper. Needs torch."""
 
 import itertools
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from efface.eraser.steps import Network
-from efface.errors import require
+from efface.words.training import torch
 from efface.words.vae import VAESettings
-
-if TYPE_CHECKING:
-    import torch
-else:
-    torch = require("torch", "train")
-
-__all__ = ["Losses", "Model", "contrasts", "seeded", "torch"]
 
 nn = torch.nn
 INITIAL_LOG_VARIANCE = -8.0  # little noise at first, so that reconstruction can start
 Losses = dict[str, torch.Tensor]
-
-
-@contextmanager
-def seeded(seed: int) -> Iterator[None]:
-    """Train reproducibly, even under no_grad, and leave the caller's random state as it was."""
-    with torch.random.fork_rng(), torch.enable_grad():
-        torch.manual_seed(seed)
-        yield
-
-
-def contrasts(by_group: torch.Tensor) -> torch.Tensor:
-    """The difference of every two groups, which lie along the first axis. Two groups have one contrast."""
-    return torch.stack([second - first for first, second in itertools.combinations(by_group, 2)])
 
 
 def _tanh_network(*sizes: int) -> "torch.nn.Sequential":
@@ -39,7 +17,7 @@ def _tanh_network(*sizes: int) -> "torch.nn.Sequential":
     return nn.Sequential(*layers[:-1])
 
 
-class Model(torch.nn.Module):
+class DebiasingVAE(torch.nn.Module):
     """An encoder, a decoder, and one classifier for each group."""
 
     def __init__(self, dimension: int, n_groups: int, settings: VAESettings) -> None:
@@ -89,8 +67,8 @@ class Model(torch.nn.Module):
         """Equation 8."""
         total = 0
         for name, loss in losses.items():
-            kind = "classifier" if name in self.classifier_names else name
-            total += getattr(self.settings, f"{kind}_weight") * loss
+            term = "classifier" if name in self.classifier_names else name
+            total += getattr(self.settings, f"{term}_weight") * loss
         return total
 
     def as_step(self, scale: float) -> Network:

@@ -1,24 +1,19 @@
 """Training the debiasing VAE. Equation numbers are those of Mishra's paper. Needs torch."""
 
-import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
 
-from efface._numerics.backend import TorchBackend
 from efface._numerics.probe import Schedule
 from efface._utils.progress import progress_bar
 from efface.eraser.steps import Network
-from efface.errors import InputError
-from efface.words.lexicon import Lexicon, set_rows
+from efface.words.training import PRETRAINING_BATCH, History, WordTrainer, contrasts, descend, torch
 from efface.words.vae import VAESettings
-from efface.words.vae_model import Losses, Model, contrasts, seeded, torch
-from efface.words.vectors import WordVectors
+from efface.words.vae_model import DebiasingVAE, Losses
 
 BINS = 10
-PRETRAINING_BATCH = 512
 GLOVE_LENGTH = 7.0  # vectors are scaled to this mean length, for which the paper's weights were chosen
 
 
@@ -32,57 +27,53 @@ def resampling_probabilities(means: np.ndarray, smoothing: float, sharpness: flo
     return np.asarray(weights / weights.sum())
 
 
-class Trainer:
-    def __init__(
-        self, vectors: WordVectors, lexicon: Lexicon, settings: VAESettings, seed: int, device: str | None
-    ) -> None:
+class VAETrainer(WordTrainer):
+    def _fit(self, settings: VAESettings, verbose: bool | None) -> tuple[Network, History]:
         self.settings = settings
-        self.rng = np.random.default_rng(seed)
-        self.backend = TorchBackend(device or "cpu")
-        self.matrix = vectors.vectors
         self.scale = float(np.linalg.norm(self.matrix[:50_000], axis=1).mean()) / GLOVE_LENGTH or 1.0
-        self.sets = set_rows(vectors, lexicon.pairs)
-        self.core = set_rows(vectors, lexicon.core, lexicon.pairs)
-        self.n_groups = self.sets.shape[1]
-        self.specific = lexicon.specific_mask(vectors)
-        self.lists = [self.sets, *lexicon.neutral_rows(vectors, self.rng)]
-        self.model = Model(vectors.width, self.n_groups, settings).to(self.backend.device)
+        self.model = DebiasingVAE(self.matrix.shape[1], self.n_groups, settings).to(self.backend.device)
+        steps = int(settings.pretraining)
+        if not settings.residual:  # a residual encoder starts as the identity
+            self._descend((self._autoencoder_loss() for _ in range(steps)), steps)
+        self._descend((self._classifier_loss() for _ in range(steps)), steps)
 
-    def pretrain_autoencoder(self) -> None:
-        if self.settings.residual:  # it starts as the identity
-            return
-        steps = int(self.settings.pretraining)
-        step = self._optimizer(steps)
-        for _ in range(steps):
-            _, losses = self.model.autoencode(self._inputs(self._draw_vocabulary(PRETRAINING_BATCH)))
-            step(self.model.total(losses))
-
-    def pretrain_classifiers(self) -> None:
-        steps = int(self.settings.pretraining)
-        step = self._optimizer(steps)
-        for _ in range(steps):
-            means = self._means(self._draw_labelled([None] * len(self.lists)))
-            step(sum(self.model.classifier_losses(means, self.settings.batch_size).values()))
-
-    def train(self, verbose: bool | None) -> list[dict[str, float]]:
-        settings, history = self.settings, []
         longest_list = min(max(map(len, self.lists)), 4096)
         steps = max(32, math.ceil(longest_list / settings.batch_size))
-        step = self._optimizer(steps * settings.epochs, settings.sgd_rate)
-        with progress_bar("Training", settings.epochs, verbose) as advance:
-            for epoch in range(1, settings.epochs + 1):
+        history: History = []
+        self._descend(self._epochs(steps, history, verbose), steps * settings.epochs, settings.sgd_rate)
+        return self.model.as_step(self.scale), history
+
+    def _descend(self, losses: Iterable[Any], steps: int, sgd_rate: float | None = None) -> None:
+        """By Adam at a falling rate, or else by plain SGD."""
+        if sgd_rate is None:
+            schedule = Schedule(steps, self.settings.learning_rate, anneal=True)
+            descend(torch.optim.Adam(self.model.parameters(), fused=True), losses, schedule)
+        else:
+            descend(torch.optim.SGD(self.model.parameters(), sgd_rate), losses)
+
+    def _autoencoder_loss(self) -> Any:
+        return self.model.total(
+            self.model.autoencode(self._inputs(self._draw_vocabulary(PRETRAINING_BATCH)))[1]
+        )
+
+    def _classifier_loss(self) -> Any:
+        means = self._means(self._draw_labelled([None] * len(self.lists)))
+        return sum(self.model.classifier_losses(means, self.settings.batch_size).values())
+
+    def _epochs(self, steps: int, history: History, verbose: bool | None) -> Iterator[Any]:
+        """Each batch's total loss. The last losses of each epoch go to `history`."""
+        with progress_bar("Training", self.settings.epochs, verbose) as advance:
+            for epoch in range(1, self.settings.epochs + 1):
                 by_group = torch.stack([self._means(rows) for rows in self.sets.T])
                 bias_vectors = contrasts(by_group).mean(1)  # equation 5
                 probabilities = [self._probabilities(rows) for rows in self.lists]
                 for _ in range(steps):
                     losses = self._losses(self._draw_labelled(probabilities), bias_vectors)
-                    step(self.model.total(losses))
-                if not all(loss.isfinite() for loss in losses.values()):
-                    raise InputError("The training diverged. Lower learning_rate, or sgd_rate if it is set.")
-                latest = {name: round(loss.item(), 5) for name, loss in losses.items()}
-                history.append({"epoch": epoch, **latest})
+                    yield self.model.total(losses)
+                history.append(
+                    {"epoch": epoch} | {name: round(loss.item(), 5) for name, loss in losses.items()}
+                )
                 advance()
-        return history
 
     def _losses(self, labelled: np.ndarray, bias_vectors: torch.Tensor) -> Losses:
         settings, size = self.settings, self.settings.batch_size
@@ -133,38 +124,3 @@ class Trainer:
         means = self.backend.get(self._means(rows.ravel()))
         by_word = resampling_probabilities(means, self.settings.smoothing, self.settings.sharpness)
         return np.asarray(by_word.reshape(len(rows), -1).sum(1))
-
-    def _optimizer(self, steps: int, sgd_rate: float | None = None) -> Callable[[Any], None]:
-        """A function that takes one gradient step on a loss: Adam at a falling rate, or else plain SGD."""
-        optimizer: torch.optim.Optimizer
-        if sgd_rate is None:
-            optimizer = torch.optim.Adam(self.model.parameters(), self.settings.learning_rate, fused=True)
-        else:
-            optimizer = torch.optim.SGD(self.model.parameters(), sgd_rate)
-        schedule = Schedule(steps, self.settings.learning_rate, anneal=True)
-        counter = itertools.count()
-
-        def step(loss: torch.Tensor) -> None:
-            optimizer.param_groups[0]["lr"] = sgd_rate or schedule.rate_at(next(counter))
-            optimizer.zero_grad()
-            loss.backward()
-            optimizer.step()
-
-        return step
-
-
-def train_encoder(
-    vectors: WordVectors,
-    lexicon: Lexicon,
-    settings: VAESettings,
-    seed: int,
-    device: str | None,
-    verbose: bool | None,
-) -> tuple[Network, list[dict[str, float]]]:
-    """The encoder as an eraser's step, and the losses at the end of each epoch."""
-    with seeded(seed):
-        trainer = Trainer(vectors, lexicon, settings, seed, device)
-        trainer.pretrain_autoencoder()
-        trainer.pretrain_classifiers()
-        history = trainer.train(verbose)
-    return trainer.model.as_step(trainer.scale), history

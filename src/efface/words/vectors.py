@@ -8,13 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from efface._numerics.neighbours import unit_rows
+from efface._numerics.neighbours import nearest, unit_rows
 from efface._utils.atomic import StrPath
 from efface._utils.messages import some
 from efface.eraser.rows import as_matrix
 from efface.errors import InputError, warn
 from efface.words.formats import files, spacy
 from efface.words.formats.detection import TEXT
+
+WordSets = Sequence[Sequence[str]]
 
 
 @dataclass(frozen=True)
@@ -121,29 +123,15 @@ class WordVectors:
         return WordVectors(self.words, vectors, self.format, self.spacy_model)
 
     def spellings(self, word: str) -> list[int]:
-        """The rows of a word as given, and then in lower, title and upper case.
-
-        Parameters
-        ----------
-        word : str
-            The word to look up.
-        """
+        """The rows of a word as given, and then in lower, title and upper case."""
         cases = [word, word.lower(), word.title(), word.upper()]
         if not word.isascii():  # an accent may be typed as one character or as two
             cases += [unicodedata.normalize(form, case) for form in ("NFC", "NFD") for case in cases]
         forms = dict.fromkeys(cases)
         return [self._rows[form] for form in forms if form in self._rows]
 
-    def cover(self, items: Sequence[Sequence[str]], limit: int | None = None) -> tuple[np.ndarray, Coverage]:
-        """The row numbers of each item whose words are all in the vocabulary, in any case, and the coverage.
-
-        Parameters
-        ----------
-        items : sequence of sequences of str
-            A test's items, each with the same number of words.
-        limit : int, optional
-            Look only among this many of the first words.
-        """
+    def cover(self, items: WordSets, limit: int | None = None) -> tuple[np.ndarray, Coverage]:
+        """The rows of each item whose words are all among the first `limit`, in any case, and the coverage."""
         found = {word: self.spellings(word) for item in items for word in item}
         end = limit or len(self)
         rows = {
@@ -157,13 +145,7 @@ class WordVectors:
         return table, Coverage(len(complete), len(items), missing, recased)
 
     def unit(self, rows: Any) -> np.ndarray:
-        """Vectors scaled to unit length.
-
-        Parameters
-        ----------
-        rows : index
-            Any NumPy index into the rows.
-        """
+        """These rows' vectors, scaled to unit length."""
         return unit_rows(self.vectors[rows])
 
     def nearest(self, word: str, count: int = 10) -> list[str]:
@@ -176,22 +158,8 @@ class WordVectors:
         count : int
             The number of neighbours.
         """
-        lengths = np.sqrt(np.vecdot(self.vectors, self.vectors))
-        cosines = self.vectors @ self[word] / np.where(lengths > 0, lengths, 1)
-        order = np.argsort(-cosines, kind="stable")[: count + 1]
-        return [self.words[row] for row in order if self.words[row] != word][:count]
-
-    def check_saveable(self, path: StrPath, format: str | None = None) -> None:
-        """Raise the error that `save` would, without writing anything.
-
-        Parameters
-        ----------
-        path : str or path
-            The file to write. A final .gz, .bz2, .xz or .zip compresses it.
-        format : {"glove", "word2vec", "word2vec-binary", "spacy"}, optional
-            By default the format that was read, unless the extension .txt, .vec or .bin implies another.
-        """
-        files.checked_tokens(Path(path), self.words, files.choose_format(Path(path), format, self.format))
+        row = np.array([self._rows[word]])
+        return [self.words[each] for each in nearest(self.vectors[row], self.vectors, count, skip=row)[0]]
 
     def save(self, path: StrPath, format: str | None = None) -> None:
         """Write the vectors. An existing file is replaced only once the new one is complete.
@@ -203,8 +171,22 @@ class WordVectors:
         format : {"glove", "word2vec", "word2vec-binary", "spacy"}, optional
             By default the format that was read, unless the extension .txt, .vec or .bin implies another.
         """
-        kind = files.choose_format(Path(path), format, self.format)
-        files.write(Path(path), self.words, self.vectors, kind, self.spacy_model)
+        format = files.choose_format(Path(path), format, self.format)
+        files.write(Path(path), self.words, self.vectors, format, self.spacy_model)
+
+
+def word_rows(vectors: WordVectors, words: Iterable[str]) -> np.ndarray:
+    """The rows of those words that the vocabulary has."""
+    return vectors.cover([[word] for word in words])[0][:, 0]
+
+
+def set_rows(vectors: WordVectors, *choices: WordSets) -> np.ndarray:
+    """The rows of the first of these lists of which the vocabulary has any set: sets × groups."""
+    for sets in choices:
+        rows, coverage = vectors.cover(sets)
+        if len(rows):
+            return rows
+    raise NotCovered("the pairs", coverage)
 
 
 def load(path: StrPath) -> WordVectors:

@@ -31,24 +31,24 @@ def read(path: Path) -> tuple[list[str], np.ndarray, str]:
     values = bytearray()  # it grows in place, so the matrix is never held twice
     with _open_to_read(path) as stream:
         found = detect(stream, path)
-        kind, dimension, count = found.format, found.dimension, found.declared_count
-        if kind == BINARY:
+        format, dimension, count = found.format, found.dimension, found.declared_count
+        if format == BINARY:
             blocks = binary.read_blocks(stream, dimension, path)
         else:
-            blocks = text.read_blocks(stream, dimension, 1 if kind == GLOVE else 2, path)
+            blocks = text.read_blocks(stream, dimension, 1 if format == GLOVE else 2, path)
         for tokens, vectors in blocks:
             words += [token.decode("utf-8", "surrogateescape") for token in tokens]
             values += vectors.tobytes()
             limits.check_expansion(path.stat().st_size, max(len(values), stream.tell()), path)
     if not words:
         raise InputError(f"{path} holds no word vectors.")
-    if kind == GLOVE and (numbered := [word for word in words if text.ENDS_IN_INTEGER.search(word)]):
+    if format == GLOVE and (numbered := [word for word in words if text.ENDS_IN_INTEGER.search(word)]):
         warn(
             f"{path} has {dimension} dimensions, so the numbers in {some(numbered, 3)} are part of the token."
         )
     if count is not None and count != len(words):
         warn(f"{path}: the header promises {count} words, and there are {len(words)}.")
-    return words, np.frombuffer(values, np.float32).reshape(-1, dimension), kind
+    return words, np.frombuffer(values, np.float32).reshape(-1, dimension), format
 
 
 def choose_format(path: Path, requested: str | None, original: str) -> str:
@@ -61,51 +61,51 @@ def choose_format(path: Path, requested: str | None, original: str) -> str:
     return implied.get(endings(path.name)[0], original)
 
 
-def checked_tokens(path: Path, words: Sequence[str], kind: str) -> list[bytes]:
+def checked_tokens(path: Path, words: Sequence[str], format: str) -> list[bytes]:
     """Refuse a destination or a token that cannot be written, before any work."""
     ending, packing = endings(path.name)
     if ending in OTHER_ARCHIVES:
         raise InputError(
             f"{path}: efface cannot write {ending} files. It writes .gz, .bz2, .xz, .zst and .zip."
         )
-    if kind == SPACY and packing:
+    if format == SPACY and packing:
         raise InputError(f"{path}: a spaCy model is a folder. To compress, choose another with --format.")
-    if kind != SPACY or not path.exists():
+    if format != SPACY or not path.exists():
         check_destination(path)
     elif path.is_file() or any(path.iterdir()):
         raise InputError(f"{path} already exists. A spaCy model needs a new or empty folder.")
-    can_hold = {BINARY: binary.can_hold, SPACY: bool}.get(kind, text.can_hold)
+    can_hold = {BINARY: binary.can_hold, SPACY: bool}.get(format, text.can_hold)
     tokens, refused = [], []
     for word in words:
         try:
-            tokens.append(word.encode("utf-8", "strict" if kind == SPACY else "surrogateescape"))
+            tokens.append(word.encode("utf-8", "strict" if format == SPACY else "surrogateescape"))
         except UnicodeError:
             tokens.append(b"")
         if not can_hold(tokens[-1]):
             refused.append(word)
     if refused:
         raise InputError(
-            f"The {kind} format cannot hold the token {some(refused, 5)}. Choose another with --format."
+            f"The {format} format cannot hold the token {some(refused, 5)}. Choose another with --format."
         )
     return tokens
 
 
 def write(
-    path: Path, words: Sequence[str], vectors: np.ndarray, kind: str, template: Path | None = None
+    path: Path, words: Sequence[str], vectors: np.ndarray, format: str, template: Path | None = None
 ) -> None:
-    tokens = checked_tokens(path, words, kind)
-    if kind != SPACY and (spaced := [word for word in words if " " in word]):
+    tokens = checked_tokens(path, words, format)
+    if format != SPACY and (spaced := [word for word in words if " " in word]):
         warn(
             f"gensim cannot read tokens with spaces, such as {some(spaced, 3)}. They were written as they are."
         )
     with replacing(path) as draft:
-        if kind == SPACY:
+        if format == SPACY:
             spacy.write(draft, words, vectors, template)
             return
         with _open_to_write(draft, path) as stream:
-            if kind != GLOVE:
+            if format != GLOVE:
                 stream.write(b"%d %d\n" % vectors.shape)
-            write_rows = binary.write_records if kind == BINARY else text.write_lines
+            write_rows = binary.write_records if format == BINARY else text.write_lines
             write_rows(stream, tokens, vectors)
 
 

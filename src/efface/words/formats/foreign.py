@@ -12,7 +12,7 @@ NO_WORDS = "not word vectors. For embeddings without words, use efface fit and e
 DOWNLOAD_AGAIN = "not word vectors. If it was downloaded, the download failed."
 
 # Each pattern matches the start of a file, and none matches a token followed by numbers.
-KINDS = {
+DESCRIPTIONS = {
     rb"\x80[\x02-\x05]": "a pickle, which efface never opens. Convert it with gensim's save_word2vec_format.",
     rb"(\xff\xfe|\xfe\xff).{0,8}\0|\0\0\xfe\xff": "UTF-16 or UTF-32. Save it as UTF-8.",
     rb"\x93NUMPY": f"a NumPy array, {NO_WORDS}",
@@ -36,9 +36,9 @@ def refuse_known(sample: bytes, path: Path) -> None:
             f"{path} is a whole fastText model. Give its .vec file, or convert it with gensim's "
             "load_facebook_vectors and save_word2vec_format."
         )
-    for pattern, kind in KINDS.items():
+    for pattern, description in DESCRIPTIONS.items():
         if re.match(pattern, sample, re.DOTALL):
-            raise InputError(f"{path} is {kind}")
+            raise InputError(f"{path} is {description}")
 
 
 def _is_old_fasttext(sample: bytes) -> bool:
@@ -50,7 +50,7 @@ def _is_old_fasttext(sample: bytes) -> bool:
 
 
 def not_word_vectors(sample: bytes, path: Path) -> InputError:
-    """The error for a file of no known kind."""
+    """The error for a file of no known type."""
     first_line = sample.partition(b"\n")[0].rstrip()
     if not sample.strip():
         return InputError(f"{path} is empty.")
