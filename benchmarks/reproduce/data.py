@@ -1,34 +1,39 @@
-"""Loaders for the papers' own data, and for smaller sets that stand in for them."""
+"""GloVe and the biographies, from the caller's files or from pinned public ones."""
 
 import re
-from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
+import pooch
 
 import efface
-from benchmarks.reproduce.store import Store
-from benchmarks.tools import run_efface
-from efface._utils.atomic import write_bytes
 from efface.errors import require
 from efface.words import WordVectors, published
 
-SPLITS = ("train", "dev", "test")
 VOCABULARY = 150_000
-ENCODER = ("--model", "google-bert/bert-base-uncased", "--pooling", "cls", "--max-length", 128)
+# GloVe 840B (Pennington et al. 2014), as spaCy carries it.
+SPACY_MODEL = (
+    "https://github.com/explosion/spacy-models/releases/download/"
+    "en_core_web_lg-3.8.0/en_core_web_lg-3.8.0-py3-none-any.whl"
+)
+SPACY_SHA256 = "293e9547a655b25499198ab15a525b05b9407a75f10255e405e8c3854329ab63"
+# Bias in Bios (De-Arteaga et al. 2019), as Parquet files.
+BIOS, BIOS_REVISION = "LabHC/bias_in_bios", "052f01de644dba841176e0449528b41f27d94a61"
+SPLITS = ("train", "dev", "test")
 
 
-@dataclass(frozen=True)
-class Embedded:
-    X: np.ndarray
-    attribute: np.ndarray
-    task: np.ndarray
-    test: np.ndarray
+def _spacy_model() -> Path:
+    folder, unzip = published.cache_folder(), pooch.Unzip(extract_dir="glove")
+    try:
+        pooch.retrieve(SPACY_MODEL, SPACY_SHA256, "en_core_web_lg.zip", folder, processor=unzip)
+    except (OSError, ValueError) as error:
+        raise efface.InputError(f"GloVe cannot be downloaded, so give --glove. {error}") from error
+    return folder / "glove" / "en_core_web_lg"
 
 
-def glove(path: Path) -> WordVectors:
+def glove(path: Path | None) -> WordVectors:
     """The most frequent lower-case words, which come first, and the rarer ones that a gender list or test names."""
+    path = path or _spacy_model()
     vectors = efface.words.load(path)
     # spaCy keeps some words, such as "dep", as symbols of its own.
     reserved = require("spacy.symbols", "spacy").IDS if path.is_dir() else {}
@@ -44,41 +49,24 @@ def glove(path: Path) -> WordVectors:
     return WordVectors(words, vectors[words])
 
 
-def biographies(path: Path) -> pd.DataFrame:
-    """Columns text, profession, gender and split, from a CSV that has them or from the full Bias in Bios.
+def biographies(path: Path | None) -> pd.DataFrame:
+    """Columns text, attribute, task and test, from a CSV of text, gender, profession and split.
 
-    That is a folder with train*.parquet, dev*.parquet and test*.parquet, whose `hard_text` lacks each
-    biography's first sentence. Its first release was pickles, which are never opened.
+    Or from the whole Bias in Bios: a folder of train*.parquet, dev*.parquet and test*.parquet, whose
+    `hard_text` lacks each biography's first sentence.
     """
+    if path is None:
+        hub = require("huggingface_hub", "text")
+        path = Path(hub.snapshot_download(BIOS, repo_type="dataset", revision=BIOS_REVISION))
     if path.is_dir():
         files = [(split, file) for split in SPLITS for file in sorted(path.rglob(f"{split}*.parquet"))]
         if missing := set(SPLITS) - {split for split, _ in files}:
-            raise efface.InputError(
-                f"{path} has no {min(missing)}*.parquet. Convert pickles to Parquet first."
-            )
-        table = pd.concat(
-            [pd.read_parquet(file).assign(split=split) for split, file in files], ignore_index=True
-        )
-        table["text"] = table.get("hard_text", table.get("text"))
+            raise efface.InputError(f"{path} has no {min(missing)}*.parquet.")
+        parts = [pd.read_parquet(file).assign(split=split) for split, file in files]
+        table = pd.concat(parts, ignore_index=True).rename(columns={"hard_text": "text"})
     else:
         table = pd.read_csv(path, keep_default_na=False)
-    if missing := {"text", "profession", "gender", "split"} - set(table):
+    if missing := {"text", "gender", "profession", "split"} - set(table):
         raise efface.InputError(f"{path} has no column {min(missing)!r}.")
-    return table[["text", "profession", "gender", "split"]]
-
-
-def embedded(path: Path, store: Store) -> Embedded:
-    """Biographies with frozen BERT's [CLS] vectors, which are encoded unless the path is theirs."""
-    is_encoded = path.suffix == ".npy"
-    table = biographies(path.with_suffix(".csv") if is_encoded else path)
-    if not is_encoded:
-        content = pd.util.hash_pandas_object(table, index=False).to_numpy()
-        texts, path = (store.path(suffix, content, ENCODER) for suffix in (".parquet", ".npy"))
-        if not texts.exists():  # an interrupted encoding resumes only from the same file
-            write_bytes(texts, table.to_parquet(index=False))
-        if not path.exists():
-            run_efface("encode", texts, "--text", "text", *ENCODER, "-o", path)
-    if len(X := np.load(path)) != len(table):
-        raise efface.InputError(f"There are {len(X)} vectors but {len(table)} rows of labels.")
-    gender, profession = (np.array(table[name].tolist()) for name in ("gender", "profession"))
-    return Embedded(X.astype(np.float32), gender, profession, (table["split"] == "test").to_numpy())
+    table = table.assign(attribute=table["gender"], task=table["profession"], test=table["split"] == "test")
+    return table[["text", "attribute", "task", "test"]]

@@ -2,8 +2,7 @@
 
 from functools import partial
 
-from benchmarks.reproduce.glove import Tables
-from benchmarks.reproduce.store import Run, Store, cell, counted, digest
+from benchmarks.reproduce.store import Run, Sections, Store, cell, counted, digest
 from benchmarks.tools import markdown
 from efface import words
 from efface.words import Lexicon, WordVectors
@@ -40,7 +39,7 @@ def _run(original: WordVectors, attribute: str, method: str, seed: int) -> Run:
     }
 
 
-def tables(vectors: WordVectors, seeds: int, store: Store) -> Tables:
+def sections(vectors: WordVectors, seeds: int, store: Store) -> Sections:
     data = digest(vectors.vectors)
     for attribute in OTHER_SETS:
         rows = []

@@ -1,17 +1,21 @@
 """Finished runs on disk, so that an interrupted reproduction goes on where it stopped."""
 
 import hashlib
+import itertools
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from sklearn.base import clone
 
+import efface
 from efface._utils.atomic import write_bytes
 from efface.auditing.provenance import sha256
 
 Run = dict[str, Any]
+Sections = Iterator[tuple[str, str]]  # a title and its Markdown
 
 
 def digest(*inputs: Any) -> str:
@@ -36,10 +40,31 @@ class Store:
         return json.loads(path.read_text())
 
 
+def fitted(estimator: Any, seed: int, X: np.ndarray, z: np.ndarray, y: Any = None) -> efface.Eraser:
+    """An eraser that misses its target is scored all the same, as in `compare`."""
+    try:
+        eraser = clone(estimator).set_params(random_state=seed).fit(X, y, sensitive_features=z).eraser_
+    except efface.TargetNotMet as error:
+        eraser = error.eraser
+    if not eraser.finished:
+        raise KeyboardInterrupt
+    return eraser
+
+
 def cell(values: Sequence[float], digits: int = 1, published: str = "") -> str:
     """The mean and deviation, then in brackets the paper's figure."""
-    deviation = f" ± {np.std(values, ddof=1):.{digits}f}" if len(values) > 1 else ""
-    return f"{np.mean(values):.{digits}f}{deviation}" + f" [{published}]" * bool(published)
+    text = f"{np.mean(values):.{digits}f}" if len(values) else "–"
+    if np.ptp(values or [0]):
+        text += f" ± {np.std(values, ddof=1):.{digits}f}"
+    return f"{text} [{published}]" if published else text
+
+
+def row(runs: Sequence[Run], digits: Mapping[str, int], published: Sequence[str] = ()) -> list[str]:
+    """A cell for each key of `digits`. The paper's figures go with the first keys."""
+    return [
+        cell([run[key] for run in runs if key in run], digits[key], theirs)
+        for key, theirs in itertools.zip_longest(digits, published, fillvalue="")
+    ]
 
 
 def counted(seeds: int) -> str:

@@ -85,3 +85,13 @@ def compression(data: Dataset, seed: int, light: bool = False) -> float:
 
     later = parallel_map(code_length, reversed(list(itertools.pairwise(ends))))
     return float(weights.sum() * uniform / (weights[: ends[0]].sum() * uniform + sum(later)))
+
+
+def probe_accuracy(train: Dataset, test: Dataset, seed: int) -> float:
+    """The paper's leakage: the test score of that probe, once it is trained on all the training rows."""
+    standardise = Standardiser.of(train.X)
+    rng = np.random.default_rng(seed)
+    logits = _early_stopped_logits(
+        train.with_rows(standardise(train.X)), standardise(test.X), rng, light=False
+    )
+    return test.score(log_probabilities(logits).argmax(1))

@@ -91,7 +91,11 @@ def debias(
     **settings
         The method's settings, such as the fields of `VAESettings`. Those of `then` begin with `then__`.
     """
-    common = {"random_state": checks.seed_from(random_state), "device": device, "verbose": verbose}
+    common: dict[str, Any] = {
+        "random_state": checks.seed_from(random_state),
+        "device": device,
+        "verbose": verbose,
+    }
     word_aware = isinstance(method, str) and method in WORD_METHODS
     second = None
     if then is not None:
