@@ -51,6 +51,8 @@ def replacing(path: StrPath) -> Iterator[Path]:
                 os.fsync(file.fileno())
         if path.exists():
             shutil.copymode(path, draft)
+        if path.is_dir() and draft.is_dir():
+            path.rmdir()  # Windows replaces no folder, even an empty one
         draft.replace(path)
     finally:
         if draft.is_dir():

@@ -14,7 +14,6 @@ from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path, PurePosixPath
 from typing import IO, Any
-from urllib.parse import unquote
 
 from efface.errors import InputError
 
@@ -99,7 +98,9 @@ def locate(path: StrPath) -> Location:
     if match is None:
         return Path(path)
     if match["root"].lower().startswith("file:"):
-        return Path(unquote(match["key"]))
+        from urllib.request import url2pathname  # it is slow to import
+
+        return Path(url2pathname(match["key"]))
     return StorePath(match["root"], PurePosixPath("/", match["key"].lstrip("/")), match["query"] or "")
 
 

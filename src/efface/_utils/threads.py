@@ -1,19 +1,20 @@
 """Running independent jobs side by side, one core each."""
 
+import os
 import sys
 import threading
 import warnings
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import lru_cache
 from typing import Any, TypeVar
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")
 MAX_WORKERS = 16
-_claiming = threading.Lock()
+WORKER = "efface-worker"
 
 
 def _pools() -> Any:
@@ -33,23 +34,20 @@ def single_threaded() -> AbstractContextManager[Any]:
     return _pools().limit(limits=1)
 
 
-class _SharedFilters:
-    """Warning filters are global, so `catch_warnings` in overlapping threads restores the wrong ones.
+class _Shared:
+    """A global setting that overlapping threads need. The first to enter sets it, and the last to leave restores it."""
 
-    Here the first thread to enter saves them, and the last to leave restores them.
-    """
-
-    def __init__(self) -> None:
-        self._lock, self._users, self._saved = threading.Lock(), 0, ExitStack()
+    def __init__(self, setting: Callable[[], AbstractContextManager[Any]]) -> None:
+        self._setting, self._lock, self._users, self._saved = setting, threading.Lock(), 0, ExitStack()
 
     @contextmanager
-    def restored(self) -> Iterator[None]:
+    def held(self) -> Iterator[Any]:
         with self._lock:
             if not self._users:
-                self._saved.enter_context(warnings.catch_warnings())
+                self._value = self._saved.enter_context(self._setting())
             self._users += 1
         try:
-            yield
+            yield self._value
         finally:
             with self._lock:
                 self._users -= 1
@@ -57,12 +55,33 @@ class _SharedFilters:
                     self._saved.close()
 
 
-_filters = _SharedFilters()
+@contextmanager
+def _cores_taken_from_blas() -> Iterator[int]:
+    """Limit BLAS to one thread, and yield the number that it had. threadpoolctl cannot see macOS's BLAS."""
+    blas = _pools().select(user_api="blas")
+    allowed = [pool["num_threads"] for pool in blas.info() or _pools().info()]
+    with blas.limit(limits=1):
+        yield min(max(allowed, default=os.cpu_count() or 1), MAX_WORKERS)
+
+
+def _limit_openmp() -> AbstractContextManager[Any]:
+    """Unlike BLAS's limit, this one holds only for the thread that sets it."""
+    return _pools().select(user_api="openmp").limit(limits=1)
+
+
+_cores, _warning_filters = _Shared(_cores_taken_from_blas), _Shared(warnings.catch_warnings)
+
+
+@contextmanager
+def reproducible() -> Iterator[None]:
+    """Run BLAS and OpenMP on one thread, since their sums depend on the count. `parallel_map` keeps its workers."""
+    with _cores.held(), _limit_openmp():
+        yield
 
 
 @contextmanager
 def ignoring_warnings(category: type[Warning]) -> Iterator[None]:
-    with _filters.restored():
+    with _warning_filters.held():
         warnings.simplefilter("ignore", category)
         yield
 
@@ -74,19 +93,14 @@ def parallel_map(
 
     NumPy spreads only its matrix products over the cores. A job on each core spreads the rest too.
     """
-    if isinstance(jobs, list) and len(jobs) == 1:  # a lone job keeps all the cores
-        yield work(jobs[0])
+    is_nested = threading.current_thread().name.startswith(WORKER)
+    if is_nested or (isinstance(jobs, list) and len(jobs) == 1):  # a lone job keeps all the cores
+        yield from map(work, jobs)
         return
-    pools = _pools()
-    with _claiming:  # of two callers at once, one takes the cores and gives them back
-        allowed = [pool["num_threads"] for pool in pools.select(user_api="blas").info()]
-        workers = min(max(allowed, default=1), MAX_WORKERS)
-        claim = pools.limit(limits=1) if workers > 1 else nullcontext()
     waiting: deque[Future[Result]] = deque()
-    # OpenMP's limit holds for one thread only, so each worker sets it again.
-    executor = ThreadPoolExecutor(workers, initializer=lambda: pools.limit(limits=1, user_api="openmp"))
     # Libraries change the warning filters inside workers too, so they are restored afterwards.
-    with claim, _filters.restored():
+    with _cores.held() as workers, _warning_filters.held():
+        executor = ThreadPoolExecutor(workers, WORKER, initializer=_limit_openmp)
         try:
             for job in jobs:
                 waiting.append(executor.submit(work, job))
