@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from typer.core import TyperCommand
+from efface.cli.options import StrictCommand
 
 HEADINGS = {
     "Rows and labels": (
@@ -18,7 +18,7 @@ HEADINGS = {
 }
 
 
-class GroupedCommand(TyperCommand):
+class GroupedCommand(StrictCommand):
     def format_options(self, ctx: Any, formatter: Any) -> None:
         parameters = self.get_params(ctx)
         heading_of = {name: heading for heading, names in HEADINGS.items() for name in names.split()}

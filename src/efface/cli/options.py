@@ -9,6 +9,7 @@ from dataclasses import fields
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
 from efface._utils.paths import StrPath, is_within, locate
 from efface.errors import InputError
@@ -16,6 +17,17 @@ from efface.io.options import DEFAULT_READING, ReadOptions
 
 if TYPE_CHECKING:
     from efface.workflows.labelled_file import Selection
+
+
+class StrictCommand(TyperCommand):
+    """Refuses a flag that takes one value and is given twice. Click would keep the last in silence."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        given = self.make_parser(ctx).parse_args(list(args))[2]
+        for flag in given:
+            if given.count(flag) > 1 and not (flag.multiple or getattr(flag, "is_flag", False)):
+                raise InputError(f"{max(flag.opts, key=len)} takes one value, but was given more than once.")
+        return super().parse_args(ctx, args)
 
 
 def option(text: str, *names: str, **more: Any) -> Any:
@@ -99,7 +111,9 @@ Settings = Annotated[
 Reading = ReadOptions
 READING = DEFAULT_READING
 READING_FLAGS = {
-    "encoding": Annotated[str | None, option("The encoding of text files, such as utf-8 or cp1252.")],
+    "encoding": Annotated[
+        str | None, option("The encoding of text files that are not UTF-8, such as cp1252.")
+    ],
     "separator": Annotated[str | None, option("The separator of CSV cells, such as ';' or tab.")],
     "quoting": Annotated[str | None, option("How CSV escapes a quote: double, backslash or none.")],
     "header_row": Annotated[int | None, option("The header's row in CSV or .xlsx, or 0 for none.", min=0)],
@@ -135,15 +149,18 @@ def with_reading_flags(command: Callable[..., None]) -> Callable[..., None]:
 def parse_settings(pairs: list[str] | None, **flags: Any) -> dict[str, Any]:
     """The --set pairs, and those of the flags that were given."""
     settings = {name: value for name, value in flags.items() if value is not None and value is not False}
-    for pair in pairs or ():
-        name, equals, text = pair.partition("=")
+    names = [pair.partition("=")[0].strip().replace("-", "_") for pair in pairs or ()]
+    for name, pair in zip(names, pairs or (), strict=True):
+        _, equals, text = pair.partition("=")
         if not equals:
             raise InputError(f"--set takes NAME=VALUE, not {pair!r}.")
+        if names.count(name) > 1:
+            raise InputError(f"The setting {name} takes one value, but was given more than once.")
         try:
             value = ast.literal_eval(text.capitalize() if text in ("none", "true", "false") else text)
         except (SyntaxError, ValueError):
             value = text
-        settings[name.strip().replace("-", "_")] = value
+        settings[name] = value
     return settings
 
 
