@@ -2,6 +2,7 @@
 
 import datetime
 import json
+from types import SimpleNamespace
 
 import numpy as np
 import openpyxl
@@ -12,6 +13,8 @@ import pyarrow.parquet as pq
 import pytest
 
 import efface
+from efface._data.labels import read_labels
+from efface.eraser.batches import batch_numbers
 from efface.io import metadata, nested
 from efface.io.formats import open_table
 from efface.io.label_columns import LabelColumns
@@ -262,14 +265,50 @@ def test_separated_thousands_are_the_number_or_a_message(here, cells, options, v
     assert [float(labels.names[value] if labels.names else value) for value in labels.values] == values
 
 
-def test_encodings(here):
-    (here / "stray.csv").write_bytes("g,note\nÉloïse,a\n日本,".encode() + b"5\x80\n")
-    with pytest.warns(efface.EffaceWarning, match="--encoding"):
-        assert labels_of("stray.csv", "g").names == ("Éloïse", "日本")
-    (here / "japanese.csv").write_bytes("g\n女\n男\n".encode("shift_jis"))
-    assert labels_of("japanese.csv", "g", encoding="shift_jis").names == ("女", "男")
-    with pytest.raises(efface.InputError, match="--encoding"):
-        labels_of("japanese.csv", "g", encoding="utf-8")
+@pytest.mark.parametrize(("encoding", "names"), [("cp1251", ("ж", "м")), ("gbk", ("男", "男性"))])
+@pytest.mark.parametrize("ending", ["csv", "jsonl", "csv.gz"])
+def test_another_encoding_is_refused_with_its_place_or_stated(here, encoding, names, ending):
+    cells = ["a"] * 9000 + list(names)
+    lines = (
+        [json.dumps({"g": cell}, ensure_ascii=False) for cell in cells]
+        if ending == "jsonl"
+        else ["g", *cells]
+    )
+    with pa.output_stream(f"l.{ending}") as stream:
+        stream.write("\n".join(lines).encode(encoding))
+    with pytest.raises(efface.InputError, match=f"line {len(lines) - 1} .*--encoding"):
+        labels_of(f"l.{ending}", "g")
+    assert labels_of(f"l.{ending}", "g", encoding=encoding).names == ("a", *names)
+
+
+def test_a_byte_order_mark_outranks_the_flag_that_is_meant_for_another_input(here):
+    (here / "l.csv").write_text("g\né\n", "utf-8-sig")
+    assert labels_of("l.csv", "g", encoding="cp1252").names == ("é",)
+
+
+DAYS = pd.Series(pd.to_datetime(["2024-03-01", "2024-04-09", None, "2024-03-01"]))
+TYPED_COLUMNS = {
+    "floats": pd.Series([0.1, 2.0, None, 0.1], dtype="category"),
+    "days": DAYS,
+    "nanoseconds": DAYS.astype("datetime64[ns]"),
+    "dates": DAYS.dt.date,
+    "times": DAYS + pd.to_timedelta([0, 90, 0, 0], "min"),
+    "zones": DAYS.dt.tz_localize("Europe/Paris"),
+    "categories of days": DAYS.astype("category"),
+}
+
+
+@pytest.mark.parametrize("name", TYPED_COLUMNS)
+def test_the_command_and_python_agree_on_classes(here, name):
+    frame = pd.DataFrame({"g": TYPED_COLUMNS[name]})
+    endings = ["parquet", "feather"] if name == "floats" else ["parquet", "feather", "csv"]
+    found = [read_labels(column) for column in (frame.g, pa.array(frame.g))]
+    for ending in endings:
+        getattr(frame, f"to_{ending}")(f"l.{ending}")
+        found.append(labels_of(f"l.{ending}", "g"))
+    assert {(labels.names, tuple(labels.values)) for labels in found} == {(found[0].names, (0, 1, -1, 0))}
+    picker = SimpleNamespace(attribute="g", batches=found[-1].names)
+    assert batch_numbers([picker], frame.g, 4)[0].ravel().tolist() == [0, 1, -1, 0]
 
 
 def test_flags_settle_the_separator_and_the_header(run, here):

@@ -61,7 +61,7 @@ WRITERS = {
     "indexed.csv": pd.concat([LABELS, pd.DataFrame(X)], axis=1).to_csv,
     "alphabetical.csv": NUMBERED.sort_index(axis=1).to_csv,
     "tabs.tsv": with_text(str, sep="\t"),
-    "german.csv": with_text(str, encoding="cp1252", sep=";", decimal=",", lineterminator="\r\n"),
+    "german.csv": with_text(str, sep=";", decimal=",", lineterminator="\r\n"),
     "marked.csv": with_text(str, encoding="utf-8-sig"),
     "wide.txt": with_text(str, encoding="utf-16", sep="\t"),
     "titled.csv": with_text(lambda text: f"Staff, 2024\n\n{text}\n,,,\n\n"),
@@ -79,7 +79,7 @@ WRITERS = {
     "packed.jsonl.zst": lambda path: pa.output_stream(path).write(
         LISTS.to_json(orient="records", lines=True, double_precision=15).encode()
     ),
-    "unmarked.txt": with_text(str, encoding="utf-16-be"),
+    "wider.txt": with_text(str, encoding="utf-32"),
     "lists.feather": LISTS.to_feather,
     "records.json": lambda path: LISTS.to_json(path, orient="records", indent=1, double_precision=15),
     "tuples.csv": LABELS.assign(v=list(map(tuple, X.tolist()))).to_csv,
@@ -259,6 +259,8 @@ BROKEN = {
     "damaged.csv.gz": (lambda p: p.write_bytes(gzip.compress(b"v")[:10] + b"\xff" * 40), "cannot be read"),
     "totals.csv": (pd.DataFrame(np.r_[X, X.sum(0, keepdims=True)]).to_csv, "totals"),
     "gap.csv": (NUMBERED.drop(columns="dim_4").to_csv, "skip"),
+    "windows.csv": (with_text(str, encoding="cp1252"), "line 2", "0xe9", "--encoding"),
+    "unmarked.txt": (with_text(str, encoding="utf-16-be"), "--encoding"),
     "none.csv": (LABELS.to_csv, "no vectors"),
     "empty.csv": (text(""), "empty"),
     "absent.npy": (lambda p: None, "no file"),

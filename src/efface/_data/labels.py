@@ -2,14 +2,13 @@
 
 import re
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
-from efface.eraser.rows import unwrapped
+from efface.eraser.cells import as_cells, as_list, is_missing, label_text, named_columns
 from efface.errors import InputError
 
-AttributeType = Literal["classes", "quantity"]
 MAX_CODE_VALUES = 12  # more distinct integers than this may be continuous, as age is
 TYPE_NAMES = {
     "classes": "classes",
@@ -24,13 +23,15 @@ class Labels:
     """Class numbers (−1 where missing) with their `names`, or floats (NaN where missing) with none.
 
     A combination of several columns also keeps those `columns`, by name. `nominal` says that the caller
-    declared classes, although their names may be numbers.
+    declared classes, although their names may be numbers. `declared_order` is that of a categorical or a
+    ClassLabel, with the classes that no row has: a model of the labels numbers them that way.
     """
 
     values: np.ndarray
     names: tuple[str, ...] = ()
     columns: dict[str, "Labels"] = field(default_factory=dict)
     nominal: bool = False
+    declared_order: tuple[str, ...] = ()
 
     @property
     def is_continuous(self) -> bool:
@@ -54,7 +55,8 @@ class Labels:
         present = np.unique(self.values[self.known])
         values = np.where(self.known, np.searchsorted(present, self.values), -1)
         columns = {name: column.compacted() for name, column in self.columns.items()}
-        return Labels(values, tuple(self.names[index] for index in present), columns, self.nominal)
+        names = tuple(self.names[index] for index in present)
+        return replace(self, values=values, names=names, columns=columns)
 
     def numbered_like(self, model: "Labels") -> "Labels":
         """These labels with the class numbers of `model`. A class that it lacks counts as missing."""
@@ -63,7 +65,7 @@ class Labels:
         own = self.each_value_a_class()
         number = {name: index for index, name in enumerate(model.names)}
         numbers = np.array([*(number.get(name, -1) for name in own.names), -1])
-        return Labels(numbers[own.values], model.names, self.columns, model.nominal)
+        return replace(model, values=numbers[own.values], columns=self.columns)
 
     def as_numbers(self) -> "Labels":
         """Classes as the number that starts their names, such as 25 for "25-34". Others count as missing."""
@@ -95,65 +97,37 @@ def read_labels(labels: Any, kind: str | None = None, name: str = "sensitive_fea
     if kind is not None and kind not in TYPE_NAMES:
         raise InputError(f"attribute_type must be 'classes' or 'continuous', not {kind!r}.")
     kind = TYPE_NAMES.get(kind or "")
-    columns = {title: _read_column(column, kind, name) for title, column in _columns(labels, name).items()}
+    columns = {
+        title: _read_column(column, kind, name) for title, column in named_columns(labels, name).items()
+    }
     if len({len(column) for column in columns.values()}) != 1:
         raise InputError(f"The columns of {name} must be of one length, and there must be at least one.")
-    return combine(columns)
+    return replace(combine(columns), declared_order=declared_order(labels))
 
 
-def _columns(labels: Any, name: str) -> dict[str, Any]:
-    if isinstance(labels, dict):
-        return {str(title): _as_cells(column) for title, column in labels.items()}
-    if hasattr(labels, "iloc") and labels.ndim == 2:  # a data frame, whose columns have their own types
-        titles = labels.columns if labels.columns.is_unique else range(labels.shape[1])
-        return {str(title): labels.iloc[:, index] for index, title in enumerate(titles)}
-    if hasattr(labels, "get_columns"):  # polars
-        return {column.name: _as_cells(column) for column in labels.get_columns()}
-    if hasattr(labels, "column_names"):  # an Arrow table, or a Hugging Face dataset
-        return {title: _as_cells(labels[title]) for title in labels.column_names}
-    labels = _as_cells(labels)
-    array = np.asarray(labels, dtype=object if isinstance(labels, list | tuple) else None)
-    if array.ndim == 1:
-        return {name: labels if hasattr(labels, "iloc") else array}
-    if array.ndim != 2:
-        raise InputError(f"{name} must have one label for each row, but its shape is {array.shape}.")
-    return {f"column {index}": column for index, column in enumerate(array.T)}
-
-
-def _as_cells(column: Any) -> Any:
-    """NumPy would turn the integers of polars, Arrow or a masked array into floats if any were missing."""
-    if hasattr(column, "detach"):  # a torch tensor, on any device
-        return unwrapped(column)
-    if hasattr(column, "to_pylist"):
-        cells = column.to_pylist()
-    elif hasattr(column, "null_count") and hasattr(column, "to_list"):
-        cells = column.to_list()
-    elif isinstance(column, np.ma.MaskedArray):
-        cells = column.tolist()
-    else:
-        return column
-    return np.array(cells, object)
-
-
-def is_missing(value: Any) -> bool:
-    if isinstance(value, str):
-        return not value.strip()
-    try:
-        return value is None or bool(value != value)
-    except TypeError:  # pandas' NA refuses to be a boolean
-        return True
+def declared_order(column: Any) -> tuple[str, ...]:
+    """The categories of a pandas categorical, a polars Enum or an Arrow dictionary."""
+    if hasattr(column, "iloc") and column.shape[1:] == (1,):
+        column = column.iloc[:, 0]
+    if hasattr(column, "combine_chunks") and hasattr(column, "chunks"):
+        column = column.combine_chunks()
+    if hasattr(column, "dictionary"):
+        return tuple(map(label_text, column.dictionary.to_pylist()))
+    categories: Any = getattr(getattr(column, "dtype", None), "categories", None)
+    return tuple(map(label_text, categories.to_list())) if hasattr(categories, "to_list") else ()
 
 
 def _read_column(column: Any, kind: str | None, name: str) -> Labels:
-    declared, nominal = getattr(column, "dtype", None), kind == "classes"
-    if kind is None and (str(declared) == "category" or getattr(declared, "kind", "f") in "biu"):
+    values, nominal = as_cells(column, name), kind == "classes"
+    if values.ndim != 1:
+        raise InputError(f"{name} must have one label for each row, but its shape is {values.shape}.")
+    holds_integers = getattr(getattr(column, "dtype", None), "kind", "f") in "biu"
+    if kind is None and (holds_integers or declared_order(column)):
         kind = "classes"
-    values = np.asarray(column)
-    if values.dtype.kind in "biuf":
+    if values.dtype.kind in "biufMm":
         missing, floats = np.isnan(values), values.dtype.kind == "f"
     else:
-        cells = values.tolist()
-        missing = np.fromiter(map(is_missing, cells), bool, len(cells))
+        missing = np.fromiter(map(is_missing, values.tolist()), bool, len(values))
         types = {type(cell) for cell in values[~missing]}
         floats = any(issubclass(cell_type, float | np.floating) for cell_type in types) and str not in types
     if missing.all():
@@ -178,20 +152,16 @@ def _numbers(values: np.ndarray, missing: np.ndarray, name: str) -> np.ndarray:
     return numbers
 
 
-def _class_name(value: Any) -> str:
-    return str(int(value)) if isinstance(value, float) and value.is_integer() else str(value)
-
-
 def _classes(values: np.ndarray, missing: np.ndarray) -> Labels:
     present = values[~missing]
     if present.dtype.kind == "O":
         cells = present.tolist()
         numeric = all(isinstance(cell, int | float | np.number) for cell in cells)
-        present = np.array(cells if numeric else [_class_name(cell) for cell in cells])
+        present = np.array(cells if numeric else [label_text(cell) for cell in cells])
     distinct, inverse = np.unique(present, return_inverse=True)
     codes = np.full(len(values), -1)
     codes[~missing] = inverse
-    return Labels(codes, tuple(map(_class_name, distinct.tolist())))
+    return Labels(codes, tuple(map(label_text, as_list(distinct, ""))))
 
 
 def combine(named: dict[str, Labels], like: dict[str, Labels] | None = None) -> Labels:

@@ -10,7 +10,7 @@ import numpy as np
 from scipy.sparse import csr_array, hstack
 from scipy.sparse.csgraph import connected_components
 
-from efface._data.labels import is_missing
+from efface.eraser.cells import as_list, is_missing, label_text
 from efface.errors import InputError
 
 QUERY, DOCUMENT, BOTH = (True, False), (False, True), (True, True)
@@ -89,9 +89,9 @@ def read_matches(matches: Any, queries: Any = None, split: bool = False) -> Matc
     if matches is None:
         if queries is None:
             return None
-        n_rows = len(_as_list(queries, "queries"))
+        n_rows = len(as_list(queries, "queries"))
         return Matches(csr_array((n_rows, 0), dtype=bool), *read_roles(queries, n_rows))
-    entries = _as_list(matches, "matches")
+    entries = as_list(matches, "matches")
     ids = _id_matrix(entries, split)
     if not ids.nnz:
         raise InputError("No row has a match id. Rows that are relevant to each other must share one.")
@@ -102,7 +102,7 @@ def read_roles(queries: Any, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
     """Return masks of the queries and of the documents."""
     if queries is None:
         return np.ones(n_rows, bool), np.ones(n_rows, bool)
-    entries = _as_list(queries, "queries")
+    entries = as_list(queries, "queries")
     if len(entries) != n_rows:
         raise InputError(f"queries has {len(entries)} entries for {n_rows} rows. It needs one for each row.")
     roles = [ROLES.get(id_text(entry).lower()) for entry in entries]
@@ -121,19 +121,7 @@ def read_roles(queries: Any, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
 
 def id_text(name: Any) -> str:
     """Return the text by which ids are compared, so that 7, 7.0 and "7" are one id."""
-    if isinstance(name, float | np.floating) and float(name).is_integer():
-        return str(int(name))
-    return str(name).strip()
-
-
-def _as_list(column: Any, name: str) -> list[Any]:
-    if hasattr(column, "to_pylist"):
-        return list(column.to_pylist())
-    if hasattr(column, "iloc"):
-        column = column.to_numpy()
-    if isinstance(column, str | bytes | Mapping | set) or not isinstance(column, Iterable):
-        raise InputError(f"{name} must have one entry for each row, but it is a {type(column).__name__}.")
-    return list(column.tolist() if hasattr(column, "tolist") else column)
+    return label_text(name).strip()
 
 
 def _id_matrix(entries: list[Any], split: bool) -> csr_array:

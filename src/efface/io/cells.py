@@ -55,6 +55,10 @@ def is_number(kind: pa.DataType) -> bool:
     return bool(pa.types.is_floating(kind) or pa.types.is_integer(kind) or pa.types.is_decimal(kind))
 
 
+def holds_json(field: pa.Field) -> bool:
+    return bool(field.metadata == AS_JSON and is_text(field.type))
+
+
 def whole(column: pa.ChunkedArray | pa.Array) -> pa.Array:
     """One array of plain values, however they are stored."""
     array = column

@@ -27,10 +27,12 @@ def _features(word: conllu.Token) -> dict[str, str | None]:
     return {name.lower(): value for name, value in both.items()}
 
 
-def read_conllu(path: StrPath, attribute: str) -> tuple[list[list[str]], list[list[str | None]]]:
+def read_conllu(
+    path: StrPath, attribute: str, encoding: str | None = None
+) -> tuple[list[list[str]], list[list[str | None]]]:
     """Each sentence's words and their labels. `attribute` is a field such as upos, or a feature such as Gender."""
     try:
-        parsed = filter(None, conllu.parse(read_text(path), field_parsers=AS_TEXT))
+        parsed = filter(None, conllu.parse(read_text(path, encoding), field_parsers=AS_TEXT))
     except conllu.exceptions.ParseException as error:
         raise InputError(f"{path} is not CoNLL-U, which has 10 fields separated by tabs ({error})") from error
     sentences = [_words(each, f"{path}: sentence {number}") for number, each in enumerate(parsed, 1)]

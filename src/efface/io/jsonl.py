@@ -45,6 +45,8 @@ class JsonTable(Table):
         marks = {key: None if kind else cells.AS_JSON for key, kind in types.items()}
         fields = [pa.field(key, types[key] or pa.string(), metadata=marks[key]) for key in types]
         self.schema, self.names = pa.schema(fields), list(kinds)
+        if isinstance(self.document, dict):
+            self.extras = {key: value for key, value in self.document.items() if key not in self.names}
 
     def _records(self) -> Iterator[tuple[dict[str, Any], int]]:
         """Each record, with its length in characters if it is read as a stream."""
@@ -109,19 +111,15 @@ def _rows_of(document: Any, path: Location) -> list[Any]:
     return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 
 
-def holds_json(field: pa.Field) -> bool:
-    return bool(field.metadata == cells.AS_JSON and cells.is_text(field.type))
-
-
 def _column(records: list[dict[str, Any]], field: pa.Field) -> pa.Array:
     values = [record.get(field.name) for record in records]
-    if holds_json(field):
+    if cells.holds_json(field):
         values = [None if value is None else json.dumps(value) for value in values]
     return pa.array(values, field.type)
 
 
 def _as_records(table: pa.Table) -> list[dict[str, Any]]:
-    as_json = [field.name for field in table.schema if holds_json(field)]
+    as_json = [field.name for field in table.schema if cells.holds_json(field)]
     return [row | {name: json.loads(row[name] or "null") for name in as_json} for row in table.to_pylist()]
 
 
@@ -134,6 +132,5 @@ def write_document(stream: IO[bytes], tables: Iterable[pa.Table], origin: Table 
     """An array of records, or parallel lists if the origin had those."""
     content: Any = [row for table in tables for row in _as_records(table)]
     if isinstance(origin, JsonTable) and isinstance(origin.document, dict):
-        rest = {key: value for key, value in origin.document.items() if key not in origin.names}
-        content = rest | {key: [row[key] for row in content] for key in content[0]}
+        content = {**origin.extras, **{key: [row[key] for row in content] for key in content[0]}}
     stream.write(json.dumps(content, default=str).encode())

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from efface._data.labels import Labels, read_labels
 from efface._utils.messages import some
 from efface.errors import InputError, warn
-from efface.io import cells, jsonl, metadata
+from efface.io import cells, metadata
 from efface.io.cells import normalized
 from efface.io.delimited import TextCells
 from efface.io.numbers import read_numbers, refuse_stray_text
@@ -98,7 +98,7 @@ class LabelColumns:
         field = self._content.schema.field(self._names[name])
         rows = pa.array(self._rows, mask=~self.matched)
         values = cells.whole(self._content[field.name]).take(rows).to_pylist()
-        return [json.loads(value or "null") for value in values] if jsonl.holds_json(field) else list(values)
+        return [json.loads(value or "null") for value in values] if cells.holds_json(field) else list(values)
 
     def labels(
         self, name: str, kind: str | None = None, rows: np.ndarray | None = None, exact: bool = False
@@ -110,7 +110,8 @@ class LabelColumns:
         labels = self._all_labels(name, kind, exact)
         chosen = self._rows if rows is None else self._rows[rows]
         values = np.where(chosen < 0, np.nan if labels.is_continuous else -1, labels.values[chosen])
-        return replace(labels, values=values).compacted()
+        order = self.table.declared_order(self._names[name])
+        return replace(labels, values=values, declared_order=order).compacted()
 
     def _all_labels(self, name: str, kind: str | None, exact: bool) -> Labels:
         field = self._content.schema.field(self._names[name])
@@ -119,11 +120,16 @@ class LabelColumns:
         if pa.types.is_nested(column.type):
             raise InputError(f"There must be one label in each cell of {place}, but it holds {column.type}.")
         if pa.types.is_floating(column.type) or pa.types.is_decimal(column.type):
-            return read_labels(column.cast(pa.float64()).to_numpy(zero_copy_only=False), kind, place)
+            floats = column.cast(pa.float64()).to_numpy(zero_copy_only=False)
+            labels = read_labels(floats, kind, place)
+            is_categorical = metadata.is_pandas_categorical(self._content.schema, field.name)
+            if kind is None and (is_categorical or self.table.declared_order(field.name)):
+                return labels.each_value_a_class()
+            return labels
         # Each distinct cell is interpreted once, so that millions of rows cost little.
         coded = cells.as_text(column).fill_null("").dictionary_encode()
         codes, texts = coded.indices.to_numpy(), coded.dictionary.to_pylist()
-        if jsonl.holds_json(field):
+        if cells.holds_json(field):
             texts = [str(json.loads(text)) if text else "" for text in texts]
         as_classes = kind in ("classes", "categorical")
         is_typed_text = cells.is_text(column.type) and field.metadata not in (cells.UNTYPED, cells.AS_JSON)

@@ -7,7 +7,7 @@ from urllib.parse import unquote
 
 import pyarrow as pa
 
-from efface._utils.paths import Location, connect, list_files
+from efface._utils.paths import Location, list_files
 from efface.errors import InputError, require
 from efface.io.table import named_errors
 
@@ -25,7 +25,12 @@ LOGS = {
 
 
 def refuse_logged(folder: Location, names: list[str]) -> None:
-    """Refuse a folder that holds a table with a log, or that is a partition or the data folder of one."""
+    """Refuse a zarr store, a folder that holds a table with a log, and a partition or data folder of one."""
+    if any(re.search(r"(^|/)(\.zgroup|\.zarray|zarr\.json)$", name) for name in names):
+        raise InputError(
+            f"{folder} is or holds a zarr store, which efface does not read. For AnnData, convert it with "
+            "anndata.read_zarr(STORE).write_h5ad(FILE). Save any other array with np.save."
+        )
     while "=" in folder.name or folder.name == "data":
         folder = folder.parent
         for log in ("_delta_log", ".hoodie", "metadata"):
@@ -42,17 +47,25 @@ def refuse_logged(folder: Location, names: list[str]) -> None:
 
 def delta_files(folder: Location) -> dict[str, dict[str, pa.Scalar]]:
     """The live files, oldest first, each with the value of any column that it does not store."""
-    deltalake, dataset = require("deltalake", "delta"), require("pyarrow.dataset", "delta")
+    deltalake = require("deltalake", "delta")
     with named_errors(f"The Delta table {folder}", deltalake.exceptions.DeltaError):
         table = deltalake.DeltaTable(str(folder))
-        live = table.to_pyarrow_dataset(filesystem=connect(folder)[0])  # only to list it
-    added = pa.table(table.get_add_actions()).select(["path", "modification_time"]).to_pylist()
-    times = {unquote(action["path"]): action["modification_time"] for action in added}
-    files = {}
-    for file in sorted(live.get_fragments(), key=lambda file: (times.get(file.path, 0), file.path)):
-        keys = dataset.get_partition_keys(file.partition_expression)
-        files[file.path] = {field.name: pa.scalar(keys.get(field.name), field.type) for field in live.schema}
-    return files
+        if table.metadata().configuration.get("delta.columnMapping.mode", "none") != "none":
+            raise InputError(f"The Delta table {folder} uses column mapping. Export it to Parquet.")
+        if "deletionVectors" in (table.protocol().reader_features or ()) and len(
+            pa.table(table.deletion_vectors())
+        ):
+            raise InputError(
+                f"The Delta table {folder} has deletion vectors, so its files hold deleted rows. Remove those "
+                "with REORG TABLE ... APPLY (PURGE), or export it to Parquet."
+            )
+        schema, added = pa.schema(table.schema().to_arrow()), pa.table(table.get_add_actions(flatten=True))
+    return {
+        unquote(file["path"]): {
+            field.name: pa.scalar(file.get(f"partition.{field.name}"), field.type) for field in schema
+        }
+        for file in added.sort_by([("modification_time", "ascending"), ("path", "ascending")]).to_pylist()
+    }
 
 
 def without_unlisted(folder: Location, names: list[str]) -> list[str]:

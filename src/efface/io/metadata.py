@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 import pyarrow as pa
@@ -37,6 +38,25 @@ def with_columns(table: pa.Table, new: Mapping[str, pa.Array | None]) -> pa.Tabl
         fields.append(field)
         columns.append(column)
     return pa.Table.from_arrays(columns, schema=pa.schema(fields, _updated(table.schema.metadata, changed)))
+
+
+def with_types_only(table: pa.Table) -> pa.Table:
+    """Without any metadata but the types that pandas, Spark and Hugging Face need to read its columns."""
+    stored = {}
+    for key in (PANDAS, SPARK, HUGGING_FACE):
+        with suppress(LookupError, TypeError, ValueError):
+            stored[key] = json.dumps(_types_in(json.loads((table.schema.metadata or {})[key]), key))
+    marks = (cells.UNTYPED, cells.AS_JSON, cells.BRACES)
+    fields = [field if field.metadata in marks else field.remove_metadata() for field in table.schema]
+    return pa.Table.from_arrays(table.columns, schema=pa.schema(fields, stored or None))
+
+
+def _types_in(schema: Any, key: bytes) -> dict[str, Any]:
+    if key == PANDAS:
+        return {name: schema[name] for name in ("index_columns", "column_indexes", "columns")}
+    if key == SPARK:
+        return {"type": "struct", "fields": [field | {"metadata": {}} for field in schema["fields"]]}
+    return {"info": {"features": schema["info"]["features"]}}
 
 
 def with_distinct_names(table: pa.Table) -> pa.Table:
@@ -105,6 +125,15 @@ def class_names(schema: pa.Schema, column: str) -> list[str] | None:
         return list(map(str, feature["names"])) if feature["_type"] == "ClassLabel" else None
     except (AttributeError, LookupError, TypeError, ValueError):
         return None
+
+
+def is_pandas_categorical(schema: pa.Schema, column: str) -> bool:
+    """Parquet keeps a dictionary only of text, so a categorical of numbers shows only in pandas' record."""
+    try:
+        types = {each["field_name"]: each["pandas_type"] for each in schema.pandas_metadata["columns"]}
+        return bool(types[column] == "categorical")
+    except (LookupError, TypeError, ValueError):
+        return False
 
 
 def pandas_index(schema: pa.Schema, n_rows: int | None) -> str | range | None:

@@ -99,9 +99,8 @@ def write(path: Path, batches: Iterable[Batch], extras: object = None) -> None:
         npy_format.write_array_header_1_0(stream, header | {"shape": (n_rows, batch.vectors.shape[1])})
 
 
-@contextmanager
-def as_arrays(path: Path, batches: Iterable[Batch]) -> Iterator[dict[str, np.ndarray]]:
-    """Each column as an array. The vectors are mapped from a file beside `path`, so they need not fit in memory."""
+def save_arrays(path: Path, batches: Iterable[Batch], save: Callable[[dict[str, np.ndarray]], None]) -> None:
+    """Call `save` with each column as an array. The vectors are mapped from a file, so they need not fit in memory."""
     tables, names, matrix = [], [], path.with_suffix(".npy")
 
     def gathered() -> Iterator[Batch]:
@@ -113,9 +112,9 @@ def as_arrays(path: Path, batches: Iterable[Batch]) -> Iterator[dict[str, np.nda
     try:
         write(matrix, gathered())
         others = pa.concat_tables(tables, promote_options="permissive")
-        yield {names[0]: np.load(matrix, "r")} | {key: _as_array(others[key]) for key in others.column_names}
+        save({names[0]: np.load(matrix, "r")} | {key: _as_array(others[key]) for key in others.column_names})
     finally:
-        matrix.unlink(missing_ok=True)
+        matrix.unlink(missing_ok=True)  # Windows needs the map closed, so no caller holds it
 
 
 def _as_array(column: pa.ChunkedArray) -> np.ndarray:
@@ -132,7 +131,10 @@ def _as_array(column: pa.ChunkedArray) -> np.ndarray:
 
 
 def write_archive(path: Path, batches: Iterable[Batch], extras: dict[str, np.ndarray]) -> None:
-    with as_arrays(path, batches) as arrays, zipfile.ZipFile(path, "w") as archive:
-        for name, array in (arrays | extras).items():  # np.savez cannot take a column named "file"
-            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                npy_format.write_array(member, array, allow_pickle=False)
+    def save(arrays: dict[str, np.ndarray]) -> None:
+        with zipfile.ZipFile(path, "w") as archive:
+            for name, array in (arrays | extras).items():  # np.savez cannot take a column named "file"
+                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                    npy_format.write_array(member, array, allow_pickle=False)
+
+    save_arrays(path, batches, save)

@@ -111,6 +111,9 @@ class FolderTable(Table):
     def parts(self) -> Sequence[Part]:
         return self.files
 
+    def declared_order(self, column: str) -> tuple[str, ...]:
+        return self.file.declared_order(column)
+
     def row_names(self) -> str | None:
         return names if isinstance(names := self.file.row_names(), str) else None
 

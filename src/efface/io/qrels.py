@@ -13,14 +13,16 @@ from efface._utils.paths import Location, StrPath, locate
 from efface.errors import InputError, warn
 from efface.io.delimited import DelimitedTable
 from efface.io.label_columns import find_column, read_columns
-from efface.io.options import DEFAULT_READING
+from efface.io.options import ReadOptions
 from efface.io.text_files import read_text
 
 BEIR_COLUMNS = ["query-id", "corpus-id", "score"]
 LAYOUTS = "TREC's 'query 0 document grade', or BEIR's table with the columns query-id, corpus-id and score"
 
 
-def read_qrels(path: StrPath, ids: Sequence[Any], queries: Any = None) -> Matches:
+def read_qrels(
+    path: StrPath, ids: Sequence[Any], queries: Any = None, encoding: str | None = None
+) -> Matches:
     """Read a qrels file, for use as `matches`.
 
     A grade above 0 marks a relevant document, and is its gain in nDCG. Judgements of queries or documents
@@ -35,9 +37,11 @@ def read_qrels(path: StrPath, ids: Sequence[Any], queries: Any = None) -> Matche
     queries : sequence, optional
         Which rows are queries. By default they are those that the file names as queries, and all the other
         rows are documents. It is needed when queries and documents are numbered separately.
+    encoding : str, optional
+        The file's encoding, if it is not UTF-8.
     """
     path = locate(path)
-    judgements = _read_judgements(path)
+    judgements = _read_judgements(path, encoding)
     names = [id_text(name) for name in ids]
     if queries is None:
         is_query, is_document = _infer_roles(path, judgements, names)
@@ -88,9 +92,9 @@ def _unique_names(names: list[str], mask: np.ndarray) -> set[str]:
     return set(counts)
 
 
-def _read_judgements(path: Location) -> dict[str, dict[str, float]]:
+def _read_judgements(path: Location, encoding: str | None) -> dict[str, dict[str, float]]:
     judgements: dict[str, dict[str, float]] = {}
-    for query, document, text in _records(path):
+    for query, document, text in _records(path, encoding):
         try:
             grade = float(text)
         except ValueError:
@@ -107,11 +111,11 @@ def _read_judgements(path: Location) -> dict[str, dict[str, float]]:
     return judgements
 
 
-def _records(path: Location) -> Iterator[list[str]]:
+def _records(path: Location, encoding: str | None) -> Iterator[list[str]]:
     """Yield the query, the document and the grade of each line."""
-    text = read_text(path)
+    text = read_text(path, encoding)
     if "corpus-id" in text[:4096].lower():
-        table = DelimitedTable(path, DEFAULT_READING, BEIR_COLUMNS, None)
+        table = DelimitedTable(path, ReadOptions(encoding), BEIR_COLUMNS, None)
         content = read_columns(table, [find_column(table, name) for name in BEIR_COLUMNS]).to_pydict()
         yield from ([cell.strip() for cell in row] for row in zip(*content.values(), strict=True))
         return

@@ -9,9 +9,9 @@ from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
+from efface._data.labels import declared_order
 from efface._utils.paths import Location
 from efface.errors import InputError
 from efface.io import cells, metadata, nested
@@ -56,7 +56,7 @@ class Table:
     separator: str | None = None  # of a delimited file
     matrix: str | None = None  # in a file of arrays, the one that is the vectors
     width = 0  # its dimension
-    extras: Mapping[str, np.ndarray] = {}  # its arrays that are neither the vectors nor a column
+    extras: Mapping[str, Any] = {}  # its arrays or JSON values that are neither the vectors nor a column
     has_order = True  # false if writing it may have moved its rows
 
     def __init__(self, path: Location, options: ReadOptions, wanted: Collection[str], vectors: Any) -> None:
@@ -109,6 +109,17 @@ class Table:
 
     def count_rows(self) -> int:
         return sum(map(len, self.pieces(self.names[:1]))) if self.n_rows is None else self.n_rows
+
+    def declared_order(self, column: str) -> tuple[str, ...]:
+        """The names of a ClassLabel or a categorical, in their order. Other columns have none."""
+        if names := metadata.class_names(self.schema, column):
+            return tuple(names)
+        field = next((field for field in self.schema if field.name == column), None)
+        if field is None or not pa.types.is_dictionary(field.type):
+            return ()
+        if any(key.startswith(b"_PL_CATEGORICAL") for key in field.metadata or ()):
+            return ()  # polars lists a Categorical's names as it met them
+        return declared_order(next(filter(len, self._read([column])))[column])
 
     def row_names(self) -> str | range | None:
         """The column that holds the rows' names or a pandas index, or the range that pandas stored instead."""

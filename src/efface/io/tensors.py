@@ -11,7 +11,7 @@ import safetensors.numpy
 from efface._utils.paths import local_copy
 from efface.errors import InputError
 from efface.io.arrays import ArrayTable, StoredArray
-from efface.io.npy import as_arrays
+from efface.io.npy import save_arrays
 from efface.io.source import Batch
 from efface.io.table import named_errors
 
@@ -39,7 +39,7 @@ def _blocks(path: Path, key: str, shape: tuple[int, ...], step: int) -> Iterator
 
 
 def write(path: Path, batches: Iterable[Batch], extras: dict[str, np.ndarray]) -> None:
-    with as_arrays(path, batches) as arrays:
+    def save(arrays: dict[str, np.ndarray]) -> None:
         arrays |= {name: np.asarray(array, order="C") for name, array in extras.items()}
         if texts := [name for name, array in arrays.items() if array.dtype.kind not in "biuf"]:
             raise InputError(f"safetensors holds numbers only, not {texts[0]!r}. Write Parquet or .npz.")
@@ -48,3 +48,5 @@ def write(path: Path, batches: Iterable[Batch], extras: dict[str, np.ndarray]) -
         with named_errors(f"The output {path.name}", safetensors.SafetensorError):
             safetensors.numpy.save_file(arrays, path)
         path.chmod(mode)
+
+    save_arrays(path, batches, save)

@@ -2,7 +2,6 @@
 
 import codecs
 import io
-import json
 import re
 import zipfile
 from collections.abc import Iterator
@@ -15,12 +14,18 @@ from xopen import xopen
 
 from efface._utils.messages import some
 from efface._utils.paths import Location, StrPath, locate, open_for_arrow
-from efface.errors import InputError, warn
+from efface.errors import InputError
 from efface.io import limits
 from efface.io.table import named_errors, refuse_pickle
 
 COMPRESSED = (".gz", ".bz2", ".xz", ".zst")
 ZIP_MAGIC = b"PK\x03\x04"
+MARKS = {  # UTF-32's begins with UTF-16's, so it comes first
+    "utf-32": (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE),
+    "utf-16": (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE),
+    "utf-8-sig": (codecs.BOM_UTF8,),
+}
+UNDECODED = re.compile("[\\udc80-\\udcff]")
 CONTROL_CHARACTER = re.compile(r"[\x00-\x08\x0e-\x1a]")
 
 
@@ -54,32 +59,34 @@ def _only_member(file: IO[bytes], path: Location) -> IO[bytes]:
     return io.BufferedReader(archive.open(names[0]))  # type: ignore[type-var]
 
 
-def _as_cp1252(error: UnicodeError) -> tuple[str, int]:
-    """Detectors misjudge short Windows files, and garble every accent of a UTF-8 file with one stray byte."""
-    if not isinstance(error, UnicodeDecodeError) or error.encoding != "utf-8":
-        raise error
-    warn("Bytes that are not UTF-8 were read as cp1252. If the text is in another encoding, give --encoding.")
-    return error.object[error.start : error.start + 1].decode("cp1252"), error.start + 1
-
-
-codecs.register_error("efface-cp1252", _as_cp1252)
-
-
 @contextmanager
-def open_text(path: Location, encoding: str | None = None) -> Iterator[IO[str]]:
-    """Open a text file with its line ends as they are. Without `encoding`, its first bytes tell."""
+def open_text(path: Location, encoding: str | None = None, errors: str = "strict") -> Iterator[IO[str]]:
+    """Open a text file with its line ends as they are. A byte-order mark outranks `encoding`, and that UTF-8."""
     with open_bytes(path) as stream:
-        start, errors = stream.peek(4096)[:4096], "strict" if encoding else "efface-cp1252"
-        if encoding is None or codecs.lookup(encoding).name == "utf-8":
-            encoding = json.detect_encoding(start)  # despite its home, it only tells UTF-8, -16 and -32 apart
+        start = stream.peek(4096)[:4096]
+        encoding = next(
+            (name for name, marks in MARKS.items() if start.startswith(marks)), encoding or "utf-8"
+        )
         if len(CONTROL_CHARACTER.findall(start.decode(encoding, "ignore"))) > 1 + len(start) / 100:
-            raise InputError(f"{path} is a binary file of an unknown kind. See docs/formats.md.")
-        yield io.TextIOWrapper(stream, encoding, errors, newline="")
+            raise InputError(
+                f"{path} is a binary file of an unknown kind (see docs/formats.md), or text that needs --encoding."
+            )
+        try:
+            yield io.TextIOWrapper(stream, encoding, errors, newline="")
+        except UnicodeDecodeError as error:
+            if errors != "strict":
+                raise
+            with open_text(path, encoding, "surrogateescape") as lines:
+                number = next(number for number, line in enumerate(lines, 1) if UNDECODED.search(line))
+            raise InputError(
+                f"{path}: line {number} has the byte 0x{error.object[error.start]:02x}, which is not {encoding}. "
+                "Save the file as UTF-8, or name its encoding, such as cp1252, with --encoding."
+            ) from None
 
 
-def read_text(path: StrPath) -> str:
+def read_text(path: StrPath, encoding: str | None = None) -> str:
     """Read a small text file whole, with newlines for line ends."""
-    with open_text(locate(path)) as stream:
+    with open_text(locate(path), encoding) as stream:
         return stream.read().replace("\r\n", "\n").replace("\r", "\n")
 
 

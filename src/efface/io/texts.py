@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from efface._data.labels import is_missing
 from efface._utils.messages import some
 from efface._utils.paths import StrPath, locate
+from efface.eraser.cells import is_missing
 from efface.errors import InputError, warn
 from efface.io.cells import normalized
 from efface.io.conllu import read_conllu
@@ -54,7 +54,7 @@ def read_texts(path: StrPath, columns: TextColumns, reading: ReadOptions = DEFAU
             raise InputError(
                 f"{path} is CoNLL-U, which has no columns to name. Give test sentences with --test."
             )
-        sentences, tags = read_conllu(path, columns.attribute)
+        sentences, tags = read_conllu(path, columns.attribute, reading.encoding)
         return LabelledTexts(sentences, tags, np.zeros(len(tags), bool))
     table = open_table(path, reading, wanted=[columns.attribute])
     named = LabelColumns(
