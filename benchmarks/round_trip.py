@@ -12,7 +12,7 @@ import pandas as pd
 import polars as pl
 
 import efface
-from efface.workflows.apply import apply_file
+from efface.workflows.apply import ApplyOptions, apply_file
 
 X = np.random.default_rng(0).standard_normal((60, 8))
 X[::2, 2:6] = 0  # these rows are stored as sparse vectors
@@ -52,7 +52,7 @@ def check_spark(folder: Path) -> None:
         cases = [("parquet", "array", "out"), ("parquet", "features", "out"), ("json", "array", "out")]
         for kind, column, name in [*cases, ("parquet", "features", "one.parquet")]:
             output = folder / f"{kind}-{column}-{name}"
-            apply_file(ERASER, folder / kind, output, vectors=column)
+            apply_file(ERASER, folder / kind, output, ApplyOptions(vectors=column))
             before, after = (spark.read.format(kind).load(str(path)) for path in (folder / kind, output))
             before = before.drop("z")
             others = [f"cast({each} AS string)" for each in before.columns if each != column]

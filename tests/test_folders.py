@@ -11,7 +11,8 @@ import pytest
 import efface
 from efface.integrations.ray import connected
 from efface.io import parquet
-from efface.workflows.apply import apply_file
+from efface.io.formats import open_table
+from efface.workflows.apply import ApplyOptions, apply_file
 from efface.workflows.per_file import convert_folder
 from tests.data import MODEL, TEXTS, assert_agrees, two_classes
 
@@ -71,7 +72,7 @@ def test_a_draft_that_lost_rows_is_not_published(here, parts):
         (frame[1:] if paths[0].name == "2.parquet" else frame).to_parquet(paths[1])
 
     with pytest.raises(efface.InputError, match=r"2\.parquet has 149 rows"):
-        convert_folder("in", "out", lossy, {}, None, False)
+        convert_folder("in", "out", lossy, {}, None, False, table=open_table("in"))
     assert not (here / "out").exists()
 
 
@@ -108,7 +109,7 @@ def test_local_ray_keeps_to_loopback(cluster):
 
 
 def test_ray_agrees_with_numpy(cluster, parts, erasers):
-    apply_file(erasers["shield"], "in", "out", ray="local")
+    apply_file(erasers["shield"], "in", "out", ApplyOptions(ray="local"))
     assert_erased("out", erasers["shield"])
 
 
@@ -117,6 +118,12 @@ def test_ray_fits_the_same_file(cluster, run, here, parts, method):
     run(f"fit in --attribute z --method {method} -o here")
     run(f"fit in --attribute z --method {method} --ray local -o there")
     np.testing.assert_allclose(efface.load("there")(X), efface.load("here")(X), atol=1e-6)
+
+
+def test_ray_writes_only_what_a_target_allows(cluster, run, parts, erasers):
+    erasers["leace"].with_info(target={"max_leakage": 5}, attribute_columns=["z"]).save("e")
+    assert "Left out 'z'" in run("apply e in -o out --ray local").err
+    assert list(pd.read_parquet("out")) == ["id", "v"]
 
 
 def test_killed_worker_loses_and_repeats_no_row(cluster, here, parts, erasers):
@@ -129,7 +136,7 @@ def test_killed_worker_loses_and_repeats_no_row(cluster, here, parts, erasers):
                 os.kill(os.getpid(), signal.SIGKILL)
             return super().__call__(rows)
 
-    apply_file(Mortal(erasers["igbp"].steps, 12), "in", "out", ray="local")
+    apply_file(Mortal(erasers["igbp"].steps, 12), "in", "out", ApplyOptions(ray="local"))
     assert mark.exists()
     assert_erased("out", erasers["igbp"])
     assert sorted(path.name for path in (here / "out").iterdir()) == [

@@ -42,7 +42,7 @@ def test_every_format_is_written_to_a_store_and_read_from_it(run, bucket, suffix
     run(f"fit s3://bucket/x.npy --labels s3://bucket/l.xlsx {FIT.replace('-o e', '-o s3://bucket/e')}")
     run(f"apply s3://bucket/e s3://bucket/x.npy -o s3://bucket/new/out{suffix}")
     np.testing.assert_allclose(read(f"s3://bucket/new/out{suffix}"), CLEAN(X), atol=1e-5)
-    assert [path.name for path in (bucket / "new").iterdir()] == [f"out{suffix}"]
+    assert [path.name for path in (bucket / "new").rglob("*") if path.is_file()] == [f"out{suffix}"]
 
 
 def test_a_folder_in_a_store_is_replaced_whole(run, refuses, bucket):
@@ -74,7 +74,7 @@ def test_writing_needs_no_right_to_look_at_the_bucket(bucket, monkeypatch):
     assert (bucket / "team/e").read_bytes() == CLEAN.to_bytes()
 
 
-@pytest.mark.parametrize("output", ["out", "s3://bucket/out"])
+@pytest.mark.parametrize("output", ["out", "s3://bucket/out", "out.csv", "s3://bucket/out.csv"])
 def test_a_second_job_is_refused_until_the_first_ends(run, refuses, here, output):
     folder(here / "in")
     CLEAN.save("e")

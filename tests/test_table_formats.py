@@ -1,10 +1,14 @@
 """Formats with a manifest, a log or a library of their own, and folders with more than one kind of file."""
 
+import base64
 import json
+import string
+import struct
 from pathlib import Path
 
 import anndata
 import deltalake
+import h5py
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -20,6 +24,10 @@ from tests.test_files import CLEAN, FIT, LABELS, LISTS, X, Z, folder, read
 pytestmark = pytest.mark.usefixtures("here")
 ERASED = CLEAN(X)
 TABLE = pa.table({"id": range(40), "gender": Z, "embedding": X.tolist()})
+TO_Z85 = bytes.maketrans(
+    (string.digits + string.ascii_uppercase + string.ascii_lowercase + "!#$%&()*+-;<=>?@^_`{|}~").encode(),
+    (string.digits + string.ascii_letters + ".-:+=^!/*?&<>()[]{}@%$#").encode(),
+)
 
 
 def assert_clean_fit():
@@ -49,9 +57,19 @@ def test_a_delta_table_gives_its_live_rows(run, refuses):
     assert refuses("fit t --labels l.csv --attribute sex -o e", "order", "--id-column none")
 
 
-def test_a_delta_table_with_deletion_vectors_is_refused(refuses):
+def test_a_delta_table_is_refused_only_if_it_has_deletion_vectors(run, refuses):
     deltalake.write_deltalake("t", TABLE, configuration={"delta.enableDeletionVectors": "true"})
-    assert refuses(f"fit t {FIT}", "Delta table", "deletionVectors")
+    run(f"fit t {FIT}")
+    assert_clean_fit()
+    log = Path("t/_delta_log", f"{0:020}.json")
+    actions = list(map(json.loads, log.read_text().splitlines()))
+    # The format's inline form of a bitmap that deletes row 3: its magic number, then a roaring bitmap.
+    bitmap = struct.pack("<IQIIIHHIH", 1681511377, 1, 0, 12346, 1, 0, 0, 16, 3)
+    text = base64.b85encode(bitmap, pad=True).translate(TO_Z85).decode()
+    deleted = {"storageType": "i", "pathOrInlineDv": text, "sizeInBytes": len(bitmap), "cardinality": 1}
+    next(each for each in actions if "add" in each)["add"]["deletionVector"] = deleted
+    log.write_text("\n".join(map(json.dumps, actions)))
+    assert refuses(f"fit t {FIT}", "has deletion vectors")
 
 
 @pytest.mark.parametrize(
@@ -61,6 +79,8 @@ def test_a_delta_table_with_deletion_vectors_is_refused(refuses):
         (".hoodie/hoodie.properties", "Hudi"),
         ("_spark_metadata/0", "Spark stream"),
         ("inner/_delta_log/0.json", "Delta"),
+        ("zarr.json", "zarr store"),
+        (".zgroup", "zarr store"),
     ],
 )
 def test_other_tables_with_a_log_are_refused_by_name(refuses, log, kind):
@@ -188,3 +208,32 @@ def test_anndata_in_every_command(run, refuses):
     pd.DataFrame({"barcode": out.obs_names, "sex": Z})[::-1].to_csv("l.csv", index=False)
     run("fit in.h5ad --labels l.csv --attribute sex --method leace -o e")
     assert_clean_fit()
+
+
+@pytest.mark.filterwarnings("ignore::anndata.OldFormatWarning")
+def test_an_h5ad_of_anndata_0_6_gets_its_erased_vectors(run):
+    obs, obsm = np.zeros(40, [("index", "S8"), ("gender", "i1")]), np.zeros(40, [("X_pca", "f4", (12,))])
+    obs["index"], obs["gender"], obsm["X_pca"] = [f"c{row}" for row in range(40)], Z == "b", X
+    with h5py.File("old.h5ad", "w") as file:
+        file["X"], file["obs"], file["obsm"] = X[:, :1], obs, obsm
+        file["var"], file["uns/gender_categories"] = np.zeros(1, [("index", "S2")]), np.array([b"a", b"b"])
+    CLEAN.save("e")
+    run("apply e old.h5ad -o out.h5ad")
+    out = anndata.read_h5ad("out.h5ad")
+    assert (list(out.obs.gender), out.obsm["X_pca"].tolist()) == (list(Z), X.tolist())
+    np.testing.assert_allclose(out.obsm["X_pca_erased"], ERASED, atol=1e-5)
+
+
+@pytest.mark.parametrize("target", [{}, {"target": {"max_leakage": 5}}])
+@pytest.mark.usefixtures("cells")
+def test_a_full_disk_under_an_h5ad_is_one_message(refuses, here, target):
+    resource = pytest.importorskip("resource")
+    CLEAN.with_info(**target).save("e")
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    room = 3000 if target else (here / "in.h5ad").stat().st_size + 500
+    resource.setrlimit(resource.RLIMIT_FSIZE, (room, limits[1]))
+    try:
+        assert refuses("apply e in.h5ad -o out.h5ad", "File too large")
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert {path.name for path in here.iterdir()} == {"e", "in.h5ad"}

@@ -16,39 +16,43 @@ def apply(
     eraser: o.EraserFile,
     data: o.Data,
     output: o.Output,
+    keep: Annotated[
+        list[str] | None,
+        o.option(
+            "Copy this column too; repeat it for several. 'order' allows an order that gives the attribute "
+            "away, and 'all' also copies every column but the attribute's.",
+            metavar="COL|order|all",
+        ),
+    ] = None,
+    keep_attribute: Annotated[
+        bool, o.option("Copy every column, the attribute's too.", "--keep-attribute")
+    ] = False,
+    no_check: Annotated[bool, o.option("Write even rows that check rejects.", "--no-check")] = False,
     attribute: Annotated[
         list[str] | None,
         o.option(
-            "For an aligner, the column of each row's batch. By default it is predicted.", metavar="COL"
+            "The attribute's column, if it has another name here. For an aligner, 'none' predicts each batch.",
+            metavar="COL",
         ),
     ] = None,
     labels: o.LabelTable = None,
     id_column: o.IdColumn = None,
     vectors: o.Vectors = None,
-    keep_attribute: Annotated[
-        bool, o.option("Copy the erased attribute's columns to the output too.", "--keep-attribute")
-    ] = False,
     ray: o.Ray = None,
     reading: o.Reading = o.READING,
 ) -> None:
-    """Erase the vectors in a file or a folder. All else is kept, but for a hidden attribute's columns."""
-    from efface.workflows.apply import apply_file
+    """Erase the vectors in a file or a folder. An eraser with a target writes only them and the ids."""
+    from efface.workflows.apply import ApplyOptions, RowsRejected, apply_file
 
     o.check_apart(output, eraser, data, labels)
-    count = apply_file(
-        load_to_use(eraser),
-        data,
-        output,
-        vectors=vectors,
-        attribute=attribute or (),
-        labels=labels,
-        id_column=id_column,
-        keep_attribute=keep_attribute,
-        reading=reading,
-        ray=ray,
-        verbose=True,
-        announce=say,
+    options = ApplyOptions(
+        vectors, attribute or (), labels, id_column, keep or (), keep_attribute, no_check, ray, reading
     )
+    try:
+        count = apply_file(load_to_use(eraser), data, output, options, verbose=True, announce=say)
+    except RowsRejected as error:
+        say(f"Failed: {error}")
+        raise typer.Exit(1) from None
     wrote(output, f"{count:,} rows")
 
 
@@ -56,9 +60,10 @@ def check(
     eraser: o.EraserFile, data: o.Data, vectors: o.Vectors = None, reading: o.Reading = o.READING
 ) -> None:
     """Exit 1 if the vectors are unlike those that the eraser was fitted on. Needs no labels."""
-    from efface.workflows.check import check_file
+    from efface.io.formats import open_vectors
+    from efface.workflows.check import check_source
 
-    result = check_file(efface.load(eraser), data, vectors=vectors, reading=reading, verbose=True)
+    result = check_source(efface.load(eraser), open_vectors(data, vectors, reading), verbose=True)
     typer.echo(str(result))
     raise typer.Exit(0 if result.ok else 1)
 

@@ -28,7 +28,7 @@ class Check:
     Parameters
     ----------
     problems : dict of str to str
-        A sentence for each kind found: "encoder", "normalised", "scale", "quantised", "erased" or "drift".
+        A sentence for each type found: "encoder", "normalised", "scale", "quantised", "erased" or "drift".
     n_rows : int
         The number of rows that were compared.
     """
@@ -61,7 +61,10 @@ def other_dimension(found: int, fitted: int) -> Check:
 
 
 def compare_encoders(fitted: Mapping[str, Any] | None, given: Mapping[str, Any] | None) -> dict[str, str]:
-    """Compare what both records state. A model's name counts without its owner or folder."""
+    """Compare what both records state, and the redacted words even if `given` has no record.
+
+    A model's name counts without its owner or folder.
+    """
 
     def spelling(key: str, value: Any) -> Any:
         return str(value).rstrip("/").rpartition("/")[2].casefold() if key == "model" else value or None
@@ -70,6 +73,18 @@ def compare_encoders(fitted: Mapping[str, Any] | None, given: Mapping[str, Any] 
     for key in ("model", "pooling", "prompt", "route"):
         if key in fitted and key in given and spelling(key, fitted[key]) != spelling(key, given[key]):
             return {"encoder": f"They were encoded with the {key} {given[key]!r}, not {fitted[key]!r}."}
+    needed, removed = (set(record.get("redacted") or ()) for record in (fitted, given))
+    if needed and not removed:
+        return {
+            "encoder": f"The eraser needs {len(needed):,} words removed from each text, and nothing records that "
+            "they were. Encode with --redact, to Parquet or Arrow. In Python, state it with "
+            'check(X, encoder={"redacted": redactor.words_}).'
+        }
+    if fitted and needed != removed:
+        return {
+            "encoder": f"Their texts were redacted with a list of {len(removed):,} words, which is not the "
+            f"eraser's list of {len(needed):,}."
+        }
     return {}
 
 

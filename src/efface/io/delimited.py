@@ -104,7 +104,9 @@ def write(stream: IO[bytes], tables: Iterable[pa.Table], origin: Table | None, s
     for index, table in enumerate(tables):
         if index == 0 and form != "none":
             names = ["" if name == f"({n})" else name for n, name in enumerate(table.column_names, 1)]
-            header = _quoted(pa.array(names[form == "short" :]), special).to_pylist()
+            header = _quoted(
+                pa.array(names[1:] if form == "short" and not names[0] else names), special
+            ).to_pylist()
             stream.write((separator.join(header) + "\n").encode())
         columns = []
         for field, column in zip(table.schema, table.columns, strict=True):

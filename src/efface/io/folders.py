@@ -4,6 +4,7 @@ import hashlib
 import json
 import shutil
 import tempfile
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -45,15 +46,21 @@ def _remove(folder: Location) -> None:
     filesystem.delete_dir(path)
 
 
-def _start(draft: Location, destination: Location, job: dict[str, Any]) -> Any:
-    """Keep what an earlier run of the same job left, or else start over. Returns the job as it is stored."""
-    job = json.loads(json.dumps(job, default=str))
-    if draft.exists() and _manifest(draft) != job:
+def _start(draft: Location, destination: Location, job: dict[str, Any], files: Sequence[str] = ()) -> Any:
+    """Keep what an earlier run of the same job left, or else start over. Returns the manifest.
+
+    It goes out with the output, so it holds only a hash of the job.
+    """
+    manifest = {
+        "job": hashlib.sha256(json.dumps(job, default=str).encode()).hexdigest(),
+        "files": list(files),
+    }
+    if draft.exists() and _manifest(draft) != manifest:
         warn(f"The unfinished work for {destination} had other inputs, so it starts over.")
         _remove(draft)
     draft.mkdir(exist_ok=True)
-    write_bytes(draft / MANIFEST, json.dumps(job).encode())
-    return job
+    write_bytes(draft / MANIFEST, json.dumps(manifest).encode())
+    return manifest
 
 
 class Draft:
@@ -80,14 +87,14 @@ class Draft:
 class FolderDraft:
     """The files of an output folder, until all are done. Hold `locks.locked` while you use it.
 
-    `job` is all that they depend on, with their names under "files". Only efface's own files are replaced.
+    `job` is all that these `files` depend on. Only efface's own files are replaced.
     """
 
-    def __init__(self, destination: Location, job: dict[str, Any]) -> None:
+    def __init__(self, destination: Location, files: list[str], job: dict[str, Any]) -> None:
         self.destination = destination.resolve()
         self._check_destination()
         self.path = self.destination.parent / f".{self.destination.name}.unfinished"
-        self._job = _start(self.path, destination, job)
+        self._manifest = _start(self.path, destination, job, files)
 
     def _check_destination(self) -> None:
         if self.destination.is_file():
@@ -100,11 +107,14 @@ class FolderDraft:
     def files(self) -> set[str]:
         return set(list_files(self.path))
 
+    def discard(self) -> None:
+        _remove(self.path)
+
     def publish(self) -> None:
         """Become the destination."""
-        names = list(self._job["files"])
+        names = self._manifest["files"]
         missing = set(names) - self.files()
-        if missing or _manifest(self.path) != self._job:
+        if missing or _manifest(self.path) != self._manifest:
             raise InputError(f"Something else changed {self.path}, so nothing was published. Run it again.")
         self._check_destination()
         if isinstance(self.path, Path) and isinstance(self.destination, Path):

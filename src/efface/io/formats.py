@@ -14,6 +14,7 @@ from efface._utils.messages import some
 from efface._utils.paths import Location, StrPath, locate
 from efface.errors import InputError, warn
 from efface.io import arrow, delimited, excel, h5ad, jsonl, metadata, nested, npy, parquet, tensors
+from efface.io.arrays import ArrayTable
 from efface.io.options import DEFAULT_READING, ReadOptions
 from efface.io.parts import FolderTable
 from efface.io.source import Batch, Source
@@ -57,9 +58,10 @@ def _reader_of(path: Location, encoding: str | None) -> type[Table]:
     if not path.is_file():
         raise InputError(f"There is no file at {path}.")
     with named_errors(path), path.open("rb") as stream:
-        start, (ending, packing) = stream.read(512), endings(path.name)
+        start = stream.read(512)
     if reader := next((READERS[magic] for magic in READERS if re.match(magic, start, re.DOTALL)), None):
         return reader
+    ending, packing = endings(path.name)
     if start.startswith(ZIP_MAGIC) and (ending in (".xlsx", ".xlsm") or b".xml" in start[:64]):
         return excel.ExcelTable
     if start.startswith(ZIP_MAGIC) and (packing != ".zip" or b".npy" in start):
@@ -90,9 +92,9 @@ def open_vectors(path: StrPath, name: str | None = None, reading: ReadOptions = 
 
 def output_suffix(path: StrPath) -> str | None:
     """The ending that names an output's format, such as .parquet or .csv.gz, if it has one."""
-    kind, packing = endings(locate(path).name)
-    is_known = kind in TEXT_WRITERS and packing in COMPRESSED if packing else kind in (*SUFFIXES, ".h5ad")
-    return kind + packing if is_known else None
+    ending, packing = endings(locate(path).name)
+    is_known = ending in TEXT_WRITERS and packing in COMPRESSED if packing else ending in (*SUFFIXES, ".h5ad")
+    return ending + packing if is_known else None
 
 
 def check_output(path: StrPath) -> Location:
@@ -105,32 +107,55 @@ def check_output(path: StrPath) -> Location:
 
 
 def write_vectors(
-    path: StrPath, batches: Iterable[Batch], suffix: str | None = None, origin: Table | None = None
+    path: StrPath,
+    batches: Iterable[Batch],
+    suffix: str | None = None,
+    origin: Table | None = None,
+    is_copy: bool = True,
 ) -> None:
-    """Write batches from `origin` in the format of `suffix`, or of the path. It changes only on success."""
-    kind, packing = endings(f"name{suffix or output_suffix(check_output(path))}")
+    """Write batches from `origin` in the format of `suffix`, or of the path. It changes only on success.
+
+    An .h5ad file gets all else that its origin holds if it `is_copy`.
+    """
+    suffix = suffix or output_suffix(check_output(path))
     batches = iter(batches)
     first = next(batches)
     batches = chain([first], batches)
-    extras = dict(origin.extras if origin and kind in (".npz", ".safetensors") else {})
+    extras = (
+        dict(origin.extras) if isinstance(origin, ArrayTable) and suffix in (".npz", ".safetensors") else {}
+    )
     lost = [name for name in (origin.file.extras if origin else ()) if name not in extras]
-    lost += first.other_columns().column_names if kind == ".npy" else []
-    lost += [f"{first.layout.names[0]}.*"] if kind in ARRAY_WRITERS and first.layout.path else []
+    if suffix == ".json" and isinstance(origin, jsonl.JsonTable):
+        lost = []
+    if suffix == ".npy":
+        lost += first.other_columns().column_names
+    if suffix in ARRAY_WRITERS and first.layout.path and is_copy:
+        lost.append(f"{first.layout.names[0]}.*")
     if lost:
         warn(f"{path} has no place for {some(lost)}. Its rows are in the input's order.")
-    if origin is not None and kind not in (".csv", ".tsv", ".npy"):
+    if origin is not None and endings(f"name{suffix}")[0] not in (".csv", ".tsv", ".npy"):
         batches = delimited.with_numbers(batches, first, origin)
-    with replacing(path) as draft:
-        if kind == ".h5ad":
-            h5ad.write(draft, batches, origin)
-        elif kind in ARRAY_WRITERS:
-            ARRAY_WRITERS[kind](draft, batches, extras)
-        else:
-            tables: Iterator[pa.Table] = (batch.as_table() for batch in batches)
-            if kind not in (".csv", ".tsv"):
-                tables = map(metadata.with_distinct_names, tables)
-            if kind in (".arrow", ".feather") and not isinstance(origin, arrow.ArrowTable):
-                tables = map(arrow.without_dictionaries, tables)
-            opener: Any = partial(xopen, threads=0, format=packing[1:]) if packing else pa.OSFile
-            with opener(str(draft), "wb") as stream:
-                TABLE_WRITERS[kind](stream, tables, origin)
+    if suffix == ".h5ad":
+        with replacing(path) as draft:
+            h5ad.write(draft, batches, origin, is_copy)
+    elif suffix in ARRAY_WRITERS:
+        with replacing(path) as draft:
+            ARRAY_WRITERS[suffix](draft, batches, extras)
+    else:
+        write_tables(path, (batch.as_table() for batch in batches), origin, suffix)
+
+
+def write_tables(
+    path: StrPath, tables: Iterable[pa.Table], origin: Table | None, suffix: str | None = None
+) -> None:
+    """Write pieces of a table from `origin`, which need not hold vectors, as `write_vectors` does."""
+    ending, packing = endings(f"name{suffix or output_suffix(check_output(path))}")
+    if ending not in TABLE_WRITERS:
+        raise InputError(f"{path} cannot hold a table. End it with {', '.join(TABLE_WRITERS)}.")
+    if ending not in (".csv", ".tsv"):
+        tables = map(metadata.with_distinct_names, tables)
+    if ending in (".arrow", ".feather") and not isinstance(origin, arrow.ArrowTable):
+        tables = map(arrow.without_dictionaries, tables)
+    opener: Any = partial(xopen, threads=0, format=packing[1:]) if packing else pa.OSFile
+    with replacing(path) as draft, opener(str(draft), "wb") as stream:
+        TABLE_WRITERS[ending](stream, iter(tables), origin)

@@ -42,6 +42,9 @@ class Source:
             with named_errors(table.path):
                 layout = find_layout(head, table.vectors, table.path)
             self.encoder = metadata.encoder_of(head.schema, layout.name)
+            records = (metadata.encoder_of(part.file.schema, layout.name) or {} for part in table.parts)
+            if len({frozenset(record.get("redacted") or ()) for record in records}) > 1:
+                raise InputError(f"The files of {table.path} were not all encoded with one --redact list.")
         self.layout, self.width = layout, layout.width * (8 if table.options.unpack_bits else 1)
         limits.check_width(self.width, self.path)
 

@@ -1,258 +1,256 @@
-"""Applying an eraser to a file or folder of any size, as a stream."""
+"""Applying an eraser to a file or folder: what may be written, and what the user is told."""
 
 import hashlib
-import json
+import re
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing
-from dataclasses import dataclass, field, replace
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
-from urllib.parse import unquote
 
 import numpy as np
 
 from efface._utils.messages import some
 from efface._utils.paths import Location, StrPath, is_within, locate
-from efface._utils.progress import progress_bar
-from efface._utils.threads import parallel_map
 from efface.eraser import Eraser
 from efface.eraser.batches import batch_numbers
-from efface.eraser.rows import check_finite, narrowed
-from efface.eraser.sample import Sample
 from efface.errors import InputError, warn
-from efface.io.formats import check_output, open_table, open_vectors, output_suffix, write_vectors
+from efface.io import nested
+from efface.io.formats import check_output, open_vectors, output_suffix
 from efface.io.h5ad import ERASED
-from efface.io.layout import Layout
+from efface.io.label_columns import LabelColumns
+from efface.io.locks import locked
 from efface.io.options import DEFAULT_READING, ReadOptions
-from efface.io.parts import Part
-from efface.io.source import Batch, Source
-from efface.io.text_files import COMPRESSED, endings
-from efface.workflows.attribute_columns import AttributeColumns
+from efface.io.source import Source
+from efface.workflows.check import check_sample
+from efface.workflows.erasing import Erasing, FileJob
+from efface.workflows.kept_columns import KeptColumns, column_paths, columns_of_classes, id_columns
 from efface.workflows.labelled_file import LabelledFile, Selection
-from efface.workflows.per_file import convert_folder, wants_folder
+from efface.workflows.per_file import Review, convert_folder, wants_folder
+from efface.workflows.row_order import check_order
+
+ALL, ORDER, NO_COLUMN = "all", "order", "none"
 
 
-@dataclass
-class _Outcome:
-    """What is learnt on the way through a file."""
+class RowsRejected(InputError):
+    """The rows are unlike those that the eraser was fitted on, so they were not written."""
 
-    attribute: AttributeColumns
-    sample: Sample = field(default_factory=Sample)  # of the original rows
-    n_rows: int = 0
 
-    def update(self, other: "_Outcome") -> None:
-        self.attribute.dropped |= other.attribute.dropped
-        self.sample.update(other.sample)
+@dataclass(frozen=True)
+class ApplyOptions:
+    """The flags of `efface apply`, which cli/erasers.py describes."""
+
+    vectors: str | None = None
+    attribute: Sequence[str] = ()
+    labels: StrPath | None = None
+    id_column: str | None = None
+    keep: Sequence[str] = ()
+    keep_attribute: bool = False
+    no_check: bool = False
+    ray: str | None = None
+    reading: ReadOptions = DEFAULT_READING
 
 
 def apply_file(
     eraser: Eraser,
     data: StrPath,
     output: StrPath,
-    *,
-    vectors: str | None = None,
-    attribute: Sequence[str] = (),
-    labels: StrPath | None = None,
-    id_column: str | None = None,
-    keep_attribute: bool = False,
-    reading: ReadOptions = DEFAULT_READING,
-    ray: str | None = None,
+    options: ApplyOptions | None = None,
     verbose: bool | None = None,
     announce: Callable[[str], None] = lambda _: None,
 ) -> int:
-    """Erase the vectors, copy every column but the attribute's, and return the number of rows.
-
-    An aligner's batch column is copied too. It warns if the rows are unlike those that the eraser was fitted on.
-
-    Parameters
-    ----------
-    eraser : Eraser
-        The eraser to apply.
-    data, output : path or URI
-        A file or folder to read, and one to write.
-    vectors : str, optional
-        The vectors' column, dotted path, prefix or array.
-    attribute : sequence of str
-        For an aligner, the columns of each row's batch. Without them, the batch is predicted.
-    labels : path or URI, optional
-        A table that holds those columns, if `data` does not.
-    id_column : str, optional
-        Matches the rows of `labels` to those of `data`.
-    keep_attribute : bool
-        Whether to copy the attribute's columns too.
-    reading : ReadOptions
-        What the user stated about the input's format.
-    ray : str, optional
-        The address of a Ray cluster, over which a folder's files are distributed.
-    verbose : bool, optional
-        Whether to show progress.
-    announce : callable, optional
-        Is given sentences that name the vectors, and the columns that were left out.
-    """
+    """Write the erased rows, and return their number. `announce` is told what was read and what was left out."""
     data, output = locate(data), locate(output)
     if is_within(output, data):
         raise InputError(f"{output} and the input {data} overlap. Name a separate place to write.")
-    source = open_vectors(data, vectors, reading)
-    eraser.check_width(source.width, str(data))
-    announce(f"Erasing {source.description} of {data}.")
-    batches: dict[str, np.ndarray] = {}
-    if attribute:
-        selection = Selection(data, attribute, labels, vectors=vectors, id_column=id_column, reading=reading)
-        batches = _batch_labels(eraser, selection)
-    elif labels is not None or id_column is not None:
-        raise InputError(
-            "--labels and --id-column are for an aligner's batches. Name their column with --attribute."
+    return _Job(eraser, data, output, options or ApplyOptions(), announce).run(verbose)
+
+
+def _records(info: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    """An eraser's record, and those of the erasers that it chains."""
+    yield info
+    for part in info.get("parts", ()):
+        yield from _records(part)
+
+
+class _Job:
+    """The output of an eraser with a target is meant to be handed over, so it gets only what is safe."""
+
+    def __init__(
+        self, eraser: Eraser, data: Location, output: Location, options: ApplyOptions, announce: Callable
+    ) -> None:
+        self.eraser, self.data, self.output = eraser, data, output
+        self.options, self.announce = options, announce
+        self.source = open_vectors(data, options.vectors, options.reading)
+        self.table, self.records = self.source.table, list(_records(eraser.info))
+        self.targets = [info["target"]["max_leakage"] for info in self.records if "target" in info]
+        self.is_copy = not self.targets or options.keep_attribute or ALL in options.keep
+        self.to_folder = wants_folder(data, output, options.ray)
+        self.suffix = self.table.file.suffix if self.to_folder else output_suffix(check_output(output))
+        if self.suffix == ".arrow" and self.table.file.suffix == ".arrows":
+            self.suffix = ".arrows"  # Hugging Face names its streams .arrow, and reads no other format
+
+    def run(self, verbose: bool | None) -> int:
+        eraser, source = self.eraser, self.source
+        eraser.check_width(source.width, str(self.data))
+        self.announce(f"Erasing {source.description} of {self.data}.")
+        if any("point" in info and "audit" not in info for info in self.records):
+            warn("This eraser was not audited, so it promises nothing. Run `efface audit` on it.")
+        batches = self._batches()
+        erasing = Erasing(eraser, self._kept_columns(list(batches)), batches)
+        approve = partial(self._approve, erasing)
+        if self.targets and not self.options.no_check:
+            approve()  # the record of another encoder shows before any row is read
+        if self.to_folder:
+            job = {
+                "eraser": hashlib.sha256(eraser.to_bytes()).hexdigest(),
+                "columns": [source.layout.name, erasing.kept.attribute, erasing.kept.only],
+                "batches": {name: column.tolist() for name, column in batches.items()},
+            }
+            convert_folder(
+                self.data,
+                self.output,
+                FileJob(erasing, source),
+                job,
+                self.options.ray,
+                verbose,
+                table=self.table,
+                review=Review(erasing.add, approve, self.is_copy),
+            )
+        else:
+            with locked(self.output) as check_lock:
+                erasing.write(source, self.output, self.suffix, verbose, [approve, check_lock])
+        self._report(erasing.kept)
+        return self.table.count_rows()
+
+    def _label_columns(self, names: Sequence[str]) -> LabelColumns:
+        given = self.options
+        selection = Selection(
+            self.data,
+            names,
+            given.labels,
+            vectors=given.vectors,
+            id_column=given.id_column,
+            reading=given.reading,
         )
-    elif eraser.batches:
-        announce("Each row's batch is predicted. To give it, name its column with --attribute.")
-    names = [name for name in eraser.info.get("attribute_columns") or [] if name not in eraser.batches]
-    if eraser.method == "align":  # its batch is no secret, and later steps need it
-        names, keep_attribute = [], True
-    to_folder = wants_folder(data, output, ray)
-    suffix = source.table.file.suffix if to_folder else output_suffix(check_output(output))
-    outcome = _Outcome(AttributeColumns([] if keep_attribute or suffix == ".h5ad" else names))
-    outcome.attribute.check_partitions(source.table, to_folder)
-    if to_folder:
-        job = {"eraser": hashlib.sha256(eraser.to_bytes()).hexdigest(), "vectors": source.layout.name}
-        job["left out"] = repr(outcome.attribute.names)
-        if batches:
-            cells = json.dumps({name: column.tolist() for name, column in batches.items()})
-            job["batches"] = hashlib.sha256(cells.encode()).hexdigest()
-        by_file = _logged_columns(source), _batches_by_file(source, batches)
-        convert = _Converter(eraser, source.layout, outcome.attribute.names, reading, *by_file)
-        outcome.n_rows = convert_folder(
-            data,
-            output,
-            convert,
-            job,
-            ray,
-            verbose,
-            table=source.table,
-            keeps_format=True,
-            collect=outcome.update,
-        )
-    else:
-        if suffix == ".arrow" and source.table.file.suffix == ".arrows":
-            suffix = ".arrows"  # Hugging Face names its streams .arrow, and reads no other kind
-        _stream(eraser, source, output, suffix, outcome, verbose, batches)
-    if suffix == ".h5ad":
-        key = ERASED.format(source.layout.name)
-        tell = announce if eraser.method == "align" else warn
-        tell(f"The erased vectors are obsm[{key!r}]. {output} still has the original ones and the attribute.")
-    elif dropped := list(outcome.attribute.dropped):
-        announce(f"Left out the attribute: {some(dropped)}. --keep-attribute keeps it.")
-    if not keep_attribute and suffix not in (".h5ad", ".npy"):
-        _note_unfound(outcome.attribute, source)
-    sample = outcome.sample
-    if eraser.can_check and len(sample) and not (check := eraser.check(sample.rows, source.encoder)):
-        risk = "They may be poorly aligned" if eraser.batches else "The attribute may still be readable"
-        warn(f"{data}: {check} {risk} in {output}.")
-    return outcome.n_rows
+        return LabelledFile(selection).columns
+
+    def _batches(self) -> dict[str, np.ndarray]:
+        """Every row's batch, by attribute. An unknown one is refused before anything is written."""
+        eraser, given = self.eraser, self.options
+        names = [
+            name for name in eraser.batches if name and (given.labels or self.table.matching_names(name))
+        ]
+        if given.attribute:
+            names = [name for name in given.attribute if name in eraser.batches or not self.targets]
+        if not names or names == [NO_COLUMN]:
+            if eraser.batches:
+                self.announce("Each row's batch is predicted. To give it, name its column with --attribute.")
+            if given.labels and not self.targets:
+                raise InputError("--labels needs an eraser with a target, or --attribute for an aligner.")
+            return {}
+        batch_numbers(eraser.pickers, dict.fromkeys(names, ()), 0)
+        columns, found = self._label_columns(names), {}
+        self.announce(f"Each row's batch is read from {some(names)}. With --attribute none, it is predicted.")
+        for name in names:
+            column = columns.labels(name, "classes")
+            batch_numbers(eraser.pickers, {name: column.names}, len(column.names))
+            if n_missing := int((~column.known).sum()):
+                warn(f"{n_missing:,} rows have no label in {name!r}, so their batch is predicted.")
+            found[name] = np.array([*column.names, None], object)[column.values]
+        return found
+
+    def _kept_columns(self, batches: list[str]) -> KeptColumns:
+        """Choose the columns, and refuse rows whose order or files would stand in for the attribute's."""
+        source, given = self.source, self.options
+        wanted = column_paths(source, [name for name in given.keep if name not in (ALL, ORDER)])
+        is_whole_file = self.is_copy and self.suffix == ".h5ad"
+        if given.keep_attribute or is_whole_file or self.eraser.method == "align":  # a batch is no secret
+            return KeptColumns([], None)
+        public = (*self.eraser.batches, *batches, NO_COLUMN)
+        named = [name for name in given.attribute if name not in public]
+        recorded = [name for info in self.records for name in info.get("attribute_columns") or ()]
+        secret = [name for name in dict.fromkeys(named + recorded) if name not in public]
+        hidden = [name for name in secret if not any(nested.is_named(path, name) for path in wanted)]
+        if ORDER not in given.keep:
+            self._check_partitions(hidden)
+        if self.is_copy:
+            return KeptColumns(hidden, None)
+        ids = id_columns(source, given.id_column, secret)
+        if given.id_column not in (None, NO_COLUMN) and not (ids or given.labels):
+            raise InputError(
+                f"{self.data} has no column {given.id_column!r}. It has {some(self.table.names)}."
+            )
+        if ORDER not in given.keep and (hidden or not secret):
+            self._check_order(ids, hidden, named)
+        return KeptColumns(hidden, wanted + column_paths(source, ids))
+
+    def _check_partitions(self, attribute: list[str]) -> None:
+        names = [getattr(part, "name", "") for part in self.table.parts]
+        keys = dict.fromkeys(key for name in names for key in re.findall(r"([^/=]+)=[^/]*/", name))
+        for key in (key for key in keys if any(nested.is_named((key,), name) for name in attribute)):
+            problem = f"{self.data} is partitioned by {key!r}, so the output's order or files give it away."
+            if self.to_folder or not self.is_copy:
+                raise InputError(f"{problem} Shuffle the rows, or give --keep order or --keep-attribute.")
+            warn(f"{problem} Shuffle its rows, which are sorted by it.")
+
+    def _check_order(self, ids: list[str], attribute: list[str], named: list[str]) -> None:
+        names = named or attribute
+        if not (named or self.options.labels):
+            classes = [name for info in self.records for name in info.get("classes") or ()]
+            names = [found for name in attribute for found in self.table.matching_names(name)]
+            names = names or columns_of_classes(self.source, classes)
+        labels = {}
+        for name in names:
+            columns = self._label_columns([name])
+            with suppress(InputError):  # a column that is empty, or holds lists, shows nothing
+                labels[name] = columns.labels(name, "classes")
+        for name in labels:
+            check_order(self.table, ids, name, labels[name], min(self.targets))
+        if not labels:
+            self.announce(
+                "The rows keep their order, which was not checked for lack of the attribute's column. "
+                "Give it with --attribute, and with --labels if it is in another file."
+            )
+
+    def _approve(self, erasing: Erasing) -> None:
+        if check := check_sample(self.eraser, self.source, erasing.sample):
+            return
+        if self.targets and not self.options.no_check:
+            raise RowsRejected(
+                f"{self.data}: {check} Nothing was written. --no-check writes them regardless."
+            )
+        risk = "They may be poorly aligned" if self.eraser.batches else "The attribute may still be readable"
+        warn(f"{self.data}: {check} {risk} in {self.output}.")
+
+    def _report(self, kept: KeptColumns) -> None:
+        dropped, is_aligner = list(kept.dropped), self.eraser.method == "align"
+        if self.suffix == ".h5ad":
+            self.announce(f"The erased vectors are obsm[{ERASED.format(self.source.layout.name)!r}].")
+        if not self.is_copy:
+            rest = "all else in the file" if self.table.file.suffix == ".h5ad" else "any metadata"
+            self.announce(
+                f"Left out {some(dropped, 50) or 'no column'}, and {rest}. --keep COL adds a column, and "
+                "--keep all copies all but the attribute."
+            )
+        elif self.suffix == ".h5ad" and not is_aligner:
+            warn(f"{self.output} still has the original vectors and the attribute.")
+        elif dropped:
+            self.announce(f"Left out the attribute: {some(dropped)}. --keep-attribute keeps it.")
+        is_asked_for = is_aligner or self.options.keep_attribute or set(self.options.keep) - {ALL, ORDER}
+        if self.is_copy and not is_asked_for and self.suffix not in (".h5ad", ".npy"):
+            _note_unfound(kept, self.source)
 
 
-def _batch_labels(eraser: Eraser, selection: Selection) -> dict[str, np.ndarray]:
-    """Every row's batch, by attribute. An unknown one is refused before anything is written."""
-    batch_numbers(eraser.pickers, dict.fromkeys(selection.attribute, ()), 0)
-    columns = LabelledFile(selection).columns
-    found = {}
-    for name in selection.attribute:
-        column = columns.labels(name, "classes")
-        batch_numbers(eraser.pickers, {name: column.names}, len(column.names))
-        if n_missing := int((~column.known).sum()):
-            warn(f"{n_missing:,} rows have no label in {name!r}, so their batch is predicted.")
-        found[name] = np.array([*column.names, None], object)[column.values]
-    return found
-
-
-def _batches_by_file(source: Source, batches: dict[str, np.ndarray]) -> dict[str, dict[str, np.ndarray]]:
-    if not batches:
-        return {}
-    ends = np.cumsum([part.count_rows() for part in source.table.parts])
-    return {
-        str(part.path): {name: column[end - part.count_rows() : end] for name, column in batches.items()}
-        for part, end in zip(source.table.parts, ends, strict=True)
-    }
-
-
-def _note_unfound(attribute: AttributeColumns, source: Source) -> None:
-    skipped = {*attribute.dropped, *(() if source.layout.path else source.layout.names)}
+def _note_unfound(kept: KeptColumns, source: Source) -> None:
+    skipped = {*kept.dropped, *(() if source.layout.path else source.layout.names)}
     copied = some([name for name in source.table.names if name not in skipped])
-    unfound = [name for name in attribute.names if name not in attribute.dropped.values()]
-    if copied and not attribute.names:
+    found = [*kept.dropped.values(), *((name,) for name in source.table.names)]
+    unfound = [name for name in kept.attribute if not any(nested.is_named(path, name) for path in found)]
+    if copied and not kept.attribute:
         warn(
             "The eraser does not record its attribute's name, so efface cannot tell which column is the "
             f"attribute. It copied {copied}."
         )
     elif copied and unfound:
         warn(f"{source.path} has no column {some(unfound)} to leave out. Is the attribute among {copied}?")
-
-
-def _logged_columns(source: Source) -> dict[str, dict[str, Any]]:
-    """For each file, the columns that only a Delta log gives it, which its output must hold."""
-    return {
-        str(part.path): {
-            key: value for key, value in part.constants.items() if f"/{key}=" not in f"/{unquote(part.name)}"
-        }
-        for part in source.table.parts
-        if isinstance(part, Part)
-    }
-
-
-@dataclass(frozen=True)
-class _Converter:
-    """Erases one file of a folder. Ray sends it to each worker."""
-
-    eraser: Eraser
-    layout: Layout
-    left_out: Sequence[str]
-    reading: ReadOptions
-    constants: dict[str, dict[str, Any]]
-    batches: dict[str, dict[str, np.ndarray]]
-
-    def __call__(self, paths: tuple[Location, Location]) -> _Outcome:
-        data, output = paths
-        file = open_table(data, self.reading, vectors=self.layout.name)
-        constants = self.constants[str(data)]
-        source = Source(Part(file, "", constants) if constants else file, self.layout)
-        packing, outcome = endings(data.name)[1], _Outcome(AttributeColumns(self.left_out))
-        suffix = file.suffix + packing * (packing in COMPRESSED)
-        _stream(self.eraser, source, output, suffix, outcome, False, self.batches.get(str(data), {}))
-        return outcome
-
-
-def _stream(
-    eraser: Eraser,
-    source: Source,
-    output: Location,
-    suffix: str | None,
-    outcome: _Outcome,
-    verbose: bool | None,
-    batches: dict[str, np.ndarray],
-) -> None:
-    def numbered() -> Iterator[tuple[Batch, range]]:
-        for batch in source.batches():
-            numbers = range(outcome.n_rows, outcome.n_rows + len(batch.vectors))
-            check_finite(batch.vectors, numbers, str(source.path))
-            outcome.sample.add(batch.vectors)
-            outcome.n_rows += len(numbers)
-            advance(len(numbers))
-            yield batch, numbers
-
-    def erase(job: tuple[Batch, range]) -> Batch:
-        batch, numbers = job  # its columns still have the labels
-        dtype = batch.vectors.dtype
-        labels = {name: column[numbers.start : numbers.stop] for name, column in batches.items()}
-        rows = batch.vectors.astype(np.promote_types(dtype, np.float32), copy=False)
-        erased = eraser(rows, sensitive_features=labels or None)
-        return outcome.attribute.without(
-            replace(batch, vectors=narrowed(erased, dtype, numbers, str(source.path)))
-        )
-
-    table = source.table
-    table.extras = {
-        name: array for name, array in table.extras.items() if not outcome.attribute.drops((name,))
-    }
-    with (
-        progress_bar("Applying", table.n_rows, verbose) as advance,
-        closing(parallel_map(erase, numbered())) as erased,
-    ):
-        write_vectors(output, erased, suffix, table)

@@ -1,47 +1,42 @@
 """Comparing the vectors of a file of any size with those that an eraser was fitted on."""
 
-from efface._utils.paths import StrPath
+from collections.abc import Generator
+
 from efface._utils.progress import progress_bar
 from efface.eraser import Eraser
-from efface.eraser.check import Check, other_dimension
+from efface.eraser.check import Check, compare_encoders, other_dimension
 from efface.eraser.rows import check_finite
 from efface.eraser.sample import Sample
-from efface.io.formats import open_vectors
-from efface.io.options import DEFAULT_READING, ReadOptions
+from efface.io.source import Batch, Source
 
 
-def check_file(
-    eraser: Eraser,
-    data: StrPath,
-    *,
-    vectors: str | None = None,
-    reading: ReadOptions = DEFAULT_READING,
-    verbose: bool | None = None,
-) -> Check:
-    """Check a uniform sample of the whole file, since its first rows may not be typical.
-
-    Parameters
-    ----------
-    eraser : Eraser
-        The eraser.
-    data : path or URI
-        A file or folder of vectors.
-    vectors : str, optional
-        The vectors' column, dotted path, prefix or array.
-    reading : ReadOptions
-        What the user stated about the file's format.
-    verbose : bool, optional
-        Whether to show progress.
-    """
-    source = open_vectors(data, vectors, reading)
+def check_source(eraser: Eraser, source: Source, verbose: bool | None = None) -> Check:
+    """Check a uniform sample of the whole file, since its first rows may not be typical."""
     if source.width != eraser.width:
         return other_dimension(source.width, eraser.width)
     eraser.require_summary()
-    sample, count = Sample(), 0
-    with progress_bar("Sampling", source.table.n_rows, verbose) as advance:
+    sample = Sample()
+    for _ in sampled_batches(source, sample, "Sampling", verbose):
+        pass
+    return check_sample(eraser, source, sample)
+
+
+def check_sample(eraser: Eraser, source: Source, sample: Sample) -> Check:
+    """With no rows or no summary to compare, only the records of the encoder are compared."""
+    if len(sample) and eraser.can_check:
+        return eraser.check(sample.rows, source.encoder)
+    return Check(compare_encoders(eraser.info.get("encoder"), source.encoder), 0)
+
+
+def sampled_batches(
+    source: Source, sample: Sample, title: str = "", verbose: bool | None = False
+) -> Generator[tuple[Batch, range], None, None]:
+    """Yield each batch with the numbers of its rows, once they are known to be finite and are in the sample."""
+    numbers = range(0)
+    with progress_bar(title, source.table.n_rows, verbose) as advance:
         for batch in source.batches():
-            check_finite(batch.vectors, range(count, count + len(batch.vectors)), str(source.path))
+            numbers = range(numbers.stop, numbers.stop + len(batch.vectors))
+            check_finite(batch.vectors, numbers, str(source.path))
             sample.add(batch.vectors)
-            count += len(batch.vectors)
-            advance(len(batch.vectors))
-    return eraser.check(sample.rows, source.encoder)
+            advance(len(numbers))
+            yield batch, numbers

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from efface._utils.atomic import write_bytes
 from efface._utils.paths import Location, StrPath, is_within, locate
@@ -11,7 +11,7 @@ from efface.errors import InputError, warn
 from efface.io.folders import FolderDraft, stamp
 from efface.io.formats import open_table, output_suffix
 from efface.io.locks import locked
-from efface.io.options import DEFAULT_READING, ReadOptions
+from efface.io.options import ReadOptions
 from efface.io.parquet import ParquetTable
 from efface.io.parts import FolderTable, Part
 from efface.io.table import Table, named_errors
@@ -21,6 +21,17 @@ from efface.workflows.runner import runner_for
 SIDECARS = ("dataset_dict.json", "dataset_info.json", "state.json")
 # From an input file to an output file, which it writes atomically.
 Convert = Callable[[tuple[Any, Any]], Any]
+
+
+class Review(NamedTuple):
+    """For a job that keeps its input's format, and is judged as a whole. Other jobs write Parquet.
+
+    Its `convert` is also called for the files that an earlier run wrote.
+    """
+
+    collect: Callable[[Any], None]  # is given what `convert` returns for each file
+    approve: Callable[[], None]  # raises InputError if the output must be discarded
+    is_copy: bool  # whether a saved dataset's description is copied too
 
 
 def wants_folder(data: StrPath, output: StrPath, ray: str | None) -> bool:
@@ -37,67 +48,45 @@ def convert_folder(
     ray: str | None,
     verbose: bool | None,
     *,
-    reading: ReadOptions = DEFAULT_READING,
-    table: Table | None = None,
+    table: Table,
     device: str | None = None,
-    keeps_format: bool = False,
-    collect: Callable[[Any], None] | None = None,
+    review: Review | None = None,
 ) -> int:
-    """Convert each file, and return the number of rows. A file is done when it exists, so none is repeated.
+    """Convert each file of the folder `data`, which is open as `table`, and return the number of rows.
 
-    Parameters
-    ----------
-    data, output : path or URI
-        The folders.
-    convert : callable
-        Takes the paths of one input file and of its output.
-    job : dict
-        All that the output depends on, beside the input files. An earlier run is resumed if it is the same.
-    ray : str or None
-        The address of a Ray cluster.
-    verbose : bool or None
-        Whether to show progress.
-    reading : ReadOptions
-        What the user stated about the files' format.
-    table : Table, optional
-        The folder, if the caller has opened it.
-    device : str, optional
-        The torch device that `convert` uses. On Ray, each task then asks for one.
-    keeps_format : bool
-        Whether `convert` writes each file in its input's format. If not, it writes Parquet.
-    collect : callable, optional
-        Is given what `convert` returns for each file.
+    A file is done when it exists. An earlier run is resumed if it had the same files and the same `job`, which
+    is all else that the output depends on. On Ray, each task asks for the torch `device` that `convert` uses.
     """
     data, output = locate(data).resolve(), locate(output)
     if is_within(output, data) or is_within(data, output):
         raise InputError(f"{output} and {data} overlap. Name a separate folder to write.")
     with runner_for(ray, data, device) as run, locked(output) as check_lock:
-        table = table or open_table(data, reading)
         assert isinstance(table, FolderTable)
-        parts = {_output_name(part, keeps_format): part for part in table.parts}
-        roots = {
-            name[: name.rfind("/") + 1] for name in parts if keeps_format and table.file.suffix == ".arrows"
-        }
-        sidecars = [root + name for root in sorted(roots | {""}) for name in SIDECARS if roots]
-        sidecars = [name for name in sidecars if (data / name).is_file()]
+        parts = {_output_name(part, keeps_format=review is not None): part for part in table.parts}
+        sidecars = _sidecars(data, list(parts)) if review and table.file.suffix == ".arrows" else []
         inputs = {name: part.path for name, part in parts.items()} | {name: data / name for name in sidecars}
         stamps = {name: stamp(path) for name, path in inputs.items()}
-        draft = FolderDraft(output, job | {"reading": vars(table.options), "files": stamps})
-        done = draft.files()
-        left = {name: part for name, part in parts.items() if name not in done}
-        if len(left) < len(parts):
-            warn(f"Resuming: {len(parts) - len(left)} of {len(parts)} files were already done.")
+        draft = FolderDraft(output, list(inputs), job | {"reading": vars(table.options), "files": stamps})
+        if done := draft.files() & parts.keys():
+            warn(f"Resuming: {len(done)} of {len(parts)} files were already done.")
+        left = {name: part for name, part in parts.items() if review or name not in done}
         for folder in {(draft.path / name).parent for name in inputs}:
             folder.mkdir(parents=True, exist_ok=True)
         pairs = [(part.path, draft.path / name) for name, part in left.items()]
         with progress_bar("Files", sum(part.count_rows() for part in left.values()), verbose) as advance:
             for part, result in zip(left.values(), run(convert, pairs), strict=True):
-                if collect is not None:
-                    collect(result)
+                if review:
+                    review.collect(result)
                 advance(part.count_rows())
-        for name in sidecars:
-            _copy_sidecar(data / name, draft.path / name)
-        _check_rows(draft.path, parts, table.matrix if keeps_format else None)
+        if review:
+            try:
+                review.approve()
+            except InputError:
+                draft.discard()
+                raise
+            for name in sidecars:
+                _copy_sidecar(data / name, draft.path / name, review.is_copy)
+        _check_rows(draft.path, parts, table.matrix if review else None)
         check_lock()
         draft.publish()
     if table.is_delta:
@@ -109,9 +98,14 @@ def _output_name(part: Part, keeps_format: bool) -> str:
     return part.name if keeps_format or isinstance(part.file, ParquetTable) else f"{part.name}.parquet"
 
 
-def _copy_sidecar(source: Location, target: Location) -> None:
+def _sidecars(data: Location, files: list[str]) -> list[str]:
+    folders = sorted({"", *(name[: name.rfind("/") + 1] for name in files)})
+    return [folder + name for folder in folders for name in SIDECARS if (data / (folder + name)).is_file()]
+
+
+def _copy_sidecar(source: Location, target: Location, is_copy: bool) -> None:
     """Without its lists of columns, which may have changed. The files have the features too."""
-    content = source.read_bytes()
+    content = source.read_bytes() if is_copy or source.name != "dataset_info.json" else b"{}"
     with named_errors(source, AttributeError, ValueError):
         stored = json.loads(content)
         stale = [key for key in ("features", "_format_columns") if stored.get(key)]
