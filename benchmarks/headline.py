@@ -13,8 +13,8 @@ from typing import Any
 import efface
 from benchmarks.sets import SETS, BenchmarkSet
 from benchmarks.tools import markdown
+from efface.auditing.thresholds import DEFAULT_LIMIT
 from efface.errors import InputError, MissingExtra
-from efface.methods.ladder import DEFAULT_LEAKAGE
 
 COLUMNS = (
     "Attribute",
@@ -51,7 +51,7 @@ def audit(data: BenchmarkSet, eraser: efface.Eraser, **settings: Any) -> Any:
     return efface.audit(**rows, eraser=eraser, conditional=data.conditional, quick=True, **settings)
 
 
-def row_for(data: BenchmarkSet, name: str, seed: int, target: float = DEFAULT_LEAKAGE) -> list[str]:
+def row_for(data: BenchmarkSet, name: str, seed: int, target: float = DEFAULT_LIMIT) -> list[str]:
     estimator = ERASERS[name](conditional=data.conditional, random_state=seed)
     if name == "shield":
         estimator.set_params(max_leakage=target)
@@ -76,7 +76,7 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument("--sets", nargs="+", choices=SETS, default=list(SETS))
     parser.add_argument("--erasers", nargs="+", choices=ERASERS, default=["shield"])
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--max-leakage", type=float, default=DEFAULT_LEAKAGE, help="for Shield and the audit")
+    parser.add_argument("--max-leakage", type=float, default=DEFAULT_LIMIT, help="for Shield and the audit")
     options = parser.parse_args(arguments)
     warnings.simplefilter("ignore", efface.EffaceWarning)
     try:

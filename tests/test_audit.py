@@ -15,8 +15,7 @@ from efface._data.split import Split
 from efface.auditing.compression import compression
 from efface.auditing.intervals import interval
 from efface.auditing.utility.fairness import evaluate_head, label_gaps
-from efface.auditing.utility.movement import movement
-from efface.auditing.utility.retained import RetainedVariance
+from efface.auditing.utility.vectors import RetainedVariance, movement
 from tests.data import ROOT, coin, neighbours_kept, noise, two_classes, xor
 
 pytestmark = pytest.mark.light_audit
@@ -214,7 +213,7 @@ def test_retained_variance_is_estimated_closely_at_high_dimensions(monkeypatch):
     original = Split(read_rows(X, z))
     erased = original.mapped(lambda rows: rows[:, :60])
     exact = RetainedVariance(original, 0).measure(erased).score
-    monkeypatch.setattr("efface.auditing.utility.retained.MAX_EXACT_DIMENSION", 256)
+    monkeypatch.setattr("efface.auditing.utility.vectors.MAX_EXACT_DIMENSION", 256)
     assert 30 < exact == pytest.approx(RetainedVariance(original, 0).measure(erased).score, abs=1)
 
 

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import efface
-from efface.workflows.compare import MethodSummary, recommend
+from efface.auditing.comparison import MethodSummary
+from efface.workflows.compare import recommend
 from tests.data import two_classes
 
 pytestmark = pytest.mark.light_audit

@@ -65,7 +65,7 @@ def test_large_fit_in_parts_equals_the_fit_at_once(monkeypatch):
         return efface.LEACE(conditional=True).fit_transform(X, X[:, 1], sensitive_features=Z)
 
     at_once = erased()
-    monkeypatch.setattr("efface.methods.leace.PART_ROWS", 200)
+    monkeypatch.setattr("efface._data.reader.PART_ROWS", 200)
     np.testing.assert_allclose(erased(), at_once, atol=1e-9)
 
 

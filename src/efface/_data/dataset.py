@@ -253,7 +253,7 @@ def read_labelled(
     attribute = read_labels(sensitive_features, attribute_type)
     task = None if y is None else read_labels(y, name="y")
     members = None if groups is None else read_labels(groups, "classes", "groups")
-    relevance = read_matches(matches, queries)
+    relevance = None if matches is None and queries is None else read_matches(matches, queries)
     for name, labels in (("attribute", attribute), ("task", task), ("group", members), ("match", relevance)):
         if labels is not None and len(labels) != len(X):
             raise InputError(f"There are {len(X)} vectors but {len(labels)} {name} labels. They must match.")

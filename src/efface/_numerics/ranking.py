@@ -9,7 +9,7 @@ from efface._data.reader import Reader, numbered_batches
 
 CUTOFF = 10
 BLOCK_CELLS = 2**21  # query-document pairs that are scored at once
-ROW_MASK = 2**32 - 1
+SCRAMBLE = 2_654_435_761  # odd, so multiplying by it permutes the 32-bit row numbers
 SCORE_STEPS = 2**24  # cosines are rounded to float32's precision, so that equal vectors tie in every batch
 EXCLUDED = np.iinfo(np.int64).min
 
@@ -59,7 +59,7 @@ class Ranking:
 
 
 def rank(read: Reader, queries: np.ndarray, documents: np.ndarray, relevance: csr_array) -> Ranking:
-    """Rank all the documents for each query. Ties go to the earlier row, and no row retrieves itself.
+    """Rank all the documents for each query. Ties are broken at random, and no row retrieves itself.
 
     The relevant rows are scored first. One pass over the corpus then counts the documents that beat each.
 
@@ -75,12 +75,14 @@ def rank(read: Reader, queries: np.ndarray, documents: np.ndarray, relevance: cs
     query_vectors = _unit(np.concatenate(list(read(queries))))
     batch_rows = max(1, BLOCK_CELLS // max(query_vectors.shape))
 
+    offsets = np.random.default_rng(0).integers(2**32, size=(len(queries), 1), dtype=np.uint32)
+
     def sort_keys(rows: np.ndarray, vectors: np.ndarray) -> np.ndarray:
-        """One integer for each pair, which orders by cosine and then by row."""
+        """One integer for each pair, which orders by cosine and then by the scrambled row number."""
         scores = query_vectors @ (_unit(vectors) * SCORE_STEPS).T
         keys = np.rint(scores, out=scores).astype(np.int64)
         keys <<= 32
-        keys += ROW_MASK - rows
+        keys += (rows * SCRAMBLE).astype(np.uint32) + offsets
         keys[queries[:, None] == rows] = EXCLUDED
         return keys
 
@@ -101,7 +103,8 @@ def rank(read: Reader, queries: np.ndarray, documents: np.ndarray, relevance: cs
         best = np.sort(np.c_[best, keys[:, -CUTOFF:]], axis=1)[:, -CUTOFF:]
         for query_keys, own in zip(keys, entries, strict=False):
             ranks[own] += len(query_keys) - query_keys.searchsorted(relevant_keys[own], side="right")
-    top = np.where(best == EXCLUDED, -1, ROW_MASK - (best & ROW_MASK))
+    found = (best.astype(np.uint32) - offsets) * np.uint32(pow(SCRAMBLE, -1, 2**32))
+    top = np.where(best == EXCLUDED, -1, found.astype(np.int64))
     return Ranking(relevance, ranks, top[:, ::-1])
 
 

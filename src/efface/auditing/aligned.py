@@ -6,8 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from efface._data.labels import Labels
-from efface._data.reader import BATCH_ROWS, numbered_batches
-from efface.auditing.rows import Rows
+from efface._data.reader import BATCH_ROWS, Rows, numbered_batches
 from efface.eraser import Eraser
 
 

@@ -8,16 +8,16 @@ import numpy as np
 
 from efface._data.alignment import aligned_rows
 from efface._data.dataset import Dataset, column_names, read_rows
-from efface._data.described import is_described
-from efface._data.reader import array_reader
-from efface._data.split import Transform, with_erased
+from efface._data.described import described_record, is_described
+from efface._data.reader import Rows
+from efface._data.split import Transform
 from efface._utils.checks import seed_from
 from efface._utils.paths import locate
-from efface.auditing.auditor import Auditor, Settings
+from efface.auditing.auditor import Auditor
 from efface.auditing.protocols import MAX_ROWS
 from efface.auditing.provenance import file_record
 from efface.auditing.result import Audit
-from efface.auditing.rows import Rows
+from efface.auditing.settings import AuditSettings
 from efface.eraser import Eraser, load
 from efface.eraser.rows import as_matrix, unwrapped
 from efface.errors import InputError, warn
@@ -120,14 +120,14 @@ def audit(
     transform = _as_transform(eraser)
     if attribute_type is None and isinstance(transform, Eraser):
         given = _typed_as_in_fit(given, sensitive_features, transform)
-    audited, fitted = rows_in_memory(given, aligned_rows(X, erased, "erased")), None
+    audited = named_rows(given, sensitive_features, name, aligned_rows(X, erased, "erased"))
+    fitted = None
     if fit_X is not None:
         if (erased is None) != (fit_erased is None):
             raise InputError("Give fit_erased together with erased: the fitted rows after erasure.")
         given_fit = read_rows(fit_X, fit_sensitive_features, fit_y, groups=fit_groups, **options)
-        fitted = rows_in_memory(given_fit, aligned_rows(fit_X, fit_erased, "fit_erased"))
-    settings = Settings(
-        name=name or attribute_name(sensitive_features, given),
+        fitted = Rows.of(given_fit, aligned_rows(fit_X, fit_erased, "fit_erased"))
+    settings = AuditSettings(
         seed=seed_from(random_state),
         normalize=normalize,
         quick=quick,
@@ -137,9 +137,8 @@ def audit(
         head=head,
         device=device,
         verbose=verbose,
-        described=is_described(sensitive_features),
     )
-    result = warned(Auditor(audited, fitted, transform, settings, others).run())
+    result = warned(Auditor(audited, fitted, settings, others).run(transform))
     if isinstance(eraser, str | os.PathLike):
         files = [file_record("eraser", locate(eraser))]
         return replace(result, provenance=result.provenance | {"files": files})
@@ -148,13 +147,16 @@ def audit(
 
 def warned(result: Audit) -> Audit:
     """Issue the audit's warnings."""
-    for caution in result.warnings:
-        warn(caution.message)
+    for warning in result.warnings:
+        warn(warning.message)
     return result
 
 
-def attribute_name(sensitive_features: Any, given: Dataset) -> str:
-    return " × ".join(column_names(sensitive_features, given)) or "the attribute"
+def named_rows(given: Dataset, sensitive_features: Any, name: str | None = None, erased: Any = None) -> Rows:
+    """Rows in memory, with what the caller's labels say of themselves."""
+    columns = [name] if name else column_names(sensitive_features, given)
+    origin = described_record({}) if is_described(sensitive_features) else {}
+    return Rows.of(given, erased, columns=columns, origin=origin)
 
 
 def _typed_as_in_fit(given: Dataset, column: Any, eraser: Eraser) -> Dataset:
@@ -166,11 +168,6 @@ def _typed_as_in_fit(given: Dataset, column: Any, eraser: Eraser) -> Dataset:
         return replace(given, attribute=labels.as_numbers())
     classes = labels.each_value_a_class()
     return replace(given, attribute=classes) if set(classes.names) <= set(fitted_classes) else given
-
-
-def rows_in_memory(given: Dataset, erased: Any = None) -> Rows:
-    after = None if erased is None else array_reader(with_erased(given, erased).X)
-    return Rows(given.labels_only(), given.X.shape[1], array_reader(given.X), after)
 
 
 def _as_transform(eraser: Any) -> Transform | None:

@@ -16,7 +16,7 @@ from efface.eraser.sketch import Sketch
 
 MIN_ROWS_PER_OUTPUT = 2
 TRIAL_ROWS, TRIAL_DISTINCT_SHARE = 10_000, 0.99  # counting stops early if the first rows hardly repeat
-MAX_FITTED_SHARE = 0.05  # real data repeats a few rows
+MAX_ALLOWED_FOR = 0.05  # the share of fitted rows that is added to the bound; real data repeats a few
 RECHECKED_ROWS, MAX_CHANGED_SHARE = 256, 0.02  # rounding may move a row that lies on a cell's boundary
 NEAR = 0.35  # wider than the audit's own search for copies, since joining too many rows only widens the bound
 MIN_PURITY = 0.8
@@ -76,9 +76,14 @@ class Certificate:
     by_class: dict[str, float] = field(default_factory=dict)
     forecasts: list[BoundForecast] = field(default_factory=list)
 
+    @property
+    def excess(self) -> float | None:
+        """The bound's points over chance."""
+        return None if self.bound is None or self.chance is None else self.bound - self.chance
+
     def passes(self, max_leakage: float) -> bool:
         """Whether there is a bound, and it lies within `max_leakage` points of chance."""
-        return self.bound is not None and self.chance is not None and self.bound - self.chance <= max_leakage
+        return self.excess is not None and self.excess <= max_leakage
 
     def checked_against(self, lower_ends: Iterable[float]) -> "Certificate":
         """Withhold the bound if the lower end of some adversary's interval lies above it."""
@@ -148,7 +153,7 @@ def certify(
     if fitted_sketch is not None:
         fitted_share = max(fitted_share, fitted_sketch.share_of(original(rows)))
     counted = replace(counted, fitted_checked=fitted_X is not None or fitted_sketch is not None)
-    if fitted_share > MAX_FITTED_SHARE:
+    if fitted_share > MAX_ALLOWED_FOR:
         reason = (
             f"About {fitted_share:.0%} of the audited rows, or near copies of them, were used to fit the "
             "eraser. Rows that chose an eraser cannot certify it. Audit rows that it never saw."

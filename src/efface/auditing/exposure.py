@@ -6,7 +6,7 @@ The adversary is chosen on other rows than it is scored on, so the figure is not
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -14,10 +14,11 @@ from scipy.special import ndtri, rel_entr
 
 from efface._data.dataset import Dataset
 from efface.auditing.adversaries import targets
-from efface.auditing.adversaries.outputs import Outputs
-from efface.auditing.intervals import clustered_variance, effective_rows, r_squared
+from efface.auditing.adversaries.targets import Outputs
+from efface.auditing.intervals import clustered_variance, effective_rows, r_squared, wilson
+from efface.auditing.scores import CLASS, CLASSES, RANGE, TASK_LABEL, UNMERGED, Score
+from efface.auditing.thresholds import FALSE_ALARM_RATE
 
-FALSE_ALARM_RATE = 0.01  # of all of an audit's exposures together
 # In cross-validation each row is both trained on and tested. That widens a thresholded score's error this much.
 CROSS_VALIDATION_FACTOR = math.sqrt(1 + 2 / math.pi)
 # The shares of the rows that an adversary may claim for one class.
@@ -26,31 +27,8 @@ MIN_LABEL_ROWS = 20
 RANGE_NAMES = ("lowest quarter", "second quarter", "third quarter", "highest quarter")
 
 
-@dataclass(frozen=True)
-class Exposure:
-    """How well some of the rows can be read, in percent.
-
-    `kind` is "class" (against the rest), "classes" (the mean of those), "range" (a quartile of a continuous
-    attribute) or "task_label". `resolution` is about the least excess over chance that would be significant.
-    The test for `significant` allows for every adversary, and the weaker one for `suspected` does not.
-    """
-
-    kind: str
-    name: str
-    rows: int
-    score: float
-    chance: float
-    significant: bool
-    resolution: float
-    suspected: bool = False
-
-    @property
-    def excess(self) -> float:
-        return self.score - self.chance
-
-
 class _Test(NamedTuple):
-    """An exposure's figures, how many standard `errors` its score lies above chance, and one such `error`."""
+    """The score of a part of the rows, how many standard `errors` it lies above chance, and one such `error`."""
 
     kind: str
     name: str
@@ -58,7 +36,19 @@ class _Test(NamedTuple):
     score: float
     chance: float
     errors: float
-    error: float  # for R², that of a correlation, squared
+    error: float  # at chance; for R², that of a correlation, squared
+
+    def as_score(self, critical: float, weaker: float) -> Score:
+        """It is significant beyond the first number of standard errors, and suspected beyond the second."""
+        if self.chance:
+            size = self.chance * (100 - self.chance) / self.error**2
+            bounds, resolution = wilson(self.score / 100, size, critical), critical * self.error
+        else:
+            resolution = critical**2 * self.error
+            root, reach = math.sqrt(max(self.score, 0)), math.sqrt(resolution)
+            bounds = min(max(root - reach, 0) ** 2, self.score), min((root + reach) ** 2, 100)
+        figures = self.score, bounds, self.chance, self.rows, self.errors > critical, self.errors > weaker
+        return Score(self.kind, "", "", *figures, resolution=min(resolution, 100), name=self.name)
 
 
 def critical_value(tests: int) -> float:
@@ -72,7 +62,7 @@ def divergence(rate: float, expected: float) -> float:
     return float(rel_entr(rate, expected) + rel_entr(1 - rate, 1 - expected))
 
 
-def find_exposures(data: Dataset, outputs: Outputs, parts: np.ndarray, n_attributes: int) -> list[Exposure]:
+def find_exposures(data: Dataset, outputs: Outputs, parts: np.ndarray, n_attributes: int) -> list[Score]:
     """`parts` divide the rows, for choosing adversaries. The tests allow for there being `n_attributes`."""
     labels = dict(_task_labels(data))
     tests = (targets.n_outputs(data) + len(labels)) * n_attributes
@@ -81,20 +71,17 @@ def find_exposures(data: Dataset, outputs: Outputs, parts: np.ndarray, n_attribu
         found += _classes(data, outputs, parts)
     elif not data.n_classes:
         found += _ranges(data, outputs, parts)
-    measure = _label_accuracy if data.n_classes else _label_r_squared
     for name, members in labels.items():
         within = replace(data.labels_only()[members], conditional=False)
-        found.append(measure(name, within, [output[members] for output in outputs.values()], parts[members]))
-    critical, weaker = critical_value(tests * len(outputs)), critical_value(tests)
-    return [
-        Exposure(
-            *each[:5],
-            significant=each.errors > critical,
-            resolution=min(100.0, each.error * critical ** (1 if each.chance else 2)),
-            suspected=each.errors > weaker,
+        found.append(
+            _part(TASK_LABEL, name, within, [each[members] for each in outputs.values()], parts[members])
         )
-        for each in found
-    ]
+    return [each.as_score(critical_value(tests * len(outputs)), critical_value(tests)) for each in found]
+
+
+def unmerged_score(data: Dataset, outputs: list[np.ndarray], parts: np.ndarray) -> Score:
+    """The score of the rows that an eraser left unmerged, on their own."""
+    return _part(UNMERGED, "", data, outputs, parts).as_score(critical_value(len(outputs)), critical_value(1))
 
 
 def _task_labels(data: Dataset) -> Iterator[tuple[str, np.ndarray]]:
@@ -154,7 +141,7 @@ def _class_exposure(
     statistic = 2 * sum(size * divergence(rate, common) for size, rate in zip(sizes, rates, strict=True))
     errors = math.sqrt(max(statistic, 0)) * (rates[0] > rates[1])
     error = 50 * math.sqrt(clustered_variance(groups, weights / weights.sum()))
-    return _Test("class", name, int(is_member.sum()), 50 * (1 + rates[0] - rates[1]), 50.0, errors, error)
+    return _Test(CLASS, name, int(is_member.sum()), 50 * (1 + rates[0] - rates[1]), 50.0, errors, error)
 
 
 def _mean_over_classes(data: Dataset, own_rank: np.ndarray, parts: np.ndarray) -> _Test:
@@ -167,17 +154,20 @@ def _mean_over_classes(data: Dataset, own_rank: np.ndarray, parts: np.ndarray) -
     error = 0.5 / math.sqrt(effective_rows(hits, data.weights, data.group_ids))
     scale = 50 / (1 - data.chance / 100)
     score = min(50 + scale * (rate - 0.5), 100)
-    return _Test("classes", "the average class", len(data), score, 50.0, (rate - 0.5) / error, scale * error)
+    return _Test(CLASSES, "the average class", len(data), score, 50.0, (rate - 0.5) / error, scale * error)
 
 
-def _label_accuracy(name: str, data: Dataset, candidates: list[np.ndarray], parts: np.ndarray) -> _Test:
+def _part(kind: str, name: str, data: Dataset, candidates: list[np.ndarray], parts: np.ndarray) -> _Test:
+    if not data.n_classes:
+        columns = np.stack([output[:, targets.RANK] for output in candidates], axis=1)
+        return _explained(kind, name, data, columns, targets.targets(data)[:, targets.RANK], parts)
     predictions = np.stack([targets.predicted_classes(data, output) for output in candidates])
     hits = _best_on_other_parts(predictions == data.target, data.weights, parts)
     rate, chance = float(np.average(hits, weights=data.weights)), data.chance / 100
     rows = effective_rows(hits, data.weights, data.group_ids)
     errors = math.sqrt(max(2 * rows * divergence(rate, chance), 0)) * (rate > chance)
     error = 100 * math.sqrt(chance * (1 - chance) / rows)
-    return _Test("task_label", name, len(data), 100 * rate, 100 * chance, errors, error)
+    return _Test(kind, name, len(data), 100 * rate, 100 * chance, errors, error)
 
 
 def _ranges(data: Dataset, outputs: Outputs, parts: np.ndarray) -> Iterator[_Test]:
@@ -186,23 +176,12 @@ def _ranges(data: Dataset, outputs: Outputs, parts: np.ndarray) -> Iterator[_Tes
     for column, name in enumerate(RANGE_NAMES, targets.FIRST_RANGE):
         if wanted[:, column].any():
             candidates = np.stack([output[:, column] for output in outputs.values()], axis=1)
-            found = _explained("range", name, data, candidates, wanted[:, column], parts)
+            found = _explained(RANGE, name, data, candidates, wanted[:, column], parts)
             yield found._replace(rows=int((wanted[:, column] > 0).sum()))
 
 
-def _label_r_squared(name: str, data: Dataset, candidates: list[np.ndarray], parts: np.ndarray) -> _Test:
-    columns = np.stack([output[:, targets.RANK] for output in candidates], axis=1)
-    ranks = targets.targets(data)[:, targets.RANK]
-    return _explained("task_label", name, data, columns, ranks, parts)
-
-
 def _explained(
-    kind: str,
-    name: str,
-    data: Dataset,
-    candidates: np.ndarray,
-    target: np.ndarray,
-    parts: np.ndarray,
+    kind: str, name: str, data: Dataset, candidates: np.ndarray, target: np.ndarray, parts: np.ndarray
 ) -> _Test:
     """R², with a test that the predictions are correlated with the target."""
     predictions = targets.calibrated(candidates, target, parts)

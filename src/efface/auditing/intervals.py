@@ -1,54 +1,57 @@
-"""How well adversaries read the attribute, and how sure that figure is."""
+"""Scoring adversaries' outputs on all the rows, and how sure those figures are."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 
 import numpy as np
 from scipy.special import ndtri
 
 from efface._data.dataset import Dataset
-from efface.auditing.adversaries.outputs import Outputs
-from efface.auditing.adversaries.targets import RANK, VALUE, calibrated, predicted_classes, targets
+from efface.auditing.adversaries.targets import RANK, VALUE, Outputs, calibrated, predicted_classes, targets
 from efface.auditing.protocols import FRESH, SEEN
+from efface.auditing.scores import ALL, Score, strongest
+from efface.auditing.thresholds import CONFIDENCE
 
-NOISE_ERRORS = 3.2
+NOISE_ERRORS = 3.2  # standard errors above chance, which the best of all the adversaries reaches on noise
 
 
-@dataclass(frozen=True)
-class Score:
-    """One adversary's result in percent: balanced accuracy, or R².
+def score_outputs(
+    data: Dataset, outputs: Outputs, parts: np.ndarray, required: bool = True, is_coarse: bool = False
+) -> list[Score]:
+    """Each adversary's score. The intervals hold for all of them at once.
 
-    `protocol` says which rows it was trained on; see `Protocols`. `on_ranks` is true if the R² is that of
-    the attribute's ranks, which outliers cannot lower, because it was higher than that of the values.
+    Cross-validated scores fall slightly below chance on noise, because each row is missing from its own
+    training fold. For people, or a few repeated values, they can fall far. `is_coarse` says so.
     """
-
-    adversary: str
-    protocol: str
-    score: float
-    interval: tuple[float, float]
-    on_ranks: bool = False
-
-
-def score_outputs(data: Dataset, outputs: Outputs, parts: np.ndarray) -> list[Score]:
-    """The intervals hold for all the adversaries at once, with 95% confidence."""
-    scores, wanted = [], targets(data)
+    scores, size = [], effective_size(data, outputs)
+    least, noise = resolution(data, size, len(outputs)), noise_level(data, size)
     for (name, protocol), output in outputs.items():
         deviations = _deviations(len(outputs), protocol)
+        blank = Score(ALL, name, protocol, 0, (0, 0), data.chance, len(data), False, required, least, noise)
         if data.n_classes:
             predictions = predicted_classes(data, output)
-            scores.append(
-                Score(name, protocol, data.score(predictions), interval(data, predictions, deviations))
-            )
-            continue
-        both = []
-        for column in (VALUE, RANK):
-            predictions = calibrated(output[:, [VALUE, RANK]], wanted[:, column], parts)
-            score, error = r_squared(wanted[:, column], predictions, data.group_ids)
-            reach = score - deviations * error, min(score + deviations * error, 100)
-            both.append(Score(name, protocol, score, reach, on_ranks=column == RANK))
-        scores.append(strongest(both))
+            bounds = interval(data, predictions, deviations)
+            score = replace(blank, score=data.score(predictions), interval=bounds)
+        else:
+            score = _r_squared_score(blank, data, output, parts, deviations)
+        # A negative R² is only a poor fit.
+        may_be_low = bool(data.n_classes) and (protocol == SEEN or not is_coarse)
+        low, high = score.interval
+        scores.append(replace(score, significant=low > data.chance or (may_be_low and high < data.chance)))
     return scores
+
+
+def _r_squared_score(
+    blank: Score, data: Dataset, output: np.ndarray, parts: np.ndarray, deviations: float
+) -> Score:
+    """On the attribute's values or on its ranks, which outliers cannot lower, whichever is higher."""
+    both, wanted = [], targets(data)
+    for column in (VALUE, RANK):
+        predictions = calibrated(output[:, [VALUE, RANK]], wanted[:, column], parts)
+        score, error = r_squared(wanted[:, column], predictions, data.group_ids)
+        bounds = score - deviations * error, min(score + deviations * error, 100)
+        both.append(replace(blank, score=score, interval=bounds, on_ranks=column == RANK))
+    return strongest(both)
 
 
 def _deviations(tests: int, protocol: str) -> float:
@@ -56,7 +59,7 @@ def _deviations(tests: int, protocol: str) -> float:
 
     In cross-validation each row is both trained on and tested, which can double the variance.
     """
-    return float(ndtri(1 - 0.025 / tests)) * (1 if protocol == SEEN else math.sqrt(2))
+    return float(ndtri(1 - (1 - CONFIDENCE) / 2 / tests)) * (1 if protocol == SEEN else math.sqrt(2))
 
 
 def clustered_variance(groups: np.ndarray, influence: np.ndarray) -> float:
@@ -87,11 +90,16 @@ def effective_rows(hits: np.ndarray, weights: np.ndarray, groups: np.ndarray) ->
 
 
 def interval(data: Dataset, predictions: np.ndarray, deviations: float) -> tuple[float, float]:
-    """Wilson's interval for balanced accuracy, at the effective number of rows."""
-    score = min(data.score(predictions) / 100, 1)
-    pull = deviations**2 / effective_rows(predictions == data.target, data.weights, data.group_ids)
-    centre = (score + pull / 2) / (1 + pull)
-    reach = math.sqrt(pull * score * (1 - score) + pull**2 / 4) / (1 + pull)
+    """For balanced accuracy, at the effective number of rows."""
+    size = effective_rows(predictions == data.target, data.weights, data.group_ids)
+    return wilson(data.score(predictions) / 100, size, deviations)
+
+
+def wilson(rate: float, size: float, deviations: float) -> tuple[float, float]:
+    """Wilson's interval in percent, for a rate over this many independent rows."""
+    rate, pull = min(rate, 1), deviations**2 / size
+    centre = (rate + pull / 2) / (1 + pull)
+    reach = math.sqrt(pull * rate * (1 - rate) + pull**2 / 4) / (1 + pull)
     return 100 * max(centre - reach, 0), 100 * min(centre + reach, 1)
 
 
@@ -132,7 +140,3 @@ def noise_level(data: Dataset, size: float) -> float:
 def standard_error(noise: float, chance: float, excess: float) -> float:
     """Of a score this many points above chance, on rows with this `noise_level`."""
     return noise / NOISE_ERRORS if chance else 2 * math.sqrt(excess * noise) / NOISE_ERRORS
-
-
-def strongest(scores: Sequence[Score]) -> Score:
-    return max(scores, key=lambda score: score.score)

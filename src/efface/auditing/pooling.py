@@ -8,7 +8,7 @@ from scipy.sparse import csr_array
 
 from efface._data.dataset import Dataset
 from efface._data.labels import Labels
-from efface.auditing.adversaries.outputs import Outputs
+from efface.auditing.adversaries.targets import Outputs
 
 MIN_PURITY = (
     0.8  # a group is a person if this share of its rows has one class, or of the variance is not within it
@@ -70,7 +70,7 @@ class People:
 
 
 def summed(data: Dataset, outputs: Outputs, averaging: csr_array) -> Outputs:
-    """Each adversary's mean output over each bag. Its lean to one class goes first, since pooling magnifies it."""
+    """Each adversary's mean output over each bag. Its bias towards one class goes first, since pooling magnifies it."""
     return {key: averaging @ _centred(data, output) for key, output in outputs.items()}
 
 

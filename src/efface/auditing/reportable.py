@@ -1,6 +1,6 @@
 """What every result can do: become a dictionary, a report or terminal text."""
 
-from dataclasses import asdict
+from dataclasses import fields, is_dataclass
 from typing import Any, ClassVar
 
 from efface._utils.atomic import StrPath
@@ -15,7 +15,7 @@ class Result:
 
     def to_dict(self) -> dict[str, Any]:
         """The content of the JSON report."""
-        return {"kind": self.kind, "schema_version": SCHEMA_VERSION, **asdict(self)}  # type: ignore[call-overload]
+        return {"kind": self.kind, "schema_version": SCHEMA_VERSION, **_plain(self)}
 
     def save(self, path: StrPath) -> None:
         """Write the report.
@@ -41,3 +41,13 @@ class Result:
 
     def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
         printer.text(str(self))
+
+
+def _plain(value: Any) -> Any:
+    """Like `dataclasses.asdict`, but a class may name its `json_keys`."""
+    if is_dataclass(value):
+        keys = getattr(value, "json_keys", None) or [field.name for field in fields(value)]
+        return {key: _plain(getattr(value, key)) for key in keys}
+    if isinstance(value, dict):
+        return {key: _plain(each) for key, each in value.items()}
+    return type(value)(map(_plain, value)) if isinstance(value, list | tuple) else value

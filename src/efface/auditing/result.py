@@ -1,19 +1,22 @@
 """An audit's result: plain data, which docs/audit.md describes field by field."""
 
-from dataclasses import dataclass, field
+import hashlib
+import math
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
 from efface._utils.checks import NOT_NEGATIVE, SWITCH, check_settings
 from efface.auditing.adversaries.attack import CurvePoint
 from efface.auditing.certificate import Certificate
-from efface.auditing.fit_record import FitOutcome
-from efface.auditing.intervals import Score
-from efface.auditing.judge import Finding
 from efface.auditing.maps import Map
 from efface.auditing.reportable import Result
+from efface.auditing.scores import AttributeAudit, Score, ScoreTable
+from efface.auditing.utility import Measurement
 from efface.auditing.utility.fairness import HeadResult
 from efface.auditing.utility.search import SearchResult
 from efface.auditing.verdict import AuditWarning, Gate, decide
+from efface.eraser import Eraser
+from efface.eraser.record import FitRecord
 
 
 @dataclass(frozen=True)
@@ -36,11 +39,37 @@ class Side:
     pooled: float | None = None  # the strongest attack on all of a person's rows
     mixing: float | None = None  # of the classes, taken as batches
 
+    @classmethod
+    def of(
+        cls, table: ScoreTable, measured: dict[str, Measurement], certificate: Certificate | None
+    ) -> "Side":
+        details = {name: each.detail for name, each in measured.items()}
+        utility = {name: each.score for name, each in measured.items() if not math.isnan(each.score)}
+        return cls(
+            leakage=table.leakage,
+            interval=table.interval,
+            adversary=table.adversary,
+            protocol=table.protocol,
+            found=table.found,
+            scores=table.scores,
+            compression=None,
+            task=details.get("task"),
+            utility=utility,
+            search=details.get("search"),
+            bound=certificate.bound if certificate else None,
+            certificate=certificate,
+            with_eraser=table.with_eraser,
+            pooled=table.pooled.leakage if table.pooled else None,
+            mixing=utility.get("mixing"),
+        )
+
 
 @dataclass(frozen=True)
 class Kept:
     neighbours: float
+    neighbours_among: int  # the rows that were searched
     retained: float
+    merged: dict[str, float]  # of each class, the percentage that became identical to other rows
     movement: dict[str, float] | None
     frozen_task: HeadResult | None  # a head trained before erasure, given erased rows
     head_before: HeadResult | None = None  # if that head is the caller's own: it, given the original rows
@@ -75,18 +104,39 @@ class Audit(Result):
     after: Side
     kept: Kept | None
     warnings: list[AuditWarning]
-    curve: list[RoundPoint]
-    maps: list[Map]
-    eraser: dict[str, Any] | None
-    provenance: dict[str, Any]
     worst: str
-    attributes: list[Finding]
+    attributes: list[AttributeAudit]
+    curve: list[RoundPoint] = field(default_factory=list)
+    maps: list[Map] = field(default_factory=list)
+    eraser: dict[str, Any] | None = None
+    provenance: dict[str, Any] = field(default_factory=dict)
     learning_curve: list[CurvePoint] = field(default_factory=list)
     pooling_curve: list[CurvePoint] = field(default_factory=list)
     search_control: SearchResult | None = None  # of the original rows, only centred
-    fit: FitOutcome | None = None
+    fit: FitRecord | None = None
     gate: Gate | None = None
     aligned: bool = False  # whether an aligner was given each row's batch; the report then leads with mixing
+
+    @property
+    def scores(self) -> list[Score]:
+        """The table of scores after erasure, of which the verdict and the other figures are views."""
+        return [score for each in self.attributes for score in each.after.entries]
+
+    @property
+    def worst_attribute(self) -> AttributeAudit:
+        return next(each for each in self.attributes if each.name == self.worst)
+
+    def with_record_of(self, eraser: Eraser) -> "Audit":
+        """With the record of the eraser that was audited, and the hash of its file.
+
+        Parameters
+        ----------
+        eraser : Eraser
+            It must have the steps that were audited.
+        """
+        hashes = self.provenance["sha256"] | {"eraser": hashlib.sha256(eraser.to_bytes()).hexdigest()}
+        info = eraser.info | {"method": eraser.method, "rounds": eraser.rounds}
+        return replace(self, eraser=info, fit=eraser.record, provenance=self.provenance | {"sha256": hashes})
 
     @property
     def excess(self) -> float:
@@ -105,7 +155,13 @@ class Audit(Result):
         """
         settings = {"max_leakage": max_leakage, "certified": certified}
         check_settings(settings, {"max_leakage": NOT_NEGATIVE, "certified": SWITCH})
-        return decide(self.attributes, self.warnings, max_leakage, certified)
+        gate = decide(self.attributes, self.warnings, max_leakage, certified)
+        if not self.conditional:
+            return gate
+        scope = "This counts only what the task label does not explain."
+        if (plain := self.worst_attribute.after.unconditional) is not None:
+            scope += f" With that included, {self.worst} was read at {plain.score:.1f}% or more."
+        return replace(gate, reason=f"{gate.reason} {scope}", conditional=True)
 
     def passes(self, max_leakage: float, certified: bool = False) -> bool:
         """Whether leakage is within a limit, in a sound experiment with enough rows to tell.

@@ -5,11 +5,11 @@ import numpy as np
 from efface._data.dataset import Dataset
 from efface._data.split import Split
 from efface._numerics.neighbours import unit_rows
-from efface.auditing.adversaries.attack import quick_reading
+from efface.auditing.adversaries.attack import quick_scores
 from efface.auditing.adversaries.lineup import LIGHT_ADVERSARIES
 from efface.auditing.result import RoundPoint
-from efface.auditing.utility.neighbours import Neighbours
 from efface.auditing.utility.task import Task
+from efface.auditing.utility.vectors import Neighbours
 from efface.eraser import Eraser
 
 ROWS, SHARES = 1_500, (0, 0.03, 0.1, 0.25, 0.5, 1)
@@ -25,7 +25,7 @@ def curve_over_rounds(audited: Dataset, eraser: Eraser, normalize: bool, seed: i
     for rounds in sorted({round(share * eraser.rounds) for share in SHARES}):
         erased = original.mapped(eraser.first(rounds))
         erased = erased.mapped(unit_rows) if normalize else erased
-        leakage = quick_reading(erased.test, LIGHT_ADVERSARIES, seed).leakage
+        leakage = quick_scores(erased.test, LIGHT_ADVERSARIES, seed).leakage
         head = None if task is None else task.measure(erased).detail
         accuracy, gap = (None, None) if head is None else (head.accuracy, head.gap)
         points.append(RoundPoint(rounds, leakage, neighbours.measure(erased).score, accuracy, gap))

@@ -1,59 +1,43 @@
 """Rows that an adversary can recognise without their labels, and reads far better than the others."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from efface._data.dataset import Dataset
 from efface._data.labels import Labels
 from efface.auditing.adversaries import targets
-from efface.auditing.adversaries.outputs import Outputs
+from efface.auditing.adversaries.targets import Outputs
 from efface.auditing.exposure import critical_value, divergence
-from efface.auditing.intervals import clustered_variance, effective_rows
+from efface.auditing.intervals import clustered_variance, effective_rows, wilson
+from efface.auditing.scores import SUBGROUP, Score
+from efface.auditing.thresholds import WHOLLY_EXPOSED
 
 MIN_ROWS, MAX_SHARE, N_SIZES = 20, 0.2, 8
-WHOLLY_EXPOSED = 90.0  # a subgroup that is read at least this well counts in the gate
 MIN_LEAD = 15.0  # points over the strongest adversary's score on all rows
 MIN_SHIFT = 1.0  # standard deviations, for a coordinate to be said to set the rows apart
 N_EXAMPLES = 8
 
 
-@dataclass(frozen=True)
-class Subgroup:
-    """The rows of which an adversary is most confident, and its accuracy on them, in percent.
+def find_subgroup(data: Dataset, outputs: Outputs, n_attributes: int) -> list[Score]:
+    """The rows of which an adversary is most confident, if it reads them clearly better than the others.
 
-    For a continuous attribute, the question is whether it lies above the median. `coordinate` is the one in
-    which these rows differ most from the others, if any stands out. `examples` are row numbers, from 0.
+    Only a subgroup that is wholly exposed counts as significant, and is preferred. For a continuous attribute,
+    the question is whether it lies above the median.
     """
-
-    adversary: str
-    rows: int
-    share: float
-    score: float
-    chance: float
-    coordinate: int | None
-    examples: list[int]
-
-    @property
-    def counts(self) -> bool:
-        return self.score >= WHOLLY_EXPOSED
-
-
-def find_subgroup(data: Dataset, outputs: Outputs, n_attributes: int) -> Subgroup | None:
-    """The most clearly exposed subgroup, if one is significant. One that counts in the gate comes first."""
     if not data.n_classes:
         data, outputs = _above_the_median(data, outputs)
     sizes = np.unique(
         np.geomspace(MIN_ROWS, max(MAX_SHARE * len(data), MIN_ROWS), N_SIZES).round().astype(int)
     )
-    found, threshold = [], critical_value(len(outputs) * len(sizes) * n_attributes) ** 2
+    found, critical = [], critical_value(len(outputs) * len(sizes) * n_attributes)
     chances = 1 / np.maximum((data.cell_counts > 0).sum(1), 1)[data.conditions]
     all_rows = 1 / clustered_variance(data.group_ids, data.weights / data.weights.sum())
     usable = np.flatnonzero(data.weights > 0)
     overall = max(data.score(targets.predicted_classes(data, output)) for output in outputs.values())
     if overall >= WHOLLY_EXPOSED:  # all the rows are exposed, and not a subgroup
-        return None
-    for (adversary, _), output in outputs.items():
+        return []
+    for (adversary, protocol), output in outputs.items():
         scores = targets.possible_scores(data, output)
         hits = scores.argmax(1) == data.target
         second, first = np.partition(scores[usable], -2, axis=1)[:, -2:].T
@@ -69,15 +53,14 @@ def find_subgroup(data: Dataset, outputs: Outputs, n_attributes: int) -> Subgrou
             statistic = 2 * size * divergence(rate, chance)
             counts = 100 * rate >= WHOLLY_EXPOSED
             leads = 100 * rate - max(overall, 100 * chance) >= MIN_LEAD
-            if (counts or leads) and rate > chance and statistic > threshold:
-                found.append(((counts, statistic), adversary, rows, rate, chance))
+            if (counts or leads) and rate > chance and statistic > critical**2:
+                figures = 100 * rate, wilson(rate, size, critical), 100 * chance, len(rows), counts, counts
+                found.append(((counts, statistic), rows, Score(SUBGROUP, adversary, protocol, *figures)))
     if not found:
-        return None
-    _, adversary, rows, rate, chance = max(found, key=lambda each: each[0])
+        return []
+    _, rows, score = max(found, key=lambda each: each[0])
     share, coordinate = 100 * len(rows) / len(data), _telling_coordinate(data.X, rows)
-    return Subgroup(
-        adversary, len(rows), share, 100 * rate, 100 * chance, coordinate, rows[:N_EXAMPLES].tolist()
-    )
+    return [replace(score, share=share, coordinate=coordinate, examples=rows[:N_EXAMPLES].tolist())]
 
 
 def _above_the_median(data: Dataset, outputs: Outputs) -> tuple[Dataset, Outputs]:

@@ -59,13 +59,12 @@ def audit(
     reading: o.Reading = o.READING,
 ) -> None:
     """Measure how much of an attribute adversaries can read, before and after erasure."""
-    from efface.auditing.auditor import Settings
+    from efface.auditing.settings import AuditSettings
     from efface.workflows.audit import audit_file
 
     _check_report(output, data, labels, erased, eraser, qrels, head, queries)
     selection = o.selection(context, reading)
-    settings = Settings(
-        name=selection.name,
+    settings = AuditSettings(
         seed=seed,
         normalize=normalize,
         quick=quick,
@@ -80,7 +79,9 @@ def audit(
     result = audit_file(selection, settings, eraser, erased, command, queries)
     report(result, output)
     if (gate := result.gate) is not None:
-        limit = f"--max-leakage {gate.threshold:g}{' --certified' * certified}"
+        limit = f"--max-leakage {gate.threshold:g}"
+        if certified:
+            limit += " --certified"
         say(f"{VERDICTS[gate.verdict]} {limit}. {gate.reason}")
         raise typer.Exit(0 if gate.passed else 1)
 
@@ -114,18 +115,23 @@ def compare(
     reading: o.Reading = o.READING,
 ) -> None:
     """Fit and audit several methods over several seeds. Run it again to resume."""
+    from efface.auditing.settings import AuditSettings
     from efface.methods.registry import COMPARED_METHODS
     from efface.workflows.audit import compare_file
 
     _check_report(output, data, labels, qrels)
     methods = [name.strip() for names in method or COMPARED_METHODS for name in names.split(",")]
-    options = {
-        "methods": methods,
-        "seeds": seeds,
-        "max_leakage": max_leakage,
-        "quick": quick,
-        "verbose": True,
-    }
+    settings = AuditSettings(seed, quick=quick, max_leakage=max_leakage, verbose=True)
     resume = output if isinstance(output, Path) else None
     command = o.command_line(context) if output else None
-    report(compare_file(o.selection(context, reading), seed, command, resume=resume, **options), output)
+    report(
+        compare_file(
+            o.selection(context, reading),
+            command,
+            methods=methods,
+            seeds=seeds,
+            settings=settings,
+            resume=resume,
+        ),
+        output,
+    )

@@ -1,17 +1,22 @@
 """The command that fits an eraser."""
 
+import copy
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from efface._utils.atomic import check_destination
 from efface.cli import options as o
-from efface.cli.output import INTERRUPTED, save_eraser, say, show_line, show_outcome, wrote
+from efface.cli.output import INTERRUPTED, save_eraser, say, show_fit, show_line, wrote
 from efface.errors import InputError, TargetNotMet
 from efface.report import check_report_path
 
 if TYPE_CHECKING:
     from efface.auditing.result import Audit
+    from efface.eraser import Eraser
+
+USABLE_NEIGHBOURS = 50.0  # percent; an eraser that keeps fewer has given up search
 
 
 def fit(
@@ -75,7 +80,9 @@ def fit(
 
     o.check_apart(check_destination(output), data, labels, qrels, head, reference)
     budget = {"min_task": min_task, "min_neighbours": min_neighbours, "time_limit": time_limit}
-    pairs = [*(settings or ()), *[f"max_leakage={max_leakage}"] * (max_leakage is not None)]
+    pairs = list(settings or ())
+    if max_leakage is not None:
+        pairs.append(f"max_leakage={max_leakage}")
     chosen = o.parse_settings(pairs, single_pass=single_pass, device=device, goal=goal, head=head, **budget)
     if reference is not None:
         chosen["reference"] = load(reference)
@@ -90,30 +97,65 @@ def fit(
             raise InputError(
                 "This fit runs no audit, so it has no --report. Run `efface audit` on other rows."
             )
+    selection = o.selection(context, reading)
     try:
-        command = o.command_line(context) if report else None
-        eraser, audit = fit_file(
-            o.selection(context, reading), estimator, ray, command, lambda g: show_grids([g])
-        )
+        fit_file(selection, estimator, ray, lambda grid: show_grids([grid]))
+        eraser, audit, is_refused = estimator.eraser_, getattr(estimator, "report_", None), False
     except TargetNotMet as error:
-        _save_report(error.report, report)
-        show_line(error.eraser.info["stopped"])
-        say(f"Failed: {error} Nothing was written to {output}.")
-        raise typer.Exit(1) from None
-    save_eraser(eraser, output, with_outcome=False)
+        eraser, audit, is_refused = error.eraser, error.report, True
+    show_fit(eraser, audit)
+    if not is_refused:
+        save_eraser(eraser, output, described=False)
     if not eraser.finished:
         raise typer.Exit(INTERRUPTED)
-    _save_report(audit, report)
-    show_outcome(eraser)
-    if failure := eraser.info.get("failure"):
-        is_doubt = audit is not None and audit.gate is not None and not audit.gate.passed
-        say(f"{'Not confirmed' if is_doubt else 'Failed'}: {failure}")
-        raise typer.Exit(1)
+    if report is not None and audit is None:
+        say(f"Note: there was no audit, so {report} was not written.")
+    elif report is not None and audit is not None:
+        from efface.workflows.audit import with_command
+
+        with_command(audit, o.command_line(context), selection).save(report)
+        wrote(report)
+    if (failure := eraser.record.failure) is not None:
+        is_doubt = not is_refused and eraser.record.target_met is False
+        say(f"Not confirmed: {failure}" if is_doubt else f"Failed: {failure}")
+    if is_refused:
+        say(f"Nothing was written to {output}.")
+    for line in _next_steps(context, eraser, audit):
+        show_line(line)
+    raise typer.Exit(0 if failure is None else 1)
 
 
-def _save_report(audit: "Audit | None", path: Any) -> None:
-    if path is not None and audit is None:
-        say(f"Note: there was no audit, so {path} was not written.")
-    elif path is not None and audit is not None:
-        audit.save(path)
-        wrote(path)
+def _next_steps(context: typer.Context, eraser: "Eraser", audit: "Audit | None") -> Iterator[str]:
+    """After a target that was missed, the command to run. After one that cost search, the other routes."""
+    record, limit = eraser.record, audit and audit.gate and audit.gate.passing_limit
+    if record.target is None:
+        return
+    if not record.target_met and record.task_leakage is not None:
+        yield f"To erase only what the task does not explain: {_changed(context, conditional=True)}"
+    elif not record.target_met and limit:
+        yield f"To fit to a limit that these rows can meet: {_changed(context, max_leakage=limit)}"
+    if (
+        audit is not None
+        and audit.kept is not None
+        and audit.kept.neighbours >= USABLE_NEIGHBOURS
+        and record.target_met
+    ):
+        return
+    if eraser.method == "shield":
+        yield (
+            "To keep most of each vector and promise nothing, use --max-leakage none. "
+            "For search that ignores the attribute, use --goal search."
+        )
+    encoder = eraser.info.get("encoder") or {}
+    if encoder.get("max_length") and not encoder.get("redacted"):
+        yield (
+            "These vectors came from text. To hide much of the attribute and keep search, remove the words that "
+            "give it away before encoding: see `efface redact`."
+        )
+
+
+def _changed(context: typer.Context, **flags: Any) -> str:
+    """This command, with other values for some flags."""
+    other = copy.copy(context)
+    other.params = context.params | flags
+    return o.command_line(other)

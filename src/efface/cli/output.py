@@ -6,6 +6,7 @@ from efface._utils.paths import Location, StrPath, locate
 from efface.errors import InputError
 
 if TYPE_CHECKING:
+    from efface.auditing.result import Audit
     from efface.eraser import Eraser
 
 INTERRUPTED = 130
@@ -29,25 +30,30 @@ def wrote(path: StrPath, what: str = "") -> None:
     show_line(f"Wrote {what} to {path}" if what else f"Wrote {path}")
 
 
-def describe(eraser: "Eraser", with_outcome: bool = True) -> None:
+def describe(eraser: "Eraser") -> None:
     from efface.report.eraser import eraser_grids
     from efface.report.terminal import show_grids
 
-    show_grids(eraser_grids(eraser, with_outcome))
+    show_grids(eraser_grids(eraser))
 
 
-def show_outcome(eraser: "Eraser") -> None:
-    """What a fit found and lost, and the other choices."""
-    show_line(eraser.info["stopped"])
-    if "described" in eraser.info and "audit" in eraser.info:
-        show_line(
-            "These figures are about model-labelled classes. Audit with true labels if you can get some."
-        )
-    if eraser.method == "shield" and "target" in eraser.info:
-        show_line(
-            "To keep most of each vector and promise nothing, use --max-leakage none. "
-            "For search that ignores the attribute, use --goal search."
-        )
+def show_fit(eraser: "Eraser", audit: "Audit | None") -> None:
+    """The verdict and the figures, as on the report's first screen. After anything but a pass, the ladder too."""
+    from efface.report.document import document_of
+    from efface.report.eraser import trade_off_grid
+    from efface.report.terminal import show_grids, show_headline
+
+    if audit is None:
+        describe(eraser)
+        return
+    show_headline(document_of(audit))
+    if audit.gate is None or audit.gate.passed:
+        show_line(audit.gate.reason if audit.gate else "The eraser has no target, and promises nothing.")
+    elif eraser.info.get("point") is not None:
+        show_grids([trade_off_grid(eraser.info)])
+    for warning in audit.warnings:
+        if warning.code in ("merged_rows", "model_labelled"):
+            show_line(warning.message)
 
 
 def load_to_use(path: StrPath) -> "Eraser":
@@ -56,19 +62,20 @@ def load_to_use(path: StrPath) -> "Eraser":
     eraser = load(path)
     if not eraser.finished:
         say(f"Note: {path} is unfinished: its fit was interrupted.")
-    elif failure := eraser.info.get("failure"):
+    elif failure := eraser.record.failure:
         say(f"Note: the fit of {path} fell short. {failure}")
     return eraser
 
 
-def save_eraser(eraser: "Eraser", path: StrPath, with_outcome: bool = True) -> None:
+def save_eraser(eraser: "Eraser", path: StrPath, described: bool = True) -> None:
     """An unfinished eraser is saved beside a finished one, not over it."""
     path = locate(path)
     if not eraser.finished and _holds_finished_work(path):
         say(f"Note: {path} is kept as it was, since the new eraser is unfinished.")
         path = path.parent / f"{path.name.removesuffix(path.suffix)}.unfinished{path.suffix}"
     eraser.save(path)
-    describe(eraser, with_outcome)
+    if described:
+        describe(eraser)
     wrote(path)
 
 

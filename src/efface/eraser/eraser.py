@@ -16,6 +16,7 @@ from efface._utils.threads import parallel_map
 from efface.eraser import file
 from efface.eraser.batches import batch_numbers, check_same_order
 from efface.eraser.check import Check, compare_encoders, find_problems, other_dimension
+from efface.eraser.record import FitRecord
 from efface.eraser.rows import as_floats, check_finite, in_given_order, narrowed
 from efface.eraser.sample import Sample
 from efface.eraser.sketch import Sketch
@@ -121,6 +122,11 @@ class Eraser:
         return copy.deepcopy(self._info)
 
     @property
+    def record(self) -> FitRecord:
+        """How the fit ended."""
+        return FitRecord.from_info(self._info)
+
+    @property
     def method(self) -> str:
         return str(self._info.get("method", "custom"))
 
@@ -135,7 +141,7 @@ class Eraser:
     @property
     def finished(self) -> bool:
         """False if the fit was interrupted. The eraser then holds the rounds that were complete."""
-        return bool(self._info.get("finished", True))
+        return self.record.finished
 
     @property
     def rounds(self) -> int:
@@ -171,8 +177,10 @@ class Eraser:
         """
         vectors = as_floats(X)
         rows = self._checked_rows(vectors)
-        batches = batch_numbers(self.pickers, sensitive_features, len(rows))
-        check_same_order(X, sensitive_features)
+        batches = []
+        if sensitive_features is not None:
+            batches = batch_numbers(self.pickers, sensitive_features, len(rows))
+            check_same_order(X, sensitive_features)
         with np.errstate(over="ignore"):  # it is reported with its row
             erased = self._run(rows, batches)
         return in_given_order(X, narrowed(erased, rows.dtype).reshape(vectors.shape))
@@ -241,9 +249,8 @@ class Eraser:
 
     def _picked_info(self, **entries: Any) -> dict[str, Any]:
         """The record without what it says of the fit's own choice."""
-        return {
-            key: value for key, value in self._info.items() if key not in ("failure", "target", "audit")
-        } | entries
+        about_choice = ("failure", "target", "audit", "budget_met", "merged_types", "task_leakage")
+        return {key: value for key, value in self._info.items() if key not in about_choice} | entries
 
     def then(self, other: "Eraser") -> "Eraser":
         """Return this eraser followed by another.
@@ -263,7 +270,7 @@ class Eraser:
             info["encoder"] = self._info["encoder"]
         if described := [part["described"] for part in (self._info, other._info) if "described" in part]:
             info["described"] = described[0]
-        if failures := [part["failure"] for part in (self._info, other._info) if "failure" in part]:
+        if failures := [each.record.failure for each in (self, other) if each.record.failure]:
             info["failure"] = " ".join(failures)
         if all("attribute_columns" in part for part in info["parts"]):
             names = (name for part in info["parts"] for name in part["attribute_columns"])

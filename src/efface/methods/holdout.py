@@ -6,29 +6,18 @@ import numpy as np
 
 from efface._data.attributes import check_columns
 from efface._data.dataset import Dataset, labelled_mask
-from efface._data.split import Split
-from efface._numerics.linear_models import MAX_HEAD_ROWS
-from efface.auditing.duplicates import copy_sets
 from efface.auditing.intervals import noise_level
 from efface.auditing.pooling import People, bag_keys
 from efface.auditing.protocols import MAX_ROWS
-from efface.auditing.rows import (
-    EXTRA_ROWS_FACTOR,
-    check_size,
-    complete_rows,
-    mostly_unlabelled,
-    with_unlabelled_class,
-)
-from efface.auditing.utility.search import sample_for_search, with_matches_grouped
+from efface.auditing.sample import EXTRA_ROWS_FACTOR, check_size
+from efface.auditing.splitting import independent_units
 from efface.errors import InputError
-from efface.methods.base import for_fitting
 
 FOLDS = 20
 VALIDATION_FOLDS, RESERVED_FOLDS, MAX_RESERVED_FOLDS = 3, 4, 7
 MANY_ROWS = 5_000  # from here on, a fit without a target holds out one fold fewer
 # Validation rows whose noise is above this many times the target are better used for training.
 MAX_NOISE = 2.0
-MAX_UTILITY_ROWS = 3_000
 
 
 @dataclass(frozen=True)
@@ -40,18 +29,10 @@ class Parts:
     validation: Dataset | None = None
     reserved: Dataset | None = None
 
-    def for_utilities(self, seed: int) -> Split:
-        assert self.validation is not None
-        rng = np.random.default_rng(seed)
-        rows = Split(self.validation, self.train)
-        rows = complete_rows(rows.each(with_unlabelled_class) if mostly_unlabelled(self.train) else rows)
-        train = rows.train and rows.train.sample(MAX_HEAD_ROWS, rng)
-        return Split(sample_for_search(rows.test, MAX_UTILITY_ROWS, rng), train)
-
 
 def hold_out(data: Dataset, target: float | None, rng: np.random.Generator) -> Parts:
     """Without a target there is no verdict, so the validation rows serve for the audit too."""
-    units = with_matches_grouped(for_fitting(data).linked_by(copy_sets(data)))
+    units = independent_units(data)
     n_labelled = int(labelled_mask(data).sum())
     without_target = 0, VALIDATION_FOLDS - (n_labelled >= MANY_ROWS)
     n_reserved, n_validation = without_target if target is None else _sizes(units, target)

@@ -20,7 +20,8 @@ from efface.eraser.eraser import run_steps
 from efface.eraser.ops import Array
 from efface.eraser.steps import Step
 from efface.errors import warn
-from efface.methods.base import Estimator, Fit
+from efface.methods.base import Estimator
+from efface.methods.fitting import Fit, each_attribute
 from efface.methods.rounds import Round, RoundConfig, train_rounds
 
 CHECK_EVERY = 10  # rounds between the costlier checks
@@ -154,6 +155,7 @@ class IGBP(Estimator):
         }
         return cls(**settings | changes)
 
+    @each_attribute
     def _fit(self, data: Dataset, rng: np.random.Generator) -> Fit:
         backend, normalizer = backend_for(self.device), Normalizer.of(data.X)
         train, held = self._hold_out(data, rng)

@@ -13,7 +13,8 @@ from efface._utils import checks
 from efface._utils.messages import in_points
 from efface._utils.progress import progress_bar
 from efface._utils.threads import single_threaded
-from efface.methods.base import Estimator, Fit
+from efface.methods.base import Estimator
+from efface.methods.fitting import Fit, each_attribute
 
 MIN_HELD_ROWS = 50
 
@@ -67,6 +68,7 @@ class INLP(Estimator):
         self.verbose = verbose
         self.random_state = random_state
 
+    @each_attribute
     def _fit(self, data: Dataset, rng: np.random.Generator) -> Fit:
         normalizer = Normalizer.of(data.X)
         train = held = data.with_rows(normalizer.transform(data.X))

@@ -14,7 +14,8 @@ from efface._utils import checks
 from efface._utils.progress import progress_bar
 from efface.eraser.ops import Array
 from efface.eraser.steps import Layers
-from efface.methods.base import Estimator, Fit
+from efface.methods.base import Estimator
+from efface.methods.fitting import Fit, each_attribute
 from efface.methods.rlace import game_outcome, game_rank, play
 
 GAME_STEPS = 400
@@ -112,6 +113,7 @@ class KernelErasure(Estimator):
         self.verbose = verbose
         self.random_state = random_state
 
+    @each_attribute
     def _fit(self, data: Dataset, rng: np.random.Generator) -> Fit:
         backend, normalizer = TorchBackend(self.device or "cpu"), Normalizer.of(data.X)
         rows = backend.put(normalizer.transform(data.X))

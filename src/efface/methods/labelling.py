@@ -26,7 +26,7 @@ def with_model_labels(data: Dataset, rng: np.random.Generator) -> tuple[Dataset,
             records[name or "the attribute"] = record
     if not records:
         return data, {}
-    return data.with_attribute(combine(columns)), {"model_labelled": records}
+    return data.with_attribute(combine(columns)), records
 
 
 def wants_labels(labels: Labels, dimension: int) -> bool:

@@ -2,39 +2,37 @@
 
 1. Hold out validation rows, and reserve others for the audit. Groups and copies stay together.
 2. Build erasers on the rest, from the mildest to the strongest.
-3. Climb to the first rung that the judge passes on the validation rows, with a margin.
+3. Climb to the first rung that the audit passes on the validation rows, with a margin.
 4. Audit that very eraser on the reserved rows. Return it with its report, or raise `TargetNotMet`.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 import numpy as np
 
-from efface._data.dataset import Dataset, labelled_mask
+from efface._data.dataset import Dataset
+from efface._data.reader import Rows
 from efface._data.split import Split
-from efface._numerics.backend import Backend, backend_for
 from efface._numerics.linear_models import has_task
 from efface._utils.progress import progress_bar
-from efface.auditing.audit import rows_in_memory
-from efface.auditing.auditor import WHOLE_BEFORE, Auditor, Settings
+from efface.auditing.auditor import Auditor
 from efface.auditing.intervals import standard_error
-from efface.auditing.judge import Finding, Judge
-from efface.auditing.protocols import MAX_ROWS
 from efface.auditing.result import Audit
-from efface.auditing.rows import draw_sample
-from efface.auditing.utility import floor_for, utilities_for
-from efface.auditing.utility.head import as_head
-from efface.auditing.verdict import FAILED, AuditWarning, decide
+from efface.auditing.sample import draw_sample
+from efface.auditing.scorer import Scorer
+from efface.auditing.scores import AttributeAudit
+from efface.auditing.settings import AuditSettings
+from efface.auditing.thresholds import DEFAULT_LIMIT
 from efface.eraser import Eraser
+from efface.eraser.grid import jitter_for, with_jitter
 from efface.eraser.steps import Step
-from efface.errors import TargetNotMet, warn
 from efface.methods import outcome
-from efface.methods.base import Estimator, Fit, Rows
+from efface.methods.feasibility import warn_of_rare_cell, warn_of_tied_task
+from efface.methods.fitting import Fit, FitInput, Trained
 from efface.methods.holdout import Parts, can_be_judged, hold_out
 
-DEFAULT_LEAKAGE = 5.0
 MARGIN = 1.5  # standard errors
 FAINTNESS_ROWS = 3_000
 
@@ -53,65 +51,54 @@ class Rung:
     steps: Sequence[Step]
     trust: Literal["never", "plausible", "balanced", "cautious"] = "plausible"
     record: dict[str, Any] = field(default_factory=dict)
+    failure: str | None = None
 
 
 class Validation:
-    """Measures rungs on the validation rows: what the judge finds, and what they keep."""
+    """Audits rungs on the validation rows, as the fit's last audit will on the reserved ones."""
 
     def __init__(
-        self, parts: Parts, limit: float, shares: dict[str, float], head: Any, backend: Backend, seed: int
+        self, given: FitInput, parts: Parts, settings: AuditSettings, shares: dict[str, float]
     ) -> None:
         assert parts.validation is not None
-        self.limit, self.rows = limit, parts.validation
-        held, train = rows_in_memory(parts.validation), rows_in_memory(parts.train)
-        self._sample = draw_sample(held, train, None, MAX_ROWS, seed).before
-        self._judge = Judge(self._sample, outcome.UNNAMED, seed, backend)
-        self._kept_rows = parts.for_utilities(seed)
-        self._utilities = utilities_for(self._kept_rows, seed, None if head is None else as_head(head))
-        self.untouched = {
-            name: 100.0 if name in WHOLE_BEFORE else each.measure(self._kept_rows).score
-            for name, each in self._utilities.items()
-        }
-        self.floors = {
-            name: floor_for(share, self.untouched[name])
-            for name, share in shares.items()
-            if name in self.untouched
-        }
-        self.before = self._judge.before()
+        self.rows = parts.validation
+        self.limit = DEFAULT_LIMIT if settings.max_leakage is None else settings.max_leakage
+        self._auditor = _auditor(given, parts.validation, parts.train, settings)
+        self._jitter = jitter_for(parts.train.X)
+        self.untouched = self._auditor.untouched
+        self.floors = outcome.floors_of(shares, self.untouched)
+        self.before = self._auditor.scorer.before()
         self.error = max(
-            standard_error(each.after.noise, each.chance, limit) for each in self.before if each.required
+            standard_error(each.after.noise, each.chance, self.limit) for each in self.before if each.required
         )
 
     def _eraser(self, steps: Sequence[Step]) -> Eraser:
-        return Eraser(steps, self.rows.X.shape[1])
+        return Eraser(with_jitter(steps, self._jitter), self.rows.X.shape[1])
 
-    def kept(self, steps: Sequence[Step], only: str = "") -> dict[str, float]:
-        erased: Split = self._kept_rows.mapped(self._eraser(steps))
-        return {
-            name: each.measure(erased).score for name, each in self._utilities.items() if only in ("", name)
-        }
+    def kept(self, steps: Sequence[Step], name: str) -> float:
+        """One utility, without the attack."""
+        return self._auditor.kept(self._eraser(steps), name)
 
     def affords(self, kept: dict[str, float]) -> bool:
         return not outcome.shortfalls(kept, self.floors, len(self.rows))
 
-    def examine(self, steps: Sequence[Step]) -> list[Finding]:
-        eraser = self._eraser(steps)
-        cases = self._judge.examine(self._sample.mapped(eraser), eraser, stop_above=self.limit)
-        return [case.finding for case in cases]
+    def audit(self, steps: Sequence[Step]) -> Audit:
+        """The costlier adversaries are left out once the cheaper ones have ruled the rung out."""
+        return self._auditor.run(self._eraser(steps), stop_above=self.limit)
 
-    def passes(self, findings: list[Finding]) -> bool:
+    def passes(self, report: Audit) -> bool:
         """With a margin, which shrinks as the rows grow."""
-        return decide(findings, [], max(self.limit - MARGIN * self.error, 0)).passed
+        return report.passes(max(self.limit - MARGIN * self.error, 0))
 
-    def cannot_rule_out(self, rung: Rung, findings: list[Finding]) -> bool:
+    def cannot_rule_out(self, rung: Rung, report: Audit) -> bool:
         """Whether to settle for a rung that these rows are too few to pass with a margin."""
-        if decide(findings, [], self.limit).code not in ("within_limit", "too_few_rows"):
+        levels = [level for each in report.attributes for level in each.after.levels]
+        if any(each.significant and each.excess > self.limit for each in report.scores):
             return False
-        readings = [reading for each in findings for reading in each.readings]
         if rung.trust == "plausible":
-            return all(each.excess <= each.noise for each in readings)
+            return all(each.excess <= each.noise for each in levels)
         if rung.trust == "balanced":
-            return all(each.excess <= self.limit for each in readings)
+            return all(each.excess <= self.limit for each in levels)
         return rung.trust == "cautious"
 
 
@@ -119,92 +106,71 @@ def is_faint(data: Dataset, seed: int) -> bool:
     """Whether single rows are surely read less than halfway from chance to 100%."""
     if not can_be_judged(data):
         return False
-    sample = draw_sample(rows_in_memory(data), None, None, FAINTNESS_ROWS, seed).before.test
-    findings = Judge(
-        Split(replace(sample, groups=None, linked=sample.group_ids)), outcome.UNNAMED, seed
-    ).before()
-    return all(each.after.interval[1] < (100 + each.chance) / 2 for each in findings if each.required)
+    sample = draw_sample(Rows.of(data), None, FAINTNESS_ROWS, seed).before.test
+    found = Scorer(Split(replace(sample, groups=None, linked=sample.group_ids)), "", seed).before()
+    return all(each.after.interval[1] < (100 + each.chance) / 2 for each in found if each.required)
 
 
-class LadderEstimator(Estimator):
-    """A method that offers a ladder of erasers. `report_` is the audit of the one that it takes."""
+# Gives the rungs from the mildest. Without validation rows, the first is taken, so it must be a cautious one.
+Ladder = Callable[[Dataset, Validation | None, np.random.Generator], Iterator[Rung]]
 
-    def _target(self) -> float | None:
-        raise NotImplementedError
 
-    def _shares(self, train: Dataset) -> dict[str, float]:
-        """The share to keep of each utility."""
-        return {}
+def fit_ladder(given: FitInput, ladder: Ladder, settings: AuditSettings, shares: dict[str, float]) -> Fit:
+    """`settings` have the target, the head and the device. `shares` are what to keep of each utility."""
+    target, labels, task_leakage = settings.max_leakage, given.rows.labels, None
+    data = given.load()
+    if target is not None:
+        warn_of_rare_cell(labels, given.rows.name, target)
+        if shares.keys() & {"task", "head"}:
+            task_leakage = warn_of_tied_task(labels, given.rows.name, target)
+    parts = hold_out(data, target, given.rng)
+    train = given.for_training(parts.train.with_binned_conditions(data.task))
+    with progress_bar("Fitting", 1, settings.verbose) as advance:
+        validation = None if parts.validation is None else Validation(given, parts, settings, shares)
+        fit = _climb(ladder(train, validation, given.rng), validation, target is not None, advance)
+        advance()
+    # A task says which rows must stay apart, so other clusters may merge.
+    fit.trained = Trained.of(parts.used, given.combine, check_types=not has_task(train))
+    fit.target, fit.shares, fit.task_leakage = target, shares, task_leakage
+    if parts.reserved is not None:
+        fit.audit = _auditor(given, parts.reserved, parts.used, settings).run
+    return fit
 
-    def _ladder(
-        self, train: Dataset, validation: Validation | None, rng: np.random.Generator
-    ) -> Iterator[Rung]:
-        """Without validation rows, the first rung is taken, so it must be a cautious one."""
-        raise NotImplementedError
 
-    def _fit_rows(self, rows: Rows) -> None:
-        (self._fit_ladder if self.audits else super()._fit_rows)(rows)
+def _auditor(given: FitInput, audited: Dataset, fitted: Dataset, settings: AuditSettings) -> Auditor:
+    rows = given.rows
+    settings = replace(settings, seed=given.seed, quick=True, verbose=False, population=rows.labels)
+    own = Rows.of(audited, columns=rows.columns, origin=rows.origin, by_position=rows.by_position)
+    return Auditor(own, Rows.of(fitted), settings)
 
-    def _fit_ladder(self, rows: Rows) -> None:
-        target, head, device = self._target(), getattr(self, "head", None), getattr(self, "device", None)
-        parts = hold_out(rows.data, target, rows.rng)
-        train, labelling = rows.for_training(parts.train.with_binned_conditions(rows.data.task))
-        with progress_bar(type(self).__name__, 2, getattr(self, "verbose", None)) as advance:
-            validation = None
-            if parts.validation is not None:
-                limit = DEFAULT_LEAKAGE if target is None else target
-                validation = Validation(
-                    parts, limit, self._shares(train), head, backend_for(device), rows.seed
-                )
-            fit = _climb(self._ladder(train, validation, rows.rng), validation, target is not None, advance)
-            fit.extra |= labelling
-            eraser = self._eraser_of(fit, rows, parts.used, keeps_task=has_task(train))
-            advance(note="auditing")
-            report = None
-            if parts.reserved is not None and fit.finished:
-                settings = Settings(
-                    rows.name,
-                    rows.seed,
-                    quick=True,
-                    max_leakage=target,
-                    head=head,
-                    device=device,
-                    verbose=False,
-                )
-                report = Auditor(
-                    rows_in_memory(parts.reserved), rows_in_memory(parts.used), eraser, settings
-                ).run()
-                report = _doubting_absent_classes(report, parts)
-            advance()
 
-        eraser = eraser.with_info(
-            **outcome.record(eraser.info, report, target, self._shares(train), rows.data)
-        )
-        report = report and outcome.attached(report, eraser)
-        if report and report.gate and report.gate.verdict == FAILED:
-            raise TargetNotMet(eraser.info["failure"], eraser, report)
-        self.report_ = report
-        self._keep(eraser)
-        if target is None and "failure" not in eraser.info and (report is None or report.after.found):
-            warn(eraser.info["stopped"])
+def _point(
+    number: int, name: str, attributes: Sequence[AttributeAudit], kept: dict[str, float]
+) -> dict[str, Any]:
+    """An entry of the eraser's history. With "at_least", the attack stopped early, and the rung may leak more."""
+    worst = max(attributes, key=lambda each: each.excess)
+    figures = {"leakage": worst.after.leakage, "chance": worst.chance, "excess": worst.excess}
+    attack = {"adversary": worst.after.adversary, "at_least": not worst.complete}
+    return {"point": number, "name": name, **attack, **figures, **kept}
 
 
 def _climb(ladder: Iterator[Rung], validation: Validation | None, has_target: bool, advance: Any) -> Fit:
     """The first rung within the budget that passes, or else the best that can be had."""
     if validation is None:
         rung = next(ladder)
-        return Fit(rung.steps, "", extra=rung.record)
+        return Fit(rung.steps, "", extra=rung.record, failure=rung.failure)
     rungs, affordable, taken, finished = [Rung("untouched", [])], [0], False, True
-    history = [outcome.point(0, rungs[0].name, validation.before, validation.untouched)]
+    history = [_point(0, rungs[0].name, validation.before, validation.untouched)]
     try:
         for rung in ladder:
             advance(0, note=rung.name)
-            kept, findings = validation.kept(rung.steps), validation.examine(rung.steps)
-            history.append(outcome.point(len(rungs), rung.name, findings, kept))
+            report = validation.audit(rung.steps)
+            kept = report.after.utility
+            history.append(_point(len(rungs), rung.name, report.attributes, kept))
             rungs.append(rung)
             if validation.affords(kept):
                 affordable.append(len(rungs) - 1)
-                if taken := validation.passes(findings) or validation.cannot_rule_out(rung, findings):
+                if taken := validation.passes(report) or validation.cannot_rule_out(rung, report):
                     break
     except KeyboardInterrupt:
         if has_target or len(affordable) == 1:
@@ -218,21 +184,6 @@ def _climb(ladder: Iterator[Rung], validation: Validation | None, has_target: bo
         chosen = next(each for each in codes if history[each]["leakage"] <= near)
     extra = {"point": chosen, "chance": history[chosen]["chance"], "budget": validation.floors}
     points = [rung.steps for rung in rungs]
-    return Fit(points[chosen], "", history, finished, points, extra | rungs[chosen].record)
-
-
-def _doubting_absent_classes(report: Audit, parts: Parts) -> Audit:
-    """A class that is too rare to reach the reserved rows was not judged."""
-    assert parts.reserved is not None
-    columns = zip(parts.used.by_attribute().values(), parts.reserved.by_attribute().values(), strict=True)
-    absent = [
-        used.attribute.names[number]
-        for used, reserved in columns
-        if used.n_classes
-        for number in np.setdiff1d(used.attribute.values[labelled_mask(used)], reserved.attribute.values)
-    ]
-    if not absent or (gate := report.gate) is None:
-        return report
-    message = f"There are too few rows to tell whether the class {absent[0]!r} is exposed. Add rows of it, or merge it."
-    report = replace(report, warnings=[*report.warnings, AuditWarning("too_few_rows", message, blocks=True)])
-    return replace(report, gate=report.verdict(gate.threshold))
+    return Fit(
+        points[chosen], "", history, finished, points, extra | rungs[chosen].record, rungs[chosen].failure
+    )

@@ -1,26 +1,29 @@
 """Least-squares concept erasure (Belrose et al. 2023)."""
 
 import operator
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from functools import reduce
-from typing import Any, ClassVar, Self, TypeVar
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import partial, reduce
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from efface._data.dataset import Dataset, labelled_mask
-from efface._data.described import described_record, is_described
+from efface._data.attributes import with_any_label
+from efface._data.dataset import Dataset, concatenated, labelled_mask
+from efface._data.reader import Rows
 from efface._numerics.moments import Moments, Scatter
-from efface._utils.threads import parallel_map
+from efface._utils.threads import reproducible
 from efface.eraser.sample import Sample
 from efface.eraser.sketch import Sketch
 from efface.eraser.steps import LowRankAffine
 from efface.errors import InputError, warn
-from efface.methods.base import ALL_ALIKE, Estimator, Fit, Rows, separate_names, to_erase
-from efface.methods.kinds import merged_kinds
+from efface.methods.base import Estimator
+from efface.methods.fitting import Fit, FitInput, Trained, class_names, to_erase
+from efface.methods.labelling import wants_labels
+from efface.methods.merged_types import CHECKED_ROWS
+from efface.methods.outcome import ALL_ALIKE
 
-Part = TypeVar("Part", Moments, Sample)
-PART_ROWS = 16_384
+Gathered = tuple["Tally", list[Dataset]]
 MIN_VARIANCE = 1e-4  # of the typical one; whitening magnifies no direction by more than a hundred
 
 
@@ -63,29 +66,27 @@ class Tally:
 
     Parameters
     ----------
-    moments : Moments or None
-        Those of the attribute. None if no row had a label, or if `columns` holds them.
+    attributes : dict of str to Moments or None
+        The moments of the attribute, or of each column if they are erased separately. None if no row had a label.
     sketch : Sketch
         A sketch of the rows.
-    given : int
-        The number of rows seen, labelled or not.
-    columns : tuple of (str, Moments or None)
-        The moments of each attribute column, when they are erased separately.
-    used : int
-        The number of rows that had a label in any of `columns`.
-    sample : Sample or None
+    sample : Sample
         Some of the rows themselves, for the eraser's summary.
+    given, used : int
+        The number of rows seen, and of those that had a label.
+    origin : mapping
+        What the eraser's record says of the labels.
     """
 
-    moments: Moments | None
+    attributes: dict[str, Moments | None]
     sketch: Sketch
+    sample: Sample
     given: int
-    columns: tuple[tuple[str, Moments | None], ...] = ()
-    used: int = 0
-    sample: Sample | None = None
+    used: int
+    origin: Mapping[str, Any]
 
     @classmethod
-    def of(cls, given: Dataset, combine: bool = True) -> "Tally":
+    def of(cls, given: Dataset, combine: bool = True, origin: Mapping[str, Any] | None = None) -> "Tally":
         """Gather one batch, which may lack classes or have no labelled row at all.
 
         Parameters
@@ -94,6 +95,8 @@ class Tally:
             The batch.
         combine : bool
             Whether several attribute columns are taken together, or each on its own.
+        origin : mapping, optional
+            What the eraser's record says of the labels.
         """
         if given.conditional and given.task is not None and given.task.is_continuous:
             raise InputError(
@@ -102,28 +105,20 @@ class Tally:
         attributes = to_erase(given, combine)
         usable = np.any([labelled_mask(data) for data in attributes.values()], axis=0)
         X = given.X if usable.all() else given.X[usable]
-        sketch, sample = Sketch.of(X), Sample(X)
-        if len(attributes) == 1:
-            return cls(_moments(given), sketch, len(given), sample=sample)
-        columns = tuple((name, _moments(data)) for name, data in attributes.items())
-        return cls(None, sketch, len(given), columns, int(usable.sum()), sample)
+        moments = {name: _moments(data) for name, data in attributes.items()}
+        return cls(moments, Sketch.of(X), Sample(X), len(given), len(X), origin or {})
 
     def __add__(self, other: "Tally") -> "Tally":
-        ours, theirs = dict(self.columns), dict(other.columns)
-        if ours.keys() != theirs.keys():
+        if self.attributes.keys() != other.attributes.keys():
             raise InputError("Every batch must have the same attribute columns.")
         return Tally(
-            _merged(self.moments, other.moments),
+            {name: _merged(own, other.attributes[name]) for name, own in self.attributes.items()},
             self.sketch + other.sketch,
+            self.sample + other.sample,
             self.given + other.given,
-            tuple((name, _merged(ours[name], theirs[name])) for name in ours),
             self.used + other.used,
-            _merged(self.sample, other.sample),
+            {**self.origin, **other.origin},
         )
-
-    @property
-    def attributes(self) -> dict[str, Moments | None]:
-        return dict(self.columns) or {"": self.moments}
 
 
 def _moments(given: Dataset) -> Moments | None:
@@ -131,8 +126,20 @@ def _moments(given: Dataset) -> Moments | None:
     return Moments.of(given if usable.all() else given[usable]) if usable.any() else None
 
 
-def _merged(first: Part | None, second: Part | None) -> Part | None:
+def _merged(first: Moments | None, second: Moments | None) -> Moments | None:
     return first + second if first and second else first or second
+
+
+def _gather(combine: bool, share: float, batches: Iterable[Dataset]) -> Gathered:
+    """The tally of some batches, and about this share of their rows."""
+    rng = np.random.default_rng(0)
+    return reduce(
+        _added, ((Tally.of(each, combine), [each[rng.random(len(each)) < share]]) for each in batches)
+    )
+
+
+def _added(first: Gathered, second: Gathered) -> Gathered:
+    return first[0] + second[0], first[1] + second[1]
 
 
 class LEACE(Estimator):
@@ -162,16 +169,17 @@ class LEACE(Estimator):
         self.attribute_type = attribute_type
         self.random_state = random_state
 
-    def _fit_rows(self, rows: Rows) -> None:
-        data, labelling = rows.for_training(rows.data)
-        data = data.with_binned_conditions()
-        parts = [data[start : start + PART_ROWS] for start in range(0, len(data), PART_ROWS)]
-        run = parallel_map if len(parts) > 1 else map
-        tallies = run(lambda part: Tally.of(part, self.combine), parts)
-        self.fit_tally(replace(reduce(operator.add, tallies), given=rows.counts["given"]))
-        self._solve(rows.columns, labelling, data)
-        self.eraser_ = self.eraser_.with_info(rows=self.eraser_.info["rows"] | rows.counts)
-        self.n_unlabelled_ = rows.counts["unlabelled"]
+    def _fit(self, given: FitInput) -> Fit:
+        """Every row is streamed, unless labels are so scarce that a classifier should first label some more."""
+        given.check_labels()
+        rows = given.rows
+        if any(wants_labels(each.attribute, rows.dimension) for each in rows.labels.by_attribute().values()):
+            rows = Rows.of(given.for_training(given.load()))
+        work = partial(_gather, self.combine, CHECKED_ROWS / len(rows.labels))
+        tally, some = reduce(_added, rows.with_labels(rows.labels.with_binned_conditions()).map_parts(work))
+        self.tally_ = tally
+        checked = concatenated(some)
+        return self._solve(checked[with_any_label(checked)])
 
     def partial_fit(self, X: Any, y: Any = None, *, sensitive_features: Any = None) -> Self:
         """Add a batch of rows to those seen so far.
@@ -186,9 +194,9 @@ class LEACE(Estimator):
             Its attribute. A batch need not have every class.
         """
         first = not hasattr(self, "tally_")
-        tally = Tally.of(self._read(X, y, sensitive_features, reset=first), self.combine)
-        if is_described(sensitive_features):
-            self._labels_record = described_record({})
+        self.checked_settings()
+        rows = self._read(X, y, sensitive_features, reset=first)
+        tally = Tally.of(rows.load(np.arange(len(rows.labels))), self.combine, rows.origin)
         return self.fit_tally(tally if first else self.tally_ + tally)
 
     def fit_tally(self, tally: Tally) -> Self:
@@ -209,16 +217,15 @@ class LEACE(Estimator):
         """After `partial_fit`, solve when the eraser is first asked for, and not after every batch."""
         if name not in ("eraser_", "n_unlabelled_") or "tally_" not in self.__dict__:
             raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
-        self._solve()
+        with reproducible():
+            fit, tally = self._solve(), self.tally_
+            self._conclude(
+                fit, {"given": tally.given, "unlabelled": tally.given - tally.used}, tally.origin, None
+            )
         return self.__dict__[name]
 
-    def _solve(
-        self,
-        columns: Sequence[str] = (),
-        labelling: dict[str, Any] | None = None,
-        some: Dataset | None = None,
-    ) -> None:
-        """`some` are labelled rows, on which to see whether the eraser merges kinds."""
+    def _solve(self, labelled: Dataset | None = None) -> Fit:
+        """`labelled` are some of the rows, on which to see whether the eraser merges types of row."""
         tally, attributes = self.tally_, {}
         for name, moments in tally.attributes.items():
             if moments is None or len(moments.classes) == 1:
@@ -228,20 +235,13 @@ class LEACE(Estimator):
             attributes[name] = moments
         first, *_ = attributes.values()
         step = leace_step(*attributes.values())
-        fit = Fit([step], "It has a closed form.", extra=_check_rank(step, first.scatter, self.combine))
-        if some is not None and (merged := merged_kinds([step], some)):
-            fit.extra["failure"] = f"{fit.extra.get('failure', '')} {merged}".strip()
-        classes: Sequence[str] = first.classes
-        if tally.columns:
-            classes = separate_names({name: moments.classes for name, moments in attributes.items()})
-        used = tally.used or round(first.scatter.weight)
-        rows = {"given": tally.given, "unlabelled": tally.given - used, "used": used}
-        fit.extra |= labelling or {}
-        sample = tally.sample.rows if tally.sample else None
-        self._keep(self._recorded(fit, columns, classes, rows, tally.sketch, None, sample))
+        classes = class_names({name: moments.classes for name, moments in attributes.items()})
+        trained = Trained(tally.used, classes, tally.sketch, tally.sample.rows, labelled)
+        failure = _check_rank(step, first.scatter, self.combine)
+        return Fit([step], "It has a closed form.", failure=failure, trained=trained)
 
 
-def _check_rank(step: LowRankAffine, scatter: Scatter, combine: bool) -> dict[str, str]:
+def _check_rank(step: LowRankAffine, scatter: Scatter, combine: bool) -> str | None:
     """Many classes take many directions. Warn if that is most of them, and fail if it is all."""
     removed = len(step.write)
     available = min(int((np.diag(scatter.products) > 0).sum()), round(scatter.weight) - 1)
@@ -250,7 +250,7 @@ def _check_rank(step: LowRankAffine, scatter: Scatter, combine: bool) -> dict[st
         remedy += ", or erase several columns each on its own (combine=False, --separate)"
     cause = f"The attribute takes {removed} of the {available} directions in which the rows vary. {remedy}."
     if removed >= available:
-        return {"failure": f"{ALL_ALIKE} {cause}"}
+        return f"{ALL_ALIKE} {cause}"
     if removed > available / 2:
         warn(cause)
-    return {}
+    return None

@@ -1,152 +1,166 @@
-"""What a fit on a ladder records, and tells its user."""
+"""How a fit ended: its record, from what the method found and from the audit."""
 
-import hashlib
 import math
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from efface._data.dataset import Dataset
-from efface._numerics.linear_models import has_task
+import numpy as np
+
 from efface._utils.messages import in_points
-from efface.auditing.fit_record import eraser_record, fit_outcome
-from efface.auditing.judge import Finding
 from efface.auditing.result import Audit
 from efface.auditing.utility import floor_for
-from efface.auditing.verdict import FAILED, PASSED, SINGLE_ROWS
-from efface.eraser import Eraser
+from efface.auditing.verdict import FAILED, SINGLE_ROWS, Gate
+from efface.eraser.eraser import run_steps
+from efface.eraser.record import FitRecord
+from efface.eraser.steps import Step
+from efface.methods.fitting import Fit
+from efface.methods.merged_types import merged_types
 
-UNNAMED = "the attribute"
 LOSSES = {
     "task": "the task's score",
     "head": "your head's score",
     "search": "search's mean average precision",
 }
 RETRAIN = "Retrain the head on erased vectors, and fit without head (--head)."
-FEWEST_USEFUL_ROWS = 4_000
+ALL_ALIKE = "The eraser makes all rows alike."
+FEWEST_USEFUL_ROWS = 4_000  # for a limit of 5
+CHECKED_ROWS = 256  # enough to see that an eraser gives every row the same output
+COLLAPSED = 1e-9  # of the input's variance; what is left below this is rounding
 
 
-def point(number: int, name: str, findings: Sequence[Finding], kept: dict[str, float]) -> dict[str, Any]:
-    """An entry of the eraser's history. A rung that was ruled out early may leak more than it says."""
-    worst = max(findings, key=lambda each: each.excess)
-    figures = {"leakage": worst.after.leakage, "chance": worst.chance, "excess": worst.excess}
-    return {"point": number, "name": name, "adversary": worst.after.adversary, **figures, **kept}
+def record_of(fit: Fit, report: Audit | None) -> FitRecord:
+    assert fit.trained is not None
+    if not fit.finished:
+        return FitRecord(fit.stopped or "It was interrupted.", finished=False)
+    stopped, failure, labelled = fit.stopped or _summary(fit, report), fit.failure, fit.trained.labelled
+    if failure is None and not fit.steps:
+        failure = f"The eraser changes nothing. {fit.stopped}".strip()
+    elif failure is None and _collapses(fit.steps, fit.trained.X):
+        failure = f"{ALL_ALIKE} {fit.stopped}".strip()
+    merged = merged_types(fit.steps, labelled) if fit.steps and labelled is not None else None
+    missed = []
+    if report is not None:
+        floors = floors_of(fit.shares, report.before.utility)
+        missed = shortfalls(report.after.utility, floors, report.rows["scored"])
+    gate = report.gate if report else None
+    failures = [*_target_failure(fit, report), failure, merged]
+    failures += [f"It keeps less of {LOSSES[name]} than min_task asks." for name in missed if name in LOSSES]
+    if "head" in missed or ("head" in fit.shares and gate is not None and gate.verdict == FAILED):
+        failures.append(RETRAIN)
+    return FitRecord(
+        stopped=stopped,
+        failure=" ".join(filter(None, failures)) or None,
+        target=fit.target,
+        target_met=None if fit.target is None else gate is not None and gate.passed,
+        budget_met=None if report is None else not missed,
+        merged_types=merged,
+        task_leakage=fit.task_leakage,
+    )
 
 
-def shortfalls(kept: dict[str, float], floors: dict[str, float], n_rows: int) -> list[str]:
+def floors_of(shares: Mapping[str, float], untouched: Mapping[str, float]) -> dict[str, float]:
+    return {name: floor_for(share, untouched[name]) for name, share in shares.items() if name in untouched}
+
+
+def shortfalls(kept: Mapping[str, float], floors: Mapping[str, float], n_rows: int) -> list[str]:
     """The utilities below their floors. A task's or search's score may miss by about its standard error."""
     slack = dict.fromkeys(LOSSES, 25 / math.sqrt(n_rows))
     return [name for name, floor in floors.items() if kept.get(name, floor) < floor - slack.get(name, 0)]
 
 
-def record(
-    info: dict[str, Any], report: Audit | None, target: float | None, shares: dict[str, float], data: Dataset
-) -> dict[str, Any]:
-    """Entries for the eraser's record. "stopped" says what was found and lost, and "failure" what fell short."""
-    entries: dict[str, Any] = {} if target is None else {"target": {"max_leakage": target, "met": False}}
-    if not info["finished"]:
-        return {"stopped": "It was interrupted."}
+def figures_of(report: Audit | None) -> dict[str, Any]:
+    """The audit's entry in the eraser's `info`."""
     if report is None:
-        stopped = "There are too few labelled rows or groups to hold some out, so nothing was measured."
-        if target is not None:
-            rows = math.ceil(FEWEST_USEFUL_ROWS * (5 / max(target, 1)) ** 2 / 100) * 100
-            entries["failure"] = (
-                f"{stopped} This is a cautious eraser. To check it, give about {rows:,} labelled rows."
-            )
-        return entries | {"stopped": stopped}
-
-    floors = {
-        name: floor_for(shares[name], score)
-        for name, score in report.before.utility.items()
-        if name in shares
-    }
-    missed = shortfalls(report.after.utility, floors, report.rows["scored"])
-    entries |= {"audit": _figures(report), "budget_met": not missed}
-    sentences, failures = [_found(report), _lost(report)], [info.get("failure")]
-    if (gate := report.gate) is not None:
-        entries["target"]["met"] = gate.passed
-        subject = f"The audit of the target of {in_points(gate.threshold)} over chance"
-        if gate.verdict == PASSED:
-            sentences[:0] = [f"{subject} passed.", *[SINGLE_ROWS] * (SINGLE_ROWS in gate.reason)]
-        elif gate.verdict == FAILED:
-            failures.insert(0, f"{subject} failed. {gate.reason} {_remedy(data, shares)}")
-        else:
-            failures.insert(0, f"{subject} was inconclusive. {_why_inconclusive(report, len(data))}")
-    else:
-        sentences.append("It has no target, and promises nothing.")
-    failures += [f"It keeps less of {LOSSES[name]} than min_task asks." for name in missed if name in LOSSES]
-    failures += [RETRAIN] * ("head" in missed and RETRAIN not in str(failures))
-    entries["stopped"] = " ".join(sentences)
-    return entries | ({"failure": " ".join(filter(None, failures))} if any(failures) else {})
-
-
-def _figures(report: Audit) -> dict[str, Any]:
+        return {}
     after, gate = report.after, report.gate
-    return {
+    figures = {
         "verdict": gate and gate.verdict,
         "reason": gate and gate.reason,
         "rows": report.rows["scored"],
+        "conditional": report.conditional,
         "chance": report.chance,
         "before": report.before.leakage,
         "leakage": after.leakage,
         "adversary": after.adversary,
         "pooled": after.pooled,
+        "bound": after.bound,
         "kept": after.utility,
     }
+    return {"audit": figures}
 
 
-def _found(report: Audit) -> str:
-    pooled = (
-        "" if report.after.pooled is None else f", and {report.after.pooled:.1f}% from all of a person's rows"
+def _collapses(steps: Sequence[Step], X: np.ndarray) -> bool:
+    sample = X[:: max(1, len(X) // CHECKED_ROWS)].astype(np.float64)
+    return bool(run_steps(steps, sample, np.float64).var(0).sum() < COLLAPSED * sample.var(0).sum())
+
+
+def _summary(fit: Fit, report: Audit | None) -> str:
+    """What the audit found, and what the eraser lost."""
+    if report is None:
+        return "There are too few labelled rows or groups to hold some out, so nothing was measured."
+    sentences = [*_found(report), *_lost(report)]
+    if report.gate is None:
+        sentences.append("It has no target, and promises nothing.")
+    elif report.gate.passed:
+        sentences.insert(0, f"{_subject(report.gate)} passed.")
+        if report.after.pooled is None:
+            sentences.insert(1, SINGLE_ROWS)
+    return " ".join(sentences)
+
+
+def _subject(gate: Gate) -> str:
+    subject = f"The audit of the target of {in_points(gate.threshold)} over chance"
+    return f"{subject}, conditional on the task," if gate.conditional else subject
+
+
+def _found(report: Audit) -> Iterator[str]:
+    after = report.after
+    pooled = "" if after.pooled is None else f", and {after.pooled:.1f}% from all of a person's rows"
+    scored = report.rows["scored"]
+    yield f"On {scored:,} held-out rows, adversaries read {report.worst} at {after.leakage:.1f}%{pooled}."
+    yield f"Before erasure they read {report.before.leakage:.1f}%, and chance is {report.chance:.1f}%."
+    if (plain := report.worst_attribute.after.unconditional) is not None:
+        yield f"That is beyond what the task label explains. With that included, they read at least {plain.score:.1f}%."
+
+
+def _lost(report: Audit) -> Iterator[str]:
+    before, after, kept = report.before.utility, report.after.utility, report.kept
+    assert kept is not None
+    yield (
+        f"It lost {100 - max(kept.retained, 0):.0f}% of the variance and {100 - kept.neighbours:.0f}% of each row's "
+        f"nearest neighbours among {kept.neighbours_among:,} rows."
     )
-    return (
-        f"On {report.rows['scored']:,} held-out rows, adversaries read {report.worst} at {report.after.leakage:.1f}%"
-        f"{pooled}. Before erasure they read {report.before.leakage:.1f}%, and chance is {report.chance:.1f}%."
-    )
+    for name, title in LOSSES.items():
+        if name in after:
+            yield f"{title.capitalize()} went from {before[name]:.1f}% to {after[name]:.1f}%."
+    yield from (each.message for each in report.warnings if each.code == "merged_rows")
 
 
-def _lost(report: Audit) -> str:
-    before, after = report.before.utility, report.after.utility
-    sentences = [
-        f"It lost {100 - max(after['retained'], 0):.0f}% of the variance and {100 - after['neighbours']:.0f}% of "
-        "each row's nearest neighbours."
-    ]
-    sentences += [
-        f"{title.capitalize()} went from {before[name]:.1f}% to {after[name]:.1f}%."
-        for name, title in LOSSES.items()
-        if name in after
-    ]
-    return " ".join(sentences + [each.message for each in report.warnings if each.code == "merged_rows"])
+def _target_failure(fit: Fit, report: Audit | None) -> Iterator[str]:
+    assert fit.trained is not None
+    if fit.target is None:
+        return
+    if report is None or (gate := report.gate) is None:
+        rows = math.ceil(FEWEST_USEFUL_ROWS * (5 / max(fit.target, 1)) ** 2 / 100) * 100
+        yield f"{_summary(fit, None)} This is a cautious eraser. To check it, give about {rows:,} labelled rows."
+    elif gate.verdict == FAILED:
+        yield f"{_subject(gate)} failed. {gate.reason}"
+        yield from list(_remedies(fit, report)) or ["Fit on more rows, or raise max_leakage (--max-leakage)."]
+    elif not gate.passed:
+        yield f"{_subject(gate)} was inconclusive. {gate.reason}"
+        if gate.rows_needed is not None:
+            audited = report.rows["given"]
+            total = float(f"{gate.rows_needed * (audited + fit.trained.count) / audited:.2g}")
+            yield f"The audit gets only a part of the rows, so give the fit about {total:,.0f}."
 
 
-def _remedy(data: Dataset, shares: dict[str, float]) -> str:
-    remedies = []
-    if has_task(data) and {"task", "head"} & shares.keys():
-        if not data.conditional:
-            remedies.append(
-                "If the task is tied to the attribute, erase only what it does not explain (--conditional)."
-            )
-        remedies.append("To let the task lose more, lower min_task (--min-task).")
-        remedies += [RETRAIN] * ("head" in shares)
-    if data.matches is not None and "search" in shares:
-        remedies.append(
-            "To let search lose more, lower min_task (--min-task), or see goal='search' (--goal search)."
-        )
-    if "neighbours" in shares:
-        remedies.append("To let neighbours go, lower min_neighbours (--min-neighbours).")
-    return " ".join(remedies or ["Fit on more rows, or raise max_leakage (--max-leakage)."])
-
-
-def _why_inconclusive(report: Audit, n_rows: int) -> str:
-    assert report.gate is not None
-    if (needed := report.gate.rows_needed) is None:
-        return report.gate.reason
-    total = float(f"{needed * n_rows / report.rows['given']:.2g}")
-    return f"{report.gate.reason} That is for the audit alone, so give the fit about {total:,.0f} rows."
-
-
-def attached(report: Audit, eraser: Eraser) -> Audit:
-    """The report, with the record and the hash of the file that this eraser saves. Its steps are those audited."""
-    hashes = report.provenance["sha256"] | {"eraser": hashlib.sha256(eraser.to_bytes()).hexdigest()}
-    provenance = report.provenance | {"sha256": hashes}
-    return replace(report, eraser=eraser_record(eraser), fit=fit_outcome(eraser), provenance=provenance)
+def _remedies(fit: Fit, report: Audit) -> Iterator[str]:
+    budgets = fit.shares.keys() & report.after.utility.keys()
+    if budgets & {"task", "head"}:
+        if not report.conditional:
+            yield "If the task is tied to the attribute, erase only what it does not explain (--conditional)."
+        yield "To let the task lose more, lower min_task (--min-task)."
+    if "search" in budgets:
+        yield "To let search lose more, lower min_task (--min-task), or see goal='search' (--goal search)."
+    if "neighbours" in budgets:
+        yield "To let neighbours go, lower min_neighbours (--min-neighbours)."

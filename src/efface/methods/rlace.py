@@ -11,7 +11,8 @@ from efface._numerics.probe import Examples
 from efface._utils import checks
 from efface._utils.progress import progress_bar
 from efface.errors import InputError
-from efface.methods.base import Estimator, Fit
+from efface.methods.base import Estimator
+from efface.methods.fitting import Fit, each_attribute
 
 SPARE_AXES = 8  # eigenvectors tracked beyond the rank
 CHECK_EVERY = 20
@@ -148,6 +149,7 @@ class RLACE(Estimator):
         self.verbose = verbose
         self.random_state = random_state
 
+    @each_attribute
     def _fit(self, data: Dataset, rng: np.random.Generator) -> Fit:
         normalizer = Normalizer.of(data.X)
         rank = game_rank(self.rank, data, normalizer.rank)

@@ -6,11 +6,11 @@ from dataclasses import replace
 from efface._utils.messages import in_points
 from efface.auditing.result import Audit
 from efface.auditing.utility import TITLES
-from efface.auditing.verdict import describe_exposure
+from efface.auditing.verdict import describe as describe_score
 from efface.report import leakage
 from efface.report.batches import ALIGNER_LIMITS, batch_figures, batch_finding, batch_section, maps_section
 from efface.report.bound import bound_section, bound_sentence, rounded_up
-from efface.report.document import Document, Grid, Plot, Section, Verdict, number, repeat_section
+from efface.report.document import Document, Figures, Grid, Plot, Section, Verdict, number, repeat_section
 from efface.report.eraser import model_labels_sentence, trade_off_grid
 from efface.report.kept import gaps_section, kept_section
 from efface.report.names import glossary, title_of
@@ -49,10 +49,10 @@ def describe(audit: Audit) -> Document:
         leakage.exposure_section(audit),
         leakage.learning_section(audit),
         kept_section(audit),
+        _trade_off(audit),
         _search(audit),
         gaps_section(audit),
         _rounds(audit),
-        _trade_off(audit),
         *(() if audit.aligned else batches),
         _fit(audit),
         repeat_section(audit.provenance),
@@ -62,7 +62,7 @@ def describe(audit: Audit) -> Document:
         list(_finding(audit)),
         LIMITS if audit.after.bound is None or certificate is None else BOUNDED_LIMITS,
         list(filter(None, sections)),
-        [caution.message for caution in audit.warnings],
+        [warning.message for warning in audit.warnings],
         _figures(audit),
         _verdict(audit),
         list(_notes(audit)),
@@ -73,7 +73,12 @@ def describe(audit: Audit) -> Document:
             title=f"Alignment of {audit.attribute}",
             finding=list(batch_finding(audit)),
             limits=ALIGNER_LIMITS,
-            figures=batch_figures(audit) | {name: document.figures[name] for name in ("Leakage", "Chance")},
+            figures=batch_figures(audit)
+            | {
+                name: value
+                for name, value in document.figures.items()
+                if name.startswith(("Leakage", "Chance"))
+            },
             notes=[*document.finding[:2], *_rows_notes(audit)],
         )
     terms = glossary(document.text(), (score.adversary for score in audit.after.scores))
@@ -89,60 +94,61 @@ def _verdict(audit: Audit) -> Verdict | None:
     if (gate := audit.gate) is None:
         return None
     subject = "the bound on every adversary" if gate.certified else "leakage"
-    title = f"Gate {gate.verdict}. The limit for {subject} is {in_points(gate.threshold)} from chance."
-    return Verdict(gate.verdict, title, gate.reason)
+    title = f"Gate {gate.verdict}. The limit for {subject} is {in_points(gate.threshold)} from chance"
+    return Verdict(
+        gate.verdict, f"{title}, conditional on the task." if audit.conditional else f"{title}.", gate.reason
+    )
 
 
-def _figures(audit: Audit) -> dict[str, str]:
+def _figures(audit: Audit) -> Figures:
     """The strongest attacks, beside all that the erasure cost."""
-    after = audit.after
+    before, after, worst = audit.before, audit.after, audit.worst_attribute
 
-    def change(before: float | None, after: float) -> str:
-        return (
-            f"{number(before)} → {number(after)}%"
-            if audit.erased and before is not None
-            else f"{number(after)}%"
-        )
+    def change(first: float | None, second: float, digits: int = 1, unit: str = "%") -> str | tuple[str, str]:
+        shown = number(second, digits) + unit
+        return (number(first, digits) + unit, shown) if audit.erased and first is not None else shown
 
-    figures = {"Leakage": change(audit.before.leakage, after.leakage)}
+    figures = {
+        "Leakage, given the task" if audit.conditional else "Leakage": change(before.leakage, after.leakage)
+    }
+    if (plain := worst.after.unconditional) and (was := worst.before.unconditional):
+        figures["Unconditional, at least"] = change(was.score, plain.score)
     if after.pooled is not None:
-        figures["Pooled by person"] = change(audit.before.pooled, after.pooled)
+        figures["Pooled by person"] = change(before.pooled, after.pooled)
+    if (unmerged := worst.after.unmerged) is not None:
+        figures["In the unmerged rows alone"] = f"{number(unmerged.score)}%"
+    if (fitted := worst.after.fitted) is not None and fitted.significant:
+        figures["In the fitted rows"] = f"{number(fitted.score)}%"
     if after.bound is not None and not _is_vacuous(audit):
         figures["No adversary can exceed"] = f"{rounded_up(after.bound)}%"
     figures["Chance"] = f"{number(audit.chance)}%"
-    if audit.before.search and after.search and after.search.skew is not None:
-        was = f"{number(audit.before.search.skew, 2)} → " * audit.erased
-        figures[f"MaxSkew (random: {number(after.search.skew_floor, 2)})"] = was + number(
-            after.search.skew, 2
-        )
-    for name, score in after.utility.items() if audit.erased else ():
-        if name not in TITLES:
-            continue
-        figures[TITLES[name]] = change(
-            audit.before.utility.get(name) if name in ("task", "head", "search") else None, score
-        )
+    if before.search and after.search and after.search.skew is not None:
+        title = f"MaxSkew (random: {number(after.search.skew_floor, 2)})"
+        figures[title] = change(before.search.skew, after.search.skew, 2, "")
+    if audit.kept is not None:
+        titles = TITLES | {"neighbours": f"Neighbours kept, among {audit.kept.neighbours_among:,} rows"}
+        for name in (name for name in titles if name in after.utility):
+            was_score = None if name in ("neighbours", "retained") else before.utility[name]
+            figures[titles[name]] = change(was_score, after.utility[name])
     return figures
 
 
 def _headline(audit: Audit) -> str:
     subject = audit.worst + (", beyond what the task label explains," if audit.conditional else "")
     after = audit.after
-    if (
-        any(each.after.below_chance for each in audit.attributes if each.name == audit.worst)
-        and after.interval[0] <= audit.chance
-    ):
+    if audit.worst_attribute.after.below_chance and after.interval[0] <= audit.chance:
         return f"These adversaries scored below chance on {audit.worst}, which is leakage too."
-    if any(reading.found for each in audit.attributes for reading in each.readings):
+    if any(level.found for each in audit.attributes for level in each.after.levels):
         subject = subject if after.found else audit.attribute
-        return f"These adversaries {'still ' * audit.erased}found {subject} in the vectors."
-    if any(caution.blocks for caution in audit.warnings):
+        return f"These adversaries {'still found' if audit.erased else 'found'} {subject} in the vectors."
+    if any(warning.blocks for warning in audit.warnings):
         return "This audit cannot be trusted: see the warnings."
-    if not audit.conclusive and after.bound is not None and audit.gate is not None and audit.gate.certified:
+    if not audit.conclusive and after.bound is not None and audit.gate is not None and audit.gate.passed:
         return f"No adversary can read {subject} above {rounded_up(after.bound)}%, on rows like these."
     if not audit.conclusive:
         return f"There are too few rows to tell whether {audit.attribute} can be read."
     subject = subject.replace(audit.worst, audit.attribute, 1)
-    if any(caution.code == "nothing_readable" for caution in audit.warnings):
+    if any(warning.code == "nothing_readable" for warning in audit.warnings):
         return f"These adversaries did not find {subject} clearly above chance. Check that the labels match the rows."
     return f"These adversaries did not find {subject} clearly above chance."
 
@@ -163,15 +169,11 @@ def _finding(audit: Audit) -> Iterator[str]:
 
 def _notes(audit: Audit) -> Iterator[str]:
     after = audit.after
-    exposed = [
-        (each, found) for each in audit.attributes for found in each.after.exposures if found.significant
-    ]
-    exposed = [(each, found) for each, found in exposed if found.excess > after.leakage - audit.chance]
+    exposed = [found for each in audit.attributes for found in each.after.exposures if found.significant]
+    exposed = [found for found in exposed if found.excess > after.leakage - audit.chance]
     if exposed:
-        yield f"Most exposed: {describe_exposure(*max(exposed, key=lambda pair: pair[1].excess))}."
-    for attribute in audit.attributes:
-        if attribute.after.subgroup is not None:
-            yield leakage.subgroup_sentence(attribute, attribute.after.subgroup)
+        yield f"Most exposed: {describe_score(max(exposed, key=lambda found: found.excess))}."
+    yield from leakage.subgroup_sentences(audit)
     if after.certificate is not None and not _is_vacuous(audit):
         yield from filter(
             None, [bound_sentence(after.certificate, asked=bool(audit.gate and audit.gate.certified))]
@@ -249,16 +251,21 @@ def _trade_off(audit: Audit) -> Section | None:
         return None
     points, chosen = info["history"], info["point"]
 
+    target = audit.fit and audit.fit.target
+    limit = None if target is None else info["chance"] + target
+
     def plot(key: str, title: str) -> Plot:
         marks = {str(point["point"]): (point[key], point["leakage"]) for point in points}
+        budget = info["budget"].get(key)
         return Plot(
             f"Leakage against {title.lower()} for each point; the table has the figures.",
-            lambda plots: plots.trade_off(marks, str(chosen), title, info["chance"], info["budget"].get(key)),
+            lambda plots: plots.trade_off(marks, str(chosen), title, info["chance"], budget, limit),
         )
 
     text = (
-        "What the fit measured on its validation rows. "
-        "The star is the point audited here. To use another without refitting: efface pick ERASER --point N -o NEW."
+        "What the fit measured on its validation rows. Lower and further right is better. The star is the point "
+        "audited here. To use another without refitting: efface pick ERASER --point N -o NEW."
     )
-    shown = [plot(key, title) for key, title in TITLES.items() if all(p.get(key) is not None for p in points)]
-    return Section("The trade-off", text, [trade_off_grid(info, in_terminal=False)], shown, folded=True)
+    titles = {"retained": TITLES["retained"]} | TITLES
+    shown = [plot(key, title) for key, title in titles.items() if all(p.get(key) is not None for p in points)]
+    return Section("The trade-off", text, [trade_off_grid(info, in_terminal=False)], shown)

@@ -12,6 +12,7 @@ COLUMNS = {
     "gap": "TPR gap ↓",
     "leakage": "Leakage ↓",
     "pooled": "Pooled ↓",
+    "unconditional": "Unconditional",
     "excess": "Excess ↓",
     "linear_leakage": "Linear ↓",
     "compression": "Compression ↓",
@@ -66,6 +67,8 @@ def describe(comparison: Comparison) -> Document:
         " The excess is the most points from chance of any attribute, or of any significantly exposed class "
         "or task label."
     )
+    if comparison.conditional:
+        text += " Leakage and verdicts are conditional on the task. Unconditional includes what the task explains."
     if "pooled" in columns:
         text += " Pooled is the strongest attack on all of a person's rows."
     if comparison.search_control is not None:

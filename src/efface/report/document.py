@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 MISSING = "–"
+Figures = dict[str, str | tuple[str, str]]  # the headline numbers; a pair is before erasure and after
 
 
 @dataclass(frozen=True)
@@ -67,7 +68,7 @@ class Document:
     limits: str  # what the finding does not prove
     sections: Sequence[Section]
     warnings: Sequence[str] = ()
-    figures: dict[str, str] = field(default_factory=dict)  # the headline numbers
+    figures: Figures = field(default_factory=dict)
     verdict: Verdict | None = None
     notes: Sequence[str] = ()  # the finding's details, which follow the figures
 

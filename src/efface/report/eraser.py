@@ -3,13 +3,13 @@
 from collections import Counter
 from typing import Any
 
-from efface.auditing.fit_record import ABOUT_MODEL_LABELS
+from efface.auditing.warnings import ABOUT_MODEL_LABELS
 from efface.eraser import Eraser
 from efface.report.document import Grid, number
 
 COLUMNS = {
     "leakage": "Leakage",
-    "excess": "Worst excess",
+    "excess": "Excess",
     "retained": "Variance",
     "neighbours": "Neighbours",
     "task": "Task",
@@ -26,24 +26,24 @@ def _name(point: dict[str, Any]) -> str:
 def trade_off_grid(info: dict[str, Any], in_terminal: bool = True) -> Grid:
     points = info["history"]
     keys = [key for key in COLUMNS if any(point.get(key) is not None for point in points)]
+
+    def cell(point: dict[str, Any], key: str) -> str:
+        is_lower_bound = key in ("leakage", "excess") and point.get("at_least")
+        return f"at least {number(point[key])}" if is_lower_bound else number(point.get(key))
+
     rows = [
-        (
-            f"{point['point']}{' ★' * (point['point'] == info['point'])}",
-            *(number(point.get(key)) for key in keys),
-            _name(point),
-        )
-        for point in points
+        (f"{at} ★" if at == info["point"] else str(at), *(cell(point, key) for key in keys), _name(point))
+        for at, point in enumerate(points)
     ]
     caption = (
-        "The erasers that were tried, on the fit's validation rows (%). Those that were ruled out early may leak "
-        "more. The worst excess is in points over chance."
+        "The erasers that were tried, on the fit's validation rows (%). The excess is in points over chance."
     )
     return Grid(caption, ("Point", *(COLUMNS[key] for key in keys), "Eraser"), rows, in_terminal)
 
 
-def eraser_grids(eraser: Eraser, with_outcome: bool = True) -> list[Grid]:
+def eraser_grids(eraser: Eraser) -> list[Grid]:
     info, kinds = eraser.info, Counter(step.kind.replace("_", " ") for step in eraser.steps)
-    state = "unfinished" if not eraser.finished else "fell short" if "failure" in info else "finished"
+    state = "unfinished" if not eraser.finished else "fell short" if eraser.record.failure else "finished"
     rows = [
         ("method", eraser.method),
         ("dimension", str(eraser.width)),
@@ -57,14 +57,15 @@ def eraser_grids(eraser: Eraser, with_outcome: bool = True) -> list[Grid]:
         rows.append(
             ("rows", "{used:,} used of {given:,}; {unlabelled:,} had no label".format(**info["rows"]))
         )
-    if "encoder" in info:
-        rows.append(
-            ("encoder", _pairs(info["encoder"]) if isinstance(info["encoder"], dict) else info["encoder"])
-        )
+    if isinstance(encoder := info.get("encoder"), dict):
+        words = encoder.get("redacted")
+        encoder = _pairs(encoder | {"redacted": f"{len(words):,} words"} if words else encoder)
+    if encoder:
+        rows.append(("encoder", encoder))
     if note := model_labels_sentence(info):
         rows.append(("labels", note))
-    outcome = [info.get("failure", ""), info.get("stopped", "")]
-    if with_outcome and any(outcome):
+    outcome = [eraser.record.failure or "", eraser.record.stopped or ""]
+    if any(outcome):
         rows.append(("outcome", outcome[0] if outcome[1] in outcome[0] else " ".join(outcome).strip()))
     if eraser.settings:
         rows.append(("settings", _pairs(eraser.settings)))

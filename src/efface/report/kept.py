@@ -28,14 +28,15 @@ def kept_section(audit: Audit) -> Section | None:
             for name, key in (measures if labelled else {"Task R²": "accuracy"}).items()
         ]
         grids.append(Grid("The task (%)", ("", *heads), rows))
-        text = (
-            "The new head is linear, and was trained on erased rows. The other was not retrained."
-            * audit.erased
-        )
+        if audit.erased:
+            text = "The new head is linear, and was trained on erased rows. The other was not retrained."
     if audit.kept:
         rows = [
             ("Variance retained (%)", number(audit.kept.retained)),
-            ("Ten nearest neighbours kept (%)", number(audit.kept.neighbours)),
+            (
+                f"Ten nearest neighbours kept, among {audit.kept.neighbours_among:,} rows (%)",
+                number(audit.kept.neighbours),
+            ),
         ]
         if moved := audit.kept.movement:
             rows += [
@@ -44,6 +45,9 @@ def kept_section(audit: Audit) -> Section | None:
                 ("Mean cosine with the original", number(moved["cosine"], 3)),
             ]
         grids.append(Grid("The rows", ("", "After"), rows))
+        if shares := [(name, number(share)) for name, share in audit.kept.merged.items()]:
+            caption = "Rows that were coded, and are now identical to others"
+            grids.append(Grid(caption, ("Where", "Share (%)"), shares, in_terminal=False))
     return Section("What was kept" if audit.erased else "The task", text, grids) if grids else None
 
 
@@ -66,14 +70,18 @@ def gaps_section(audit: Audit) -> Section | None:
         rows = [
             (
                 f"{label.label}: {group}",
-                *[f"{count:,}"] * counted,
+                *([f"{count:,}"] if counted else []),
                 *(number(getattr(head.labels[index], key)[group]) for head in heads.values()),
             )
             for index, label in enumerate(labels)
             for group, count in label.rows.items()
         ]
         return Grid(
-            caption, ("Label: group", *["Rows"] * counted, *heads), rows, in_terminal=False, folded=True
+            caption,
+            ("Label: group", *(["Rows"] if counted else []), *heads),
+            rows,
+            in_terminal=False,
+            folded=True,
         )
 
     return Section(

@@ -1,13 +1,10 @@
 """The sections of an audit's report on what the adversaries read."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from efface.auditing.adversaries.attack import CurvePoint
-from efface.auditing.exposure import Exposure
-from efface.auditing.judge import Finding
-from efface.auditing.reading import Reading
 from efface.auditing.result import Audit
-from efface.auditing.subgroups import Subgroup
+from efface.auditing.scores import AttributeAudit, Score, ScoreTable
 from efface.report.document import MISSING, Bar, Grid, Plot, Section, number
 from efface.report.names import PROTOCOLS, title_of
 
@@ -18,10 +15,12 @@ EXPOSURE_TITLES = {
     "classes": "The average class, against the rest",
     "range": "The {}, against the rest",
     "task_label": "Within task label {}",
+    "unmerged": "The rows that were not merged with others",
+    "fitted": "The rows that the eraser was fitted on",
 }
 
 
-def _readings(audit: Audit, attribute: Finding) -> dict[str, Reading]:
+def _tables(audit: Audit, attribute: AttributeAudit) -> dict[str, ScoreTable]:
     return (
         {"Before": attribute.before, "After": attribute.after} if audit.erased else {"Score": attribute.after}
     )
@@ -36,12 +35,12 @@ def attributes_section(audit: Audit) -> Section | None:
             each.metric,
             f"{each.rows:,}",
             number(each.chance),
-            *(number(reading.leakage) for reading in _readings(audit, each).values()),
+            *(number(table.leakage) for table in _tables(audit, each).values()),
             number(each.excess),
         )
         for each in audit.attributes
     ]
-    columns = ("Attribute", "Metric", "Rows", "Chance", *_readings(audit, audit.attributes[0]), "Excess")
+    columns = ("Attribute", "Metric", "Rows", "Chance", *_tables(audit, audit.attributes[0]), "Excess")
     text = (
         "Each is scored on its own, on the rows that have its label. The excess is the most points from chance, "
         f"overall or in a significantly exposed class or task label. The figures above are those of {audit.worst}."
@@ -49,24 +48,20 @@ def attributes_section(audit: Audit) -> Section | None:
     return Section("Each attribute", text, [Grid("Leakage of each attribute (%)", columns, rows)])
 
 
-def _worst(audit: Audit) -> Finding:
-    return next(each for each in audit.attributes if each.name == audit.worst)
-
-
-def _score_grids(readings: dict[str, Reading], caption: str) -> list[Grid]:
+def _score_grids(tables: dict[str, ScoreTable], caption: str) -> list[Grid]:
     """The strongest adversaries, each at its best, and then every score by protocol."""
     bars = [
         {
-            (s.adversary, s.protocol): Bar(s.score, s.interval, reading.chance, s.score == reading.leakage)
-            for s in reading.scores
+            (s.adversary, s.protocol): Bar(s.score, s.interval, table.chance, s.score == table.leakage)
+            for s in table.scores
         }
-        for reading in readings.values()
+        for table in tables.values()
     ]
     best = [{key[0]: side[key] for key in sorted(side, key=lambda key: side[key].value)} for side in bars]
     leaders = sorted(best[-1], key=lambda name: -best[-1][name].value)[:SHOWN_ADVERSARIES]
     # The strongest before erasure may not be among them.
     leaders += [name for name, bar in best[0].items() if bar.strongest and name not in leaders][:1]
-    columns = ("Adversary", *readings)
+    columns = ("Adversary", *tables)
     grids = [
         Grid(
             caption,
@@ -82,15 +77,15 @@ def _score_grids(readings: dict[str, Reading], caption: str) -> list[Grid]:
 
 
 def leakage_section(audit: Audit) -> Section:
-    readings = _readings(audit, _worst(audit))
-    grids = _score_grids(readings, "The strongest adversaries, on single rows")
+    tables = _tables(audit, audit.worst_attribute)
+    grids = _score_grids(tables, "The strongest adversaries, on single rows")
     if audit.after.compression is not None:
         sides = (audit.before, audit.after) if audit.erased else (audit.after,)
         row = ("MDL compression", *(number(side.compression, 2) for side in sides))
         grids.append(
             Grid(
                 "How much the vectors shorten an encoding of the labels: 1 is no saving",
-                ("", *readings),
+                ("", *tables),
                 [row],
             )
         )
@@ -108,7 +103,9 @@ def leakage_section(audit: Audit) -> Section:
 
 def pooling_section(audit: Audit) -> Section | None:
     """With groups, what a person's rows give away together. Without, what they might."""
-    pooled = {name: each.pooled for name, each in _readings(audit, _worst(audit)).items() if each.pooled}
+    pooled = {
+        name: each.pooled for name, each in _tables(audit, audit.worst_attribute).items() if each.pooled
+    }
     if audit.after.pooled is not None:
         text = (
             f"Each of {list(pooled.values())[-1].rows:,} people counts once. Adversaries sum their scores over a "
@@ -141,49 +138,53 @@ def _curve_section(
     )
 
 
-def subgroup_sentence(attribute: Finding, subgroup: Subgroup) -> str:
-    what = attribute.name if attribute.classes else f"whether {attribute.name} is above its median"
-    sentence = (
-        f"A subgroup is exposed: in {subgroup.rows:,} rows ({subgroup.share:.0f}%) that an adversary "
-        f"({title_of(subgroup.adversary)}) picks out without labels, it reads {what} at {subgroup.score:.1f}%, "
-        f"where chance is {subgroup.chance:.1f}%."
-    )
-    if subgroup.coordinate is not None:
-        sentence += f" They stand out most in coordinate {subgroup.coordinate}."
-    return f"{sentence} They include rows {', '.join(map(str, subgroup.examples))} (counting from 0)."
+def subgroup_sentences(audit: Audit) -> Iterator[str]:
+    for attribute in audit.attributes:
+        what = attribute.name if attribute.classes else f"whether {attribute.name} is above its median"
+        for subgroup in filter(None, (level.subgroup for level in attribute.after.levels)):
+            sentence = (
+                f"A subgroup is exposed: in {subgroup.rows:,} {'people' if subgroup.people else 'rows'} "
+                f"({subgroup.share:.0f}%) that an adversary ({title_of(subgroup.adversary)}) picks out without "
+                f"labels, it reads {what} at {subgroup.score:.1f}%, where chance is {subgroup.chance:.1f}%."
+            )
+            if subgroup.coordinate is not None:
+                sentence += f" They stand out most in coordinate {subgroup.coordinate}."
+            examples = "the people of rows" if subgroup.people else "rows"
+            yield f"{sentence} They include {examples} {', '.join(map(str, subgroup.examples))} (counting from 0)."
 
 
 def exposure_section(audit: Audit) -> Section | None:
     grids = [grid for each in audit.attributes for grid in _exposure_grids(audit, each)]
-    subgroups = [
-        (subgroup_sentence(each, found),) for each in audit.attributes if (found := each.after.subgroup)
-    ]
-    if subgroups:
+    if subgroups := [(sentence,) for sentence in subgroup_sentences(audit)]:
         grids.append(Grid("", ("Recognisable subgroups",), subgroups, in_terminal=False, prose=True))
     text = (
         "An average can hide rows that are fully exposed. Each figure here is that of the adversary that suits it "
         "best, chosen on other rows. The gate counts the significant ones, and any subgroup that is read at 90% "
-        "or more."
+        "or more. Unmerged rows may leak twice the limit."
     )
     return Section("Who is exposed", text, grids) if grids else None
 
 
-def _exposure_grids(audit: Audit, attribute: Finding) -> list[Grid]:
-    before = {(each.kind, each.name): each.score for each in attribute.before.exposures}
+def _exposure_grids(audit: Audit, attribute: AttributeAudit) -> list[Grid]:
+    before = {(each.kind, each.name, each.people): each.score for each in attribute.before.entries}
 
-    def row(exposure: Exposure) -> tuple[str, ...]:
+    def row(score: Score) -> tuple[str, ...]:
+        who = EXPOSURE_TITLES[score.kind].format(score.name)
+        earlier = [number(before.get((score.kind, score.name, score.people)))] if audit.erased else []
         return (
-            EXPOSURE_TITLES[exposure.kind].format(exposure.name),
-            f"{exposure.rows:,}",
-            number(exposure.chance),
-            *[number(before.get((exposure.kind, exposure.name)))] * audit.erased,
-            number(exposure.score),
-            number(exposure.resolution, 0),
-            "yes" if exposure.significant else "no",
+            f"{who}, by person" if score.people else who,
+            f"{score.rows:,}",
+            number(score.chance),
+            *earlier,
+            number(score.score),
+            number(score.resolution, 0),
+            "yes" if score.significant else "no",
         )
 
-    ranked = sorted(attribute.after.exposures, key=lambda each: (not each.significant, -each.excess))
-    columns = ("Who", "Rows", "Chance", *_readings(audit, attribute), "Resolution", "Significant")
+    shown = [each for each in attribute.after.entries if each.kind in EXPOSURE_TITLES]
+    shown = [each for each in shown if not each.people or each.significant or each.suspected]
+    ranked = sorted(shown, key=lambda each: (not each.significant, -each.excess))
+    columns = ("Who", "Rows", "Chance", *_tables(audit, attribute), "Resolution", "Significant")
     captions = (
         f"Exposure of {attribute.name}, worst first ({attribute.metric}, %)",
         f"More exposures of {attribute.name}",

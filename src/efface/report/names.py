@@ -34,6 +34,11 @@ ADVERSARIES = {
     "lookup": ("Lookup", "Predicts the commonest label of the labelled rows that are identical to a row."),
     "by_task_lookup": ("Lookup, per task label", "It knows the task label, and has a lookup table for each."),
     "precision": ("Float precision", "Decision trees that see how each row was rounded, or quantised."),
+    "quadratic": ("Quadratic", "It sums small differences in the classes' means and covariances."),
+    "grid_offset": (
+        "Grid offset",
+        "Decision trees that see how far erased values lie from the original rows' grid.",
+    ),
     "soft_vote": ("Soft vote", "All the labelled erased rows vote, each by a softmax of its cosine."),
     "reference_match": (
         "Matching, by originals",
@@ -69,6 +74,7 @@ PROTOCOLS = {
 TERMS = {
     "Adversary": "A model that is trained to predict the attribute from the vectors, and is scored on other rows.",
     "Leakage": "The score of the strongest adversary.",
+    "Unconditional": "Leakage with what the task label explains. Anyone who can read the task can guess that much.",
     "Pooled": "An attack on several rows of one person at once.",
     "Balanced accuracy": "The share of each class that is predicted correctly, averaged over the classes.",
     "R²": (
@@ -122,11 +128,11 @@ TERMS = {
         "documents, averaged over the queries. 0 is even, and 0.69 is twice its share."
     ),
     "Batch mixing": (
-        "Of each row's 30 nearest rows of its own kind, the share from other batches, over the share that an even "
+        "Of each row's 30 nearest rows of its own type, the share from other batches, over the share that an even "
         "mix would give."
     ),
-    "Purity": "Of each row's 30 nearest rows, the share of its own kind.",
-    "Transfer": "How often the 15 nearest rows of other batches vote for a row's own kind.",
+    "Purity": "Of each row's 30 nearest rows, the share of its own type.",
+    "Transfer": "How often the 15 nearest rows of other batches vote for a row's own type.",
     "Neighbours kept within batches": "The share of each row's ten nearest rows in its own batch that are still so.",
     "t-SNE": "A two-dimensional picture in which similar rows lie close together.",
     "Round": "One pass of an eraser that works by repeated passes.",
@@ -141,8 +147,10 @@ def _base(adversary: str) -> str:
 
 
 def title_of(adversary: str) -> str:
-    form = ", at unit length" * ("unit_" in adversary) + ", on the mean row" * adversary.startswith(MEAN_ROW)
-    return ADVERSARIES[_base(adversary)][0] + form
+    title = ADVERSARIES[_base(adversary)][0]
+    if "unit_" in adversary:
+        return f"{title}, at unit length"
+    return f"{title}, on the mean row" if adversary.startswith(MEAN_ROW) else title
 
 
 def glossary(text: str, adversaries: Iterable[str] = ()) -> Section:

@@ -86,9 +86,15 @@ def trade_off(
     kept: str,
     chance: float,
     budget: float | None = None,
+    limit: float | None = None,
 ) -> Figure:
     figure, axes = _panel(f"{kept} (%)", "Leakage (%)")
     _chance_line(axes, chance)
+    if limit is not None:
+        axes.axhspan(chance, limit, color=COLOURS[2], alpha=0.12, linewidth=0)
+        axes.annotate(
+            "target", (0.99, limit), xycoords=("axes fraction", "data"), ha="right", color=COLOURS[2]
+        )
     if budget is not None:
         axes.axvline(budget, color="0.35", linestyle=":", linewidth=1)
         axes.annotate(" budget", (budget, 1), xycoords=("data", "axes fraction"), va="top", color="0.35")

@@ -4,8 +4,18 @@ from functools import partial
 from typing import Any
 
 from efface._utils.messages import in_points
-from efface.auditing.reading import Reading
-from efface.report.document import Bar, Document, Grid, Plot, Section, Verdict, number, repeat_section
+from efface.auditing.scores import ScoreTable
+from efface.report.document import (
+    Bar,
+    Document,
+    Figures,
+    Grid,
+    Plot,
+    Section,
+    Verdict,
+    number,
+    repeat_section,
+)
 from efface.report.names import glossary, title_of
 from efface.scrubbing.result import VIEWS, Cost, LayerFinding, ScrubAudit
 
@@ -17,9 +27,9 @@ LIMITS = (
 )
 
 
-def _strongest(audit: ScrubAudit) -> tuple[LayerFinding, Reading]:
+def _strongest(audit: ScrubAudit) -> tuple[LayerFinding, ScoreTable]:
     """The attack that scored furthest above chance, and where. One that may have few rows counts by its interval."""
-    attacks = [(each, reading) for each in audit.readings for reading in each.readings]
+    attacks = [(each, table) for each in audit.readings for table in each.after.levels]
     leads = [(r.leakage if r.required else r.interval[0]) - r.chance for _, r in attacks]
     return attacks[leads.index(max(leads))]
 
@@ -38,21 +48,21 @@ def _cost_sentence(cost: Cost) -> str:
 
 
 def _headline(audit: ScrubAudit) -> str:
-    if any(reading.found for each in audit.readings for reading in each.readings):
+    if any(table.found for each in audit.readings for table in each.after.levels):
         return "These adversaries still found the attribute in the scrubbed model."
-    if any(caution.blocks for caution in audit.warnings):
+    if any(warning.blocks for warning in audit.warnings):
         return "This audit cannot be trusted: see the warnings."
     if audit.verdict(100).code == "too_few_rows":
         return "There are too few texts to tell whether the attribute can be read."
     return "These adversaries did not find the attribute clearly above chance."
 
 
-def _attack_sentence(finding: LayerFinding, reading: Reading) -> str:
-    pooled = "" if reading is finding.after else ", pooled over each text"
+def _attack_sentence(layer: LayerFinding, table: ScoreTable) -> str:
+    pooled = "" if not table.people else ", pooled over each text"
     return (
-        f"The strongest ({title_of(reading.adversary)}) read {finding.name} at {number(reading.leakage)}% "
-        f"{finding.metric} (95% interval {number(reading.interval[0])} to {number(reading.interval[1])}) from "
-        f"{finding.place}{pooled}, where chance is {reading.chance:.1f}%."
+        f"The strongest ({title_of(table.adversary)}) read {layer.name} at {number(table.leakage)}% "
+        f"{layer.metric} (95% interval {number(table.interval[0])} to {number(table.interval[1])}) from "
+        f"{layer.place}{pooled}, where chance is {table.chance:.1f}%."
     )
 
 
@@ -68,72 +78,72 @@ def _notes(audit: ScrubAudit) -> list[str]:
     layers, scored = len(audit.cost.ranks), max(each.rows for each in audit.readings if each.view == "tokens")
     return [
         effort,
-        f"This is {audit.model} with {audit.method} in {layers} layer{'s' * (layers > 1)}, on {audit.texts:,} "
-        f"texts. {scored:,} of their {audit.tokens:,} labelled tokens were scored.",
+        f"This is {audit.model} with {audit.method} in {layers} {'layers' if layers > 1 else 'layer'}, on "
+        f"{audit.texts:,} texts. {scored:,} of their {audit.tokens:,} labelled tokens were scored.",
     ]
 
 
-def _leakage(reading: Reading | None) -> str:
-    return number(None if reading is None else reading.leakage)
+def _leakage(table: ScoreTable | None) -> str:
+    return number(None if table is None else table.leakage)
 
 
-def _figures(audit: ScrubAudit, finding: LayerFinding, reading: Reading) -> dict[str, str]:
-    before = finding.before if reading is finding.after else finding.before.pooled
+def _figures(audit: ScrubAudit, layer: LayerFinding, table: ScoreTable) -> Figures:
+    before = layer.before if not table.people else layer.before.pooled
     is_bound = not all(each.complete for each in audit.readings)
-    figures = {
-        "Leakage" + ", at least" * is_bound: f"{_leakage(before)} → {number(reading.leakage)}%",
-        "Chance": f"{number(reading.chance)}%",
+    figures: Figures = {
+        "Leakage, at least" if is_bound else "Leakage": (f"{_leakage(before)}%", f"{number(table.leakage)}%"),
+        "Chance": f"{number(table.chance)}%",
     }
     if loss := audit.cost.loss:
-        figures["Loss"] = f"{loss['original']:.2f} → {loss['scrubbed']:.2f}"
+        figures["Loss"] = f"{loss['original']:.2f}", f"{loss['scrubbed']:.2f}"
         figures["Loss of the control"] = f"{loss['control']:.2f}"
     else:
         figures["Change of the final states"] = f"{number(audit.cost.change['scrubbed'])}%"
     return figures
 
 
-def _linear(reading: Reading) -> float:
-    return max(score.score for score in reading.scores if score.adversary == "linear")
+def _linear(table: ScoreTable) -> float:
+    return max(score.score for score in table.scores if score.adversary == "linear")
 
 
-def _draw(findings: list[LayerFinding], plots: Any) -> Any:
-    figure, metric = plots.Figure((5.6, 3.1), layout="constrained"), findings[0].metric
+def _draw(layers: list[LayerFinding], plots: Any) -> Any:
+    figure, metric = plots.Figure((5.6, 3.1), layout="constrained"), layers[0].metric
     axes = figure.add_subplot(
         xlabel="Scrubbed layer, in order", ylabel=f"{metric[0].upper()}{metric[1:]} (%)"
     )
     lines = {
-        "Strongest, before": [each.before.leakage for each in findings],
-        "Strongest, after": [each.after.leakage for each in findings],
-        "Linear, after": [_linear(each.after) for each in findings],
+        "Strongest, before": [each.before.leakage for each in layers],
+        "Strongest, after": [each.after.leakage for each in layers],
+        "Linear, after": [_linear(each.after) for each in layers],
     }
     for index, (label, scores) in enumerate(lines.items()):
         axes.plot(scores, label=label, color=plots.COLOURS[index], marker=plots.SHAPES[index], markersize=4)
-    axes.axhline(findings[0].chance, color="0.35", linestyle="--", linewidth=1, label="Chance")
+    axes.axhline(layers[0].chance, color="0.35", linestyle="--", linewidth=1, label="Chance")
     axes.set_ylim(min(axes.get_ylim()[0], 0), 103)
-    ticks = range(0, len(findings) - 1, 1 + len(findings) // 14)
-    axes.set_xticks([*ticks, len(findings) - 1], [*map(str, ticks), "output"])
+    ticks = range(0, len(layers) - 1, 1 + len(layers) // 14)
+    axes.set_xticks([*ticks, len(layers) - 1], [*map(str, ticks), "output"])
     figure.legend(loc="outside lower center", ncols=2, frameon=False)
     return figure
 
 
-def _view_section(findings: list[LayerFinding]) -> Section:
-    first = findings[0]
+def _view_section(layers: list[LayerFinding]) -> Section:
+    first = layers[0]
     columns: dict[str, list[str | Bar]] = {
-        "Layer": [each.layer for each in findings],
-        "Before": [number(each.before.leakage) for each in findings],
-        "After": [Bar(each.after.leakage, each.after.interval, each.chance) for each in findings],
-        "By": [title_of(each.after.adversary) for each in findings],
-        "Linear": [number(_linear(each.after)) for each in findings],
-        "Adversaries run": ["all" if each.complete else "fast: a lower bound" for each in findings],
+        "Layer": [each.layer for each in layers],
+        "Before": [number(each.before.leakage) for each in layers],
+        "After": [Bar(each.after.leakage, each.after.interval, each.chance) for each in layers],
+        "By": [title_of(each.after.adversary) for each in layers],
+        "Linear": [number(_linear(each.after)) for each in layers],
+        "Adversaries run": ["all" if each.complete else "fast: a lower bound" for each in layers],
     }
     text = (
         "Before is the original model, by the fast adversaries. All other figures are of the scrubbed model."
     )
     pooled = first.after.pooled
     if pooled and any(
-        each.after.pooled.required or each.after.pooled.found for each in findings if each.after.pooled
+        each.after.pooled.required or each.after.pooled.found for each in layers if each.after.pooled
     ):
-        columns["Pooled"] = [_leakage(each.after.pooled) for each in findings]
+        columns["Pooled"] = [_leakage(each.after.pooled) for each in layers]
         text += (
             f" Pooled is the strongest attack on a text's tokens together, in the {pooled.rows:,} texts whose "
             f"tokens share a label, where chance is {pooled.chance:.1f}%."
@@ -144,17 +154,17 @@ def _view_section(findings: list[LayerFinding]) -> Section:
         list(columns),
         list(zip(*columns.values(), strict=True)),
     )
-    plot = Plot(f"Each layer's {first.metric}, before and after.", partial(_draw, findings), wide=True)
+    plot = Plot(f"Each layer's {first.metric}, before and after.", partial(_draw, layers), wide=True)
     return Section(caption, text, [grid], [plot])
 
 
-def _adversaries_section(finding: LayerFinding, reading: Reading) -> Section:
-    scores = sorted(reading.scores, key=lambda score: -score.score)
+def _adversaries_section(layer: LayerFinding, table: ScoreTable) -> Section:
+    scores = sorted(table.scores, key=lambda score: -score.score)
     rows: list[list[str | Bar]] = [
-        [title_of(each.adversary), Bar(each.score, each.interval, reading.chance)] for each in scores
+        [title_of(each.adversary), Bar(each.score, each.interval, table.chance)] for each in scores
     ]
     grid = Grid("", ("Adversary", "Score (%)"), rows, in_terminal=False)
-    return Section(f"Each adversary, on {finding.place}", grids=[grid], folded=True)
+    return Section(f"Each adversary, on {layer.place}", grids=[grid], folded=True)
 
 
 def _cost_section(cost: Cost) -> Section:
@@ -175,16 +185,16 @@ def _cost_section(cost: Cost) -> Section:
 
 
 def describe(audit: ScrubAudit) -> Document:
-    finding, reading = _strongest(audit)
+    layer, table = _strongest(audit)
     tables: dict[tuple[str, str], list[LayerFinding]] = {}
     for each in audit.readings:
         tables.setdefault((each.view, each.name), []).append(each)
     sections = [
         *map(_view_section, tables.values()),
         _cost_section(audit.cost),
-        _adversaries_section(finding, reading),
+        _adversaries_section(layer, table),
         repeat_section(audit.provenance),
-        glossary("adversary leakage chance " + finding.metric, (score.adversary for score in reading.scores)),
+        glossary("adversary leakage chance " + layer.metric, (score.adversary for score in table.scores)),
     ]
     verdict = None
     if (gate := audit.gate) is not None:
@@ -192,11 +202,11 @@ def describe(audit: ScrubAudit) -> Document:
         verdict = Verdict(gate.verdict, title, gate.reason)
     return Document(
         "Scrubbed model",
-        [_headline(audit), _attack_sentence(finding, reading), _cost_sentence(audit.cost)],
+        [_headline(audit), _attack_sentence(layer, table), _cost_sentence(audit.cost)],
         LIMITS,
         sections,
-        [caution.message for caution in audit.warnings],
-        _figures(audit, finding, reading),
+        [warning.message for warning in audit.warnings],
+        _figures(audit, layer, table),
         verdict,
         _notes(audit),
     )

@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from efface.report.document import Grid, document_of
+from efface.report.document import Document, Grid, document_of
 
 
 def plain(text: object, style: str = "") -> Text:
@@ -23,7 +23,7 @@ def print_line(message: str, stderr: bool = False) -> None:
 def show_grids(grids: Iterable[Grid], console: Console | None = None) -> None:
     console = console or Console()
     for grid in grids:
-        table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
+        table = Table(box=box.SIMPLE_HEAD, show_header=any(grid.columns), pad_edge=False, show_edge=False)
         for index, column in enumerate(grid.columns):
             table.add_column(
                 plain(column), justify="right" if index and not grid.prose else "left", overflow="fold"
@@ -36,11 +36,32 @@ def show_grids(grids: Iterable[Grid], console: Console | None = None) -> None:
         console.print(table)
 
 
+def show_headline(document: Document, console: Console | None = None) -> None:
+    """The page's first screen: the verdict in one line, and the figures before and after."""
+    console = console or Console()
+    console.print(
+        plain(document.verdict.title if document.verdict else document.finding[0], "bold"), soft_wrap=True
+    )
+    if any(isinstance(value, tuple) for value in document.figures.values()):
+        pairs = {
+            name: value if isinstance(value, tuple) else ("", value)
+            for name, value in document.figures.items()
+        }
+        show_grids(
+            [Grid("", ("", "Before", "After"), [(name, *pair) for name, pair in pairs.items()])], console
+        )
+    elif document.figures:
+        show_grids(
+            [Grid("", ("", ""), [(name, str(value)) for name, value in document.figures.items()])], console
+        )
+    console.print()
+
+
 def show(result: Any, console: Console | None = None) -> None:
     console = console or Console()
     document = document_of(result)
-    console.print(plain(document.finding[0], "bold"))
-    console.print(plain(" ".join([*document.finding[1:], *document.notes])))
+    show_headline(document, console)
+    console.print(plain(" ".join([*document.finding[0 if document.verdict else 1 :], *document.notes])))
     show_grids((grid for section in document.sections for grid in section.grids if grid.in_terminal), console)
     console.print()
     console.print(plain(document.limits, "dim"))

@@ -1,23 +1,18 @@
-"""Putting each layer and view before the judge."""
+"""Attacking each layer and view."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import nullcontext
 from dataclasses import dataclass, replace
-from unittest import mock
-
-import numpy as np
 
 from efface._utils.progress import progress_bar
-from efface.auditing import judge
-from efface.auditing.adversaries.matching import without_noise
-from efface.auditing.judge import Finding, Judge
+from efface.auditing.erasure import without_noise
+from efface.auditing.scorer import Scorer
+from efface.auditing.scores import AttributeAudit
 from efface.auditing.verdict import FAILED, decide
 from efface.eraser import Eraser
-from efface.methods.outcome import UNNAMED
 from efface.scrubbing.result import OUTPUT, LayerFinding
 from efface.scrubbing.states import INPUT, ORIGINAL, SCRUBBED, States
 
-NEVER = 100.0  # no excess is above it, so the judge runs every stage, but only on the erased rows
+NEVER = 100.0  # no excess is above it, so every stage runs, but only on the erased rows
 
 
 @dataclass(frozen=True)
@@ -30,34 +25,26 @@ class _Target:
     eraser: Eraser | None
     seed: int
 
-    def _judge(self, side: str) -> Judge:
-        # Equal tokens recur in new texts. Taken for copies, they would chain most texts into one group.
-        no_copies = mock.patch.object(judge, "copy_sets", lambda rows: np.arange(len(rows)))
-        with no_copies if self.view == "tokens" else nullcontext():
-            return Judge(self.states.load(side, self.layer, self.view), UNNAMED, self.seed)
+    def _scorer(self, side: str) -> Scorer:
+        # Equal tokens recur in new texts. Taken for duplicates, they would chain most texts into one group.
+        states = self.states.load(side, self.layer, self.view)
+        return Scorer(states, "the attribute", self.seed, link_duplicates=self.view != "tokens")
 
     def fast(self) -> list[LayerFinding]:
-        return self._placed(self._judge(ORIGINAL).before(), self._judge(SCRUBBED).before(), complete=False)
+        return self._placed(self._scorer(ORIGINAL).before(), self._scorer(SCRUBBED).before())
 
     def whole(self, fast: list[LayerFinding]) -> list[LayerFinding]:
         """Adversaries that match rows or call the eraser get its input, which the scrubber's holder can compute."""
         scrubbed = self.states.load(SCRUBBED, self.layer, self.view)
         noiseless = self.eraser and without_noise(self.eraser)
-        cases = self._judge(INPUT if self.eraser else ORIGINAL).examine(
-            scrubbed, self.eraser, noiseless, stop_above=NEVER
-        )
-        return self._placed(fast, [case.finding for case in cases], complete=True)
+        scorer = self._scorer(INPUT if self.eraser else ORIGINAL)
+        return self._placed(fast, scorer.score(scrubbed, self.eraser, noiseless, stop_above=NEVER).attributes)
 
     def _placed(
-        self, first: Sequence[Finding], second: Sequence[Finding], complete: bool
+        self, first: Sequence[AttributeAudit], second: Sequence[AttributeAudit]
     ) -> list[LayerFinding]:
         return [
-            LayerFinding(
-                **vars(replace(after, before=before.before)),
-                layer=self.layer,
-                view=self.view,
-                complete=complete,
-            )
+            LayerFinding(**vars(replace(after, before=before.before)), layer=self.layer, view=self.view)
             for before, after in zip(first, second, strict=True)
         ]
 
@@ -78,7 +65,7 @@ def attack_layers(
             for target in targets:
                 by_layer.append(target.fast())
                 advance(note=target.layer)
-            worst = max(by_layer, key=lambda findings: max(each.excess for each in findings))
+            worst = max(by_layer, key=lambda results: max(each.excess for each in results))
             for target, fast in zip(targets, by_layer, strict=True):
                 is_settled = fast is not worst and decide(fast, [], limit).verdict == FAILED
                 found += fast if is_settled else target.whole(fast)

@@ -4,8 +4,8 @@ from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 from efface._utils.checks import NOT_NEGATIVE, check_settings
-from efface.auditing.judge import Finding
 from efface.auditing.reportable import Result
+from efface.auditing.scores import AttributeAudit, ScoreTable
 from efface.auditing.verdict import AuditWarning, Gate, decide
 
 OUTPUT = "the output"  # stands for a layer: the final states, which may hold what no scrubbed layer does
@@ -18,12 +18,12 @@ VIEWS = {
 
 
 def of_texts(message: str) -> str:
-    """The gate takes each group for a person. Here it is a text."""
+    """The verdict takes each group for a person. Here it is a text."""
     return message.replace("a person's rows", "a text's tokens").replace("as many people", "as many texts")
 
 
 @dataclass(frozen=True, kw_only=True)
-class LayerFinding(Finding):
+class LayerFinding(AttributeAudit):
     """What adversaries read from one view of one layer.
 
     `before` is of the original model, by the fast adversaries. `after` is of the scrubbed model, and
@@ -35,17 +35,22 @@ class LayerFinding(Finding):
         A scrubbed layer's name, or "the output" for the model's final states.
     view : str
         "tokens", or for labels per text also "mean" and "first token" or "last token".
-    complete : bool
-        Whether every adversary ran. If not, `after` is that of the fast ones, and a lower bound.
     """
 
     layer: str
     view: str
-    complete: bool
 
     @property
     def place(self) -> str:
         return f"the {VIEWS[self.view]} of {self.layer}"
+
+    def named_by_place(self) -> "LayerFinding":
+        name = f"{self.name} in {self.place}"
+        return replace(
+            self,
+            name=name,
+            after=ScoreTable(tuple(replace(each, attribute=name) for each in self.after.entries)),
+        )
 
 
 @dataclass(frozen=True)
@@ -88,7 +93,7 @@ class ScrubAudit(Result):
     texts : int
         How many texts were run.
     tokens : int
-        How many of their tokens have a label. A finding's `rows` are those that were scored.
+        How many of their tokens have a label. A layer's `rows` are those that were scored.
     readings : list of LayerFinding
         For each view, the scrubbed layers in order and then the output.
     cost : Cost
@@ -123,15 +128,7 @@ class ScrubAudit(Result):
             every layer and view, so a limit above the audit's own may be inconclusive.
         """
         check_settings({"max_leakage": max_leakage}, {"max_leakage": NOT_NEGATIVE})
-        cautions = list(self.warnings)
-        if unfinished := [each.place for each in self.readings if not each.complete]:
-            message = (
-                f"Only the fast adversaries attacked {unfinished[0]}, so that figure is a lower bound. Audit "
-                f"again with max_leakage={max_leakage:g} (--max-leakage)."
-            )
-            cautions.append(AuditWarning("lower_bound", message, blocks=True))
-        named = [replace(each, name=f"{each.name} in {each.place}") for each in self.readings]
-        gate = decide(named, cautions, max_leakage)
+        gate = decide([each.named_by_place() for each in self.readings], self.warnings, max_leakage)
         return replace(gate, reason=of_texts(gate.reason))
 
     def passes(self, max_leakage: float) -> bool:

@@ -1,34 +1,34 @@
 """Auditing and comparing on a file of any size."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
-from efface._data.dataset import labelled_mask
+from efface._data.reader import Rows
 from efface._utils.paths import StrPath
 from efface.auditing.audit import warned
-from efface.auditing.auditor import Auditor, Settings
+from efface.auditing.auditor import Auditor
+from efface.auditing.comparison import Comparison
 from efface.auditing.provenance import file_record
 from efface.auditing.result import Audit
-from efface.auditing.rows import Rows
-from efface.eraser import load
+from efface.auditing.settings import AuditSettings
+from efface.eraser import Eraser, load
 from efface.eraser.check import compare_encoders
 from efface.eraser.rows import as_matrix
 from efface.errors import InputError
 from efface.io.folders import files_under
 from efface.io.formats import open_vectors
-from efface.methods.base import rows_to_fit
-from efface.workflows.compare import Comparison, compare
-from efface.workflows.file_reader import file_reader
+from efface.workflows.compare import compare_rows
+from efface.workflows.file_rows import file_rows
 from efface.workflows.labelled_file import LabelledFile, Selection
 
-MAX_COMPARED_ROWS = 100_000
+Report = TypeVar("Report", Audit, Comparison)
 
 
 def audit_file(
     selection: Selection,
-    settings: Settings,
+    settings: AuditSettings,
     eraser: StrPath | None = None,
     erased: StrPath | None = None,
     command: str | None = None,
@@ -44,23 +44,29 @@ def audit_file(
     file, after = LabelledFile(selection), None
     if loaded is not None:
         loaded.check_width(file.source.width, str(selection.data))
+        _check_redaction(loaded, file)
     if erased is not None:
         file, after = file.paired_with(erased)
     searches = None if queries is None else _query_vectors(queries, file)
-    labels, settings = file.labels(), replace(settings, described=bool(selection.describe))
+    audited, fitted = _audited_and_fitted(file, after)
+    result = warned(Auditor(audited, fitted, settings, searches).run(loaded))
+    return with_command(result, command, selection, eraser=eraser, erased=erased, queries=queries)
 
-    def rows_of(mask: np.ndarray) -> Rows:
-        numbers = np.flatnonzero(mask)
-        part = labels if mask.all() else labels[numbers]
-        reader = None if after is None else file_reader(after, numbers)
-        return Rows(part, file.source.width, file_reader(file, numbers), reader, numbers)
 
-    scored = file.is_test if selection.split_column else np.ones(len(labels), bool)
-    result = warned(
-        Auditor(rows_of(scored), None if scored.all() else rows_of(~scored), loaded, settings, searches).run()
-    )
-    record = command_record(command, selection, eraser=eraser, erased=erased, queries=queries)
-    return replace(result, rows=result.rows | file.unmatched, provenance=result.provenance | record)
+def _audited_and_fitted(file: LabelledFile, erased: LabelledFile | None) -> tuple[Rows, Rows | None]:
+    labels = file.labels()
+    if not file.selection.split_column or file.is_test.all():
+        return file_rows(file, np.arange(len(labels)), labels, erased), None
+    scored, others = np.flatnonzero(file.is_test), np.flatnonzero(~file.is_test)
+    return file_rows(file, scored, labels[scored], erased), file_rows(file, others, labels[others], erased)
+
+
+def _check_redaction(eraser: Eraser, file: LabelledFile) -> None:
+    if (eraser.info.get("encoder") or {}).get("redacted") and not (file.source.encoder or {}).get("redacted"):
+        raise InputError(
+            f"The eraser was fitted on redacted texts, and {file.selection.data} records no redaction. Audit the "
+            "vectors of `encode --redact`. For the cost against these vectors, give apply's output as --erased."
+        )
 
 
 def _query_vectors(path: StrPath, file: LabelledFile) -> np.ndarray:
@@ -73,33 +79,20 @@ def _query_vectors(path: StrPath, file: LabelledFile) -> np.ndarray:
     return as_matrix(np.concatenate([batch.vectors for batch in source.batches()]), str(path))
 
 
-def command_record(command: str | None, selection: Selection, **more: StrPath | None) -> dict[str, Any]:
+def with_command(result: Report, command: str | None, selection: Selection, **more: StrPath | None) -> Report:
+    """With the command, if there is one, and the hashes of its files."""
     if command is None:
-        return {}
+        return result
     inputs = {"data": selection.data, "labels": selection.labels, "qrels": selection.qrels, **more}
     files = [file_record(role, each) for role, path in inputs.items() if path for each in files_under(path)]
-    return {"command": command, "files": files}
+    return replace(result, provenance=result.provenance | {"command": command, "files": files})
 
 
-def compare_file(
-    selection: Selection, seed: int = 0, command: str | None = None, **options: Any
-) -> Comparison:
-    """`options` are those of `compare`. A large file is sampled."""
+def compare_file(selection: Selection, command: str | None = None, **options: Any) -> Comparison:
+    """`options` are those of `compare_rows`. A large file is sampled."""
     file = LabelledFile(selection)
     labels = file.labels()
-    rows = rows_to_fit(labels, labelled_mask(labels), MAX_COMPARED_ROWS, np.random.default_rng(seed))
-    data = file.load(rows, labels[rows])
-    result = compare(
-        data.X,
-        sensitive_features=data.attribute,
-        y=data.task,
-        groups=data.groups,
-        matches=data.matches,
-        test=file.is_test[rows] if selection.split_column else None,
-        conditional=selection.conditional,
-        name=selection.name,
-        random_state=seed,
-        **options,
+    rows = file_rows(file, np.arange(len(labels)), labels)
+    return with_command(
+        compare_rows(rows, file.is_test if selection.split_column else None, **options), command, selection
     )
-    record = command_record(command, selection)
-    return replace(result, rows=result.rows | file.unmatched, provenance=result.provenance | record)

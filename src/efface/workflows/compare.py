@@ -1,30 +1,30 @@
 """Several methods, over several seeds, on one split of the user's data."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from sklearn.base import clone
 
 from efface._data.alignment import aligned_rows
 from efface._data.dataset import read_rows
+from efface._data.reader import Rows
 from efface._utils.atomic import StrPath
-from efface._utils.checks import NOT_NEGATIVE, check_settings, optional, seed_from
+from efface._utils.checks import seed_from
 from efface._utils.messages import in_points
 from efface._utils.progress import progress_bar
 from efface._version import __version__
 from efface.auditing import provenance
-from efface.auditing.audit import attribute_name
-from efface.auditing.comparison import Comparison, MethodSummary
+from efface.auditing.audit import named_rows
+from efface.auditing.comparison import Comparison, MethodSummary, Run
+from efface.auditing.settings import AuditSettings
 from efface.auditing.utility import BATCH_TITLES, TITLES, floor_for
-from efface.auditing.verdict import MAX_RESOLUTION, PASSED
+from efface.auditing.verdict import PASSED
 from efface.errors import InputError, MissingExtra, warn
 from efface.io.folders import Draft
 from efface.methods.base import Estimator
-from efface.methods.kinds import MERGES_KINDS
 from efface.methods.registry import COMPARED_METHODS, build
-from efface.workflows.trial import Run, Trial, split_rows
+from efface.workflows.trial import Trial
 
 UNTOUCHED = "untouched"
 TIE = 1.0
@@ -33,6 +33,7 @@ MIN_SHARES = {"task": 0.97, "search": 0.97, "neighbours": 0.5}
 FIGURES = (
     "leakage",
     "pooled",
+    "unconditional",
     "excess",
     "linear_leakage",
     "compression",
@@ -108,79 +109,87 @@ def compare(
     Comparison
         Each method's figures, and a recommendation.
     """
-    seed = seed_from(random_state)
+    options = {"conditional": conditional, "attribute_type": attribute_type}
+    given = read_rows(X, sensitive_features, y, groups=groups, matches=matches, queries=queries, **options)
+    rows, is_test = named_rows(given, sensitive_features, name), aligned_rows(X, test, "test")
+    settings = AuditSettings(seed_from(random_state), quick=quick, max_leakage=max_leakage, verbose=verbose)
+    return compare_rows(rows, is_test, methods, seeds, settings, resume)
+
+
+def compare_rows(
+    rows: Rows,
+    test: Any,
+    methods: Sequence[str] | Mapping[str, Estimator],
+    seeds: int | Sequence[int],
+    settings: AuditSettings,
+    resume: StrPath | None,
+) -> Comparison:
+    seed, limit = settings.seed, settings.max_leakage
     seeds = [seed_from(each) for each in (range(seed, seed + seeds) if isinstance(seeds, int) else seeds)]
     estimators = (
         dict(methods) if isinstance(methods, Mapping) else {each: build(each, {}) for each in methods}
     )
-    check_settings({"max_leakage": max_leakage}, {"max_leakage": optional(NOT_NEGATIVE)})
-    for label, method in estimators.items():
-        if max_leakage is not None and "max_leakage" in method.get_params():
-            estimators[label] = clone(method).set_params(max_leakage=max_leakage)
     if not seeds or not estimators:
         raise InputError("A comparison needs at least one method and one seed.")
-    options = {"conditional": conditional, "attribute_type": attribute_type}
-    given = read_rows(X, sensitive_features, y, groups=groups, matches=matches, queries=queries, **options)
-    name = name or attribute_name(sensitive_features, given)
-    train, held = split_rows(given, aligned_rows(X, test, "test"), np.random.default_rng(seed))
-    trial = Trial(train, held, name, quick, seed, max_leakage)
-    hashes = provenance.fingerprint(train) | {"test": provenance.sha256(held.X, held.attribute.values)}
-    job = {"data": hashes, "options": [conditional, quick, seed, max_leakage, __version__]}
+    trial = Trial(rows, test, settings)
+    job = {
+        "data": trial.hashes,
+        "options": [rows.labels.conditional, settings.quick, seed, limit, __version__],
+    }
     draft = None if resume is None else Draft(Path(resume), job)
-
-    runs: dict[str, list[Run]] = {}
+    untouched = trial.untouched
+    runs: dict[str, list[Run]] = {UNTOUCHED: [trial.figures(untouched, seed)]}
     skipped: dict[str, str] = {}
-    with progress_bar("Comparing", 1 + len(estimators) * len(seeds), verbose) as advance:
-        for label, estimator in {UNTOUCHED: None, **estimators}.items():
+    with progress_bar("Comparing", len(estimators) * len(seeds), settings.verbose) as advance:
+        for label, estimator in estimators.items():
             try:
-                for each in seeds[:1] if estimator is None else seeds:
+                for each in seeds:
                     advance(0, note=f"{label}, seed {each}")
                     runs.setdefault(label, []).append(trial.remembered(estimator, each, draft))
                     advance()
             except (InputError, MissingExtra) as error:
-                if estimator is None:
-                    raise
                 runs.pop(label)
                 skipped[label] = str(error)
                 warn(f"{label} was left out: {error}")
     if draft is not None:
         draft.discard()
-
     summaries = [_summarise(label, results) for label, results in runs.items()]
-    recommended, reason = recommend(summaries, max_leakage)
-    untouched = trial.untouched[trial.headline].finding
-    if untouched.after.resolution > MAX_RESOLUTION:
-        reason += f" With only {len(held)} test rows, the differences may be noise."
-    notes = [note for label, results in runs.items() for note in _notes(label, results)]
-    if not any(case.finding.after.found for case in trial.untouched):
-        notes.append(
-            "Nothing was readable before erasure, so this comparison says nothing of the methods. With enough "
-            "rows, that usually means that the labels belong to other rows."
+    recommended, reason = recommend(summaries, limit)
+    notes = list(dict.fromkeys(note for label, results in runs.items() for note in _notes(label, results)))
+    if not any(each.was_readable for each in untouched.attributes):
+        recommended, reason = (
+            None,
+            "Nothing was readable before erasure, so this says nothing of the methods.",
         )
+    elif not untouched.conclusive:
+        reason += f" With only {untouched.rows['scored']} test rows, the differences may be noise."
     for note in notes:
         warn(note)
     return Comparison(
-        attribute=name if len(trial.untouched) == 1 else untouched.name,
+        attribute=untouched.worst,
         metric=untouched.metric,
-        conditional=bool(conditional),
+        conditional=untouched.conditional,
         chance=untouched.chance,
-        rows={"fitted": len(train), "scored": len(trial.rows.test)},
+        rows={"fitted": len(trial.train), "scored": untouched.rows["scored"], **rows.unmatched},
         methods=summaries,
         skipped=skipped,
         recommended=recommended,
         reason=reason,
-        provenance={"date": provenance.now()} | provenance.provenance(seed, hashes) | {"seeds": seeds},
-        search_control=trial.search_control(),
+        provenance={"date": provenance.now()} | provenance.provenance(seed, trial.hashes) | {"seeds": seeds},
+        search_control=untouched.search_control.map if untouched.search_control else None,
         warnings=notes,
-        max_leakage=max_leakage,
+        max_leakage=limit,
     )
 
 
-def _notes(method: str, runs: list[Run]) -> list[str]:
-    if failure := next((run["failure"] for run in runs if MERGES_KINDS in (run.get("failure") or "")), None):
-        return [f"{method}: {failure[failure.index(MERGES_KINDS) :]}"]
-    unchanged = sum(bool(run.get("unchanged")) for run in runs)
-    return [f"{method} left the vectors unchanged in {unchanged} of {len(runs)} runs."] if unchanged else []
+def _notes(method: str, runs: list[Run]) -> Iterator[str]:
+    """The audits' warnings that block a pass, and what a fit did wrong that no figure shows."""
+    for run in runs:
+        yield from (each["message"] for each in run["warnings"] if each["blocks"])
+        if run.get("merged_types"):
+            yield f"{method}: {run['merged_types']}"
+    if unchanged := sum(bool(run.get("unchanged")) for run in runs):
+        yield f"{method} left the vectors unchanged in {unchanged} of {len(runs)} runs."
 
 
 def _summarise(method: str, runs: list[Run]) -> MethodSummary:

@@ -1,14 +1,16 @@
 """The main job, on the recordings that ship with the package."""
 
-from collections.abc import Callable
 from importlib import resources
 from pathlib import Path
 
 import numpy as np
 
+from efface.auditing.result import Audit
 from efface.eraser import Eraser
 from efface.errors import InputError
 from efface.methods.shield import Shield
+
+ERASER, REPORT = "speaker.safetensors", "audit.html"
 
 
 def voices() -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -17,15 +19,15 @@ def voices() -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         return stored["vectors"].astype(np.float32), stored["speaker"], stored["digit"]
 
 
-def run_demo(folder: Path, seed: int, max_leakage: float, wrote: Callable[[Path], None]) -> Eraser:
+def run_demo(folder: Path, seed: int, max_leakage: float) -> tuple[Eraser, Audit]:
+    """Fit, and write the eraser and its report in the folder."""
     if folder.is_file():
         raise InputError(f"{folder} is a file. Name a folder to write.")
     folder.mkdir(parents=True, exist_ok=True)
     X, speaker, digit = voices()
     shield = Shield(max_leakage=max_leakage, random_state=seed)
     shield.fit(X, digit, sensitive_features={"the speaker": speaker})
-    for result, name in ((shield.eraser_, "speaker.safetensors"), (shield.report_, "audit.html")):
-        assert result is not None
-        result.save(folder / name)
-        wrote(folder / name)
-    return shield.eraser_
+    assert shield.report_ is not None
+    shield.eraser_.save(folder / ERASER)
+    shield.report_.save(folder / REPORT)
+    return shield.eraser_, shield.report_

@@ -142,6 +142,8 @@ class LabelledFile:
     unmatched : dict of str to int
         What a join by id left over, if anything: `vectors_without_labels`, `labels_without_vectors`,
         `vectors_without_erased` and `erased_without_vectors`.
+    by_position : bool
+        Whether the labels come from a second file, and were matched by position.
     """
 
     def __init__(self, selection: Selection) -> None:
@@ -151,6 +153,7 @@ class LabelledFile:
             )
         self.selection = selection
         self.unmatched: dict[str, int] = {}
+        self.by_position = False
         self._positions: np.ndarray | None = None  # each row's number in the file, where that differs
         wanted = [*selection.label_columns, *filter(None, (selection.group_column, selection.match_column))]
         if selection.qrels and selection.id_column:
@@ -177,7 +180,7 @@ class LabelledFile:
                     f"{each.path} is partitioned or has a log, so its rows may not be in the order in which they "
                     f"were written. Put an id column in both files, or give --id-column {BY_POSITION}."
                 )
-        count = self.source.table.count_rows()
+        self.by_position, count = True, self.source.table.count_rows()
         self.columns = LabelColumns(table, wanted, count)
         if count != len(self.columns):
             raise InputError(
@@ -235,6 +238,14 @@ class LabelledFile:
         before.columns = after.columns = self.columns.take(shared)
         after.unmatched = before.unmatched
         return before, after
+
+    def unmatched_part(self) -> "LabelledFile | None":
+        """Of an erased copy from `paired_with`: its rows that matched no original one. They have no labels."""
+        if self._positions is None or not self.unmatched.get("erased_without_vectors"):
+            return None
+        rest = copy.copy(self)
+        rest._positions = np.setdiff1d(np.arange(self.source.table.count_rows()), self._positions)
+        return rest
 
     def _erased_name(self, erased: StrPath) -> str | None:
         """An .h5ad file from `apply` has the erased vectors beside the original ones."""

@@ -1,4 +1,4 @@
-"""The whole attack on one attribute: on single rows, on people, and with the help of copies."""
+"""The whole attack on one attribute: on single rows, on people, and with the help of duplicates."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -7,18 +7,21 @@ from functools import cached_property
 import numpy as np
 
 from efface._data.dataset import Dataset
+from efface._numerics.neighbours import search
 from efface.auditing import pooling
 from efface.auditing.adversaries.evidence import Evidence, Vectors
-from efface.auditing.adversaries.lineup import MEAN_ROW_ADVERSARIES, Adversary
-from efface.auditing.adversaries.outputs import Outputs, labelled_rows, outputs_of
-from efface.auditing.adversaries.targets import RANK, VALUE, calibrated, training_targets
-from efface.auditing.adversaries.votes import find_nearest
-from efface.auditing.intervals import Score, score_outputs, strongest
+from efface.auditing.adversaries.lineup import FAST_ADVERSARIES, MEAN_ROW_ADVERSARIES, Adversary
+from efface.auditing.adversaries.outputs import labelled_rows, outputs_of
+from efface.auditing.adversaries.targets import RANK, VALUE, Outputs, calibrated, training_targets
+from efface.auditing.exposure import MIN_LABEL_ROWS, find_exposures, unmerged_score
+from efface.auditing.intervals import score_outputs
 from efface.auditing.pooling import Means, People
 from efface.auditing.protocols import FOLDS, TEST, Protocols
-from efface.auditing.reading import Reading, read
+from efface.auditing.scores import RECURRING, Score, ScoreTable, strongest
+from efface.auditing.subgroups import find_subgroup
 
 LEARNING_SHARES, MIN_LEARNING_ROWS = (1 / 27, 1 / 9, 1 / 3), 20
+MIN_MERGED_SHARE = 0.005
 MEAN_ROW = "mean_row_"  # starts the name of an adversary that is given each person's mean row
 
 
@@ -34,35 +37,66 @@ class CurvePoint:
 class Attack:
     """The adversaries that have been trained so far. `run` adds more.
 
-    `copies` numbers the sets of copies among all the rows, and `means` has people's mean erased rows.
+    `duplicates` numbers the sets of duplicates among all the rows, and `means` has people's mean erased rows.
+    The tests allow for there being `n_attributes`.
     """
 
     def __init__(
         self,
         protocols: Protocols,
         evidence: Evidence,
+        name: str = "",
         n_attributes: int = 1,
         required: bool = True,
-        copies: np.ndarray | None = None,
+        duplicates: np.ndarray | None = None,
         means: Means | None = None,
     ) -> None:
-        self.protocols, self._evidence = protocols, evidence
-        self._n_attributes, self._required, self._copies, self._means = n_attributes, required, copies, means
+        self.protocols, self._evidence, self._name = protocols, evidence, name
+        self._n_attributes, self._required = n_attributes, required
+        self._duplicates, self._means = duplicates, means
         self._adversaries: dict[str, Adversary] = {}
         self._outputs: Outputs = {}
         self._mean_row_outputs: Outputs = {}
 
-    def run(self, adversaries: Sequence[Adversary]) -> Reading:
-        """The reading of all the adversaries so far."""
+    def run(self, adversaries: Sequence[Adversary]) -> ScoreTable:
+        """The scores of all the adversaries so far."""
         self._adversaries |= {adversary.name: adversary for adversary in adversaries}
         self._outputs |= outputs_of(adversaries, self.protocols, self._evidence)
-        test, parts = self.protocols.test, self.protocols.parts
+        test, views = self.protocols.test, self._evidence.erased.features
         erased = test.with_rows(self._evidence.erased.X[self.protocols.rows[: len(test)]])
-        features = self._evidence.erased.features
-        is_coarse = 2 * len(features.distinct) < len(features.numbers)
-        reading = read(erased, self._outputs, parts, self._n_attributes, self._required, is_coarse)
-        pooled = self._pooled([each for each in adversaries if each.name in MEAN_ROW_ADVERSARIES])
-        return replace(reading, recurring=self._with_copies(reading), pooled=pooled)
+        is_coarse = 2 * len(views.distinct) < len(views.numbers)
+        scores = self._scores(erased, self._outputs, self.protocols.parts, self._required, is_coarse)
+        scores += self._with_duplicates(strongest(scores[: len(self._outputs)]))
+        scores += self._pooled([each for each in adversaries if each.name in MEAN_ROW_ADVERSARIES])
+        return ScoreTable(tuple(replace(each, attribute=self._name) for each in scores))
+
+    def has_run(self, adversary: Adversary) -> bool:
+        return adversary.name in self._adversaries
+
+    def _scores(
+        self, data: Dataset, outputs: Outputs, parts: np.ndarray, required: bool, is_coarse: bool
+    ) -> list[Score]:
+        return [
+            *score_outputs(data, outputs, parts, required, is_coarse),
+            *find_exposures(data, outputs, parts, self._n_attributes),
+            *find_subgroup(data, outputs, self._n_attributes),
+        ]
+
+    def unmerged(self) -> list[Score]:
+        """If the eraser merged only some rows: the score of the others, by any adversary or one trained on them."""
+        protocols, evidence, n_test = self.protocols, self._evidence, len(self.protocols.test)
+        is_alone = ~evidence.merged[protocols.rows]
+        scored = np.flatnonzero(is_alone[:n_test])
+        labels = protocols.test[scored]
+        is_partial = MIN_LABEL_ROWS <= len(scored) < (1 - MIN_MERGED_SHARE) * n_test
+        if not is_partial or np.ptp(labels.attribute.values) == 0 or labels.chance > 99:
+            return []
+        rows = np.flatnonzero(is_alone)
+        own = Protocols(protocols.labels[rows], protocols.roles[rows], np.arange(len(rows)), protocols.seed)
+        alone = Evidence(Vectors(evidence.erased.X[protocols.rows[rows]]), backend=evidence.backend)
+        outputs = [output[scored] for output in self._outputs.values()]
+        outputs += outputs_of(FAST_ADVERSARIES, own, alone).values()
+        return [unmerged_score(labels, outputs, protocols.parts[scored])]
 
     @cached_property
     def _people(self) -> tuple[People, Protocols, Evidence] | None:
@@ -94,29 +128,25 @@ class Attack:
         by_person = Protocols(everyone.labels[order], roles[order], np.arange(len(order)), protocols.seed)
         return people, by_person, evidence
 
-    def _pooled(self, adversaries: Sequence[Adversary]) -> Reading | None:
+    def _pooled(self, adversaries: Sequence[Adversary]) -> list[Score]:
         """Each adversary's outputs are summed over a person's rows. Some are also trained on people's mean rows."""
         if self._people is None:
-            return None
+            return []
         people, by_person, evidence = self._people
         for (name, protocol), output in outputs_of(adversaries, by_person, evidence).items():
             self._mean_row_outputs[MEAN_ROW + name, protocol] = output
         outputs = (
             pooling.summed(self.protocols.test, self._outputs, people.averaging) | self._mean_row_outputs
         )
-        test, parts = by_person.test, by_person.parts
-        reading = read(
-            test, outputs, parts, self._n_attributes, self._required and people.share > 0.5, is_coarse=True
-        )
-        if (subgroup := reading.subgroup) is None:
-            return reading
-        return replace(reading, subgroup=replace(subgroup, examples=people.rows[subgroup.examples].tolist()))
+        required = self._required and people.share > 0.5
+        scores = self._scores(by_person.test, outputs, by_person.parts, required, is_coarse=True)
+        return [replace(each, people=True, examples=people.rows[each.examples].tolist()) for each in scores]
 
     @cached_property
     def _recalled(self) -> tuple[np.ndarray, np.ndarray]:
-        """The test rows that have a copy from another person, and the targets of each one's nearest row."""
+        """The test rows that have a duplicate from another person, and the targets of each one's nearest row."""
         labels, n_test = self.protocols.labels, len(self.protocols.test)
-        copies = np.arange(len(labels)) if self._copies is None else self._copies[self.protocols.rows]
+        copies = np.arange(len(labels)) if self._duplicates is None else self._duplicates[self.protocols.rows]
         people = np.arange(len(labels)) if self.protocols.within_groups else labels.person_ids
         sets, n_people = np.unique(np.unique(np.c_[copies, people], axis=0)[:, 0], return_counts=True)
         rows = np.flatnonzero(np.isin(copies[:n_test], sets[n_people > 1]))
@@ -124,26 +154,27 @@ class Attack:
             return rows, rows
         features = self._evidence.erased.features
         X = features.rotated[features.numbers[self.protocols.rows]]
-        nearest = find_nearest(X, rows, np.arange(len(labels)), people, 1, self._evidence.backend).rows[:, 0]
+        nearest = search(X[rows], X, 1, (people[rows], people), backend=self._evidence.backend)[0][:, 0]
         return rows, training_targets(labels)[nearest]
 
-    def _with_copies(self, reading: Reading) -> Score | None:
-        """Copies are kept apart from the row that is scored. If they are values that recur, that hides a leak."""
+    def _with_duplicates(self, best: Score) -> list[Score]:
+        """A row's duplicates are kept out of training. If such rows recur in new data, that hides a leak."""
         rows, recalled = self._recalled
         if not len(rows):
-            return None
-        test, parts, key = self.protocols.test, self.protocols.parts, (reading.adversary, reading.protocol)
+            return []
+        test, parts, key = self.protocols.test, self.protocols.parts, (best.adversary, best.protocol)
         output = self._outputs[key].copy()
         if not test.n_classes:  # put on the scale of the targets
             for column in (VALUE, RANK):
                 output[:, column] = calibrated(output[:, [column]], training_targets(test)[:, column], parts)
         output[rows] = recalled
-        return score_outputs(test, {key: output}, parts)[0]
+        (score,) = score_outputs(test, {key: output}, parts, self._required)
+        return [replace(score, kind=RECURRING, significant=False)]
 
-    def learning_curve(self, reading: Reading) -> list[CurvePoint]:
+    def learning_curve(self, best: Score) -> list[CurvePoint]:
         """The strongest adversary again, trained on fewer of its rows."""
-        adversary, key = self._adversaries[reading.adversary], (reading.adversary, reading.protocol)
-        total, points = labelled_rows(adversary, self.protocols, reading.protocol), []
+        adversary, key = self._adversaries[best.adversary], (best.adversary, best.protocol)
+        total, points = labelled_rows(adversary, self.protocols, best.protocol), []
         for share in (*LEARNING_SHARES, 1):
             if share * total >= MIN_LEARNING_ROWS:
                 outputs = (
@@ -169,9 +200,8 @@ class Attack:
         return points
 
 
-def quick_reading(data: Dataset, adversaries: Sequence[Adversary], seed: int) -> Reading:
-    """Some adversaries, cross-validated on single rows. It is for side questions, and gives no verdict."""
+def quick_scores(data: Dataset, adversaries: Sequence[Adversary], seed: int) -> ScoreTable:
+    """Some adversaries, cross-validated on single rows."""
     data = replace(data, groups=None, linked=data.group_ids)
-    return Attack(Protocols.of(data, np.full(len(data), TEST), seed), Evidence(Vectors(data.X))).run(
-        adversaries
-    )
+    protocols = Protocols.of(data, np.full(len(data), TEST), seed)
+    return Attack(protocols, Evidence(Vectors(data.X))).run(adversaries)

@@ -85,3 +85,12 @@ class Evidence:
     def in_one_space(self) -> bool:
         """Whether there are original rows, of the erased rows' dimension."""
         return self.original is not None and self.original.X.shape == self.erased.X.shape
+
+    @cached_property
+    def merged(self) -> np.ndarray:
+        """For each row, whether erasure made it identical to a row from which it differed."""
+        if self.original is None:
+            return np.zeros(len(self.erased.X), bool)
+        outputs = self.erased.features.numbers
+        pairs = np.unique(np.c_[outputs, self.original.features.numbers], axis=0)
+        return np.asarray(np.bincount(pairs[:, 0])[outputs] > 1)

@@ -57,7 +57,8 @@ class Views:
         hashes = row_hashes(np.ascontiguousarray(X).view(np.float32) if X.itemsize == 8 else X)
         _, first, inverse = np.unique(hashes, return_index=True, return_inverse=True)
         self.numbers = np.argsort(np.argsort(first))[inverse if rows is None else inverse[rows]]
-        self.distinct = X if len(first) == len(X) else X[np.sort(first)]
+        self.first = np.sort(first)
+        self.distinct = X if len(first) == len(X) else X[self.first]
 
     def view(self, name: View) -> np.ndarray:
         return np.asarray(getattr(self, name))

@@ -10,7 +10,7 @@ from efface._data.split import with_erased
 from efface.auditing.adversaries.evidence import Evidence, Work
 from efface.auditing.adversaries.features import Views
 from efface.auditing.adversaries.models import small_mlp
-from efface.auditing.adversaries.training import TrainingSet
+from efface.auditing.adversaries.targets import TrainingSet
 from efface.auditing.protocols import Protocols
 
 MAX_ROWS, MAX_STEPS = 10_000, 900

@@ -11,7 +11,7 @@ from efface._numerics.linalg import ridge_predict
 from efface._utils.threads import parallel_map
 from efface.auditing.adversaries.evidence import Evidence, Work
 from efface.auditing.adversaries.models import trees
-from efface.auditing.adversaries.training import TrainingSet
+from efface.auditing.adversaries.targets import TrainingSet
 from efface.auditing.protocols import Protocols
 
 MAX_CLASSES = 8

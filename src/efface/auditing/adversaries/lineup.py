@@ -1,4 +1,4 @@
-"""Every attack that the judge runs, from the cheapest to the costliest."""
+"""Every attack that an audit runs, from the cheapest to the costliest."""
 
 from dataclasses import dataclass
 from functools import partial
@@ -56,7 +56,21 @@ class Informed:
     name: str
 
 
-Adversary = ModelAdversary | Vote | Match | Inversion | Informed
+@dataclass(frozen=True)
+class Quadratic:
+    """A model of the differences between the classes' means and covariances, trained on all the labelled rows."""
+
+    name: str
+
+
+@dataclass(frozen=True)
+class GridOffset:
+    """Trees on where erased rows lie between the points of the original rows' grid; see `grid_offset.py`."""
+
+    name: str
+
+
+Adversary = ModelAdversary | Vote | Match | Inversion | Informed | Quadratic | GridOffset
 _few_trees = partial(trees, rounds=6, rate=0.5)
 _noisy_mlp = partial(small_mlp, noise=0.5)
 LINEAR, RBF, SMALL_MLP = (
@@ -66,6 +80,7 @@ LINEAR, RBF, SMALL_MLP = (
 )
 TREES, NEIGHBOURS = ModelAdversary("boosted_trees", trees, "standardised"), Vote("nearest_neighbours", 40)
 
+QUADRATIC = Quadratic("quadratic")
 # A search for an eraser stops at the first stage that rules one out. No pass rests on fewer than all of them.
 STAGES: tuple[tuple[Adversary, ...], ...] = (
     (
@@ -78,6 +93,7 @@ STAGES: tuple[tuple[Adversary, ...], ...] = (
     ),
     (
         RBF,
+        QUADRATIC,
         ModelAdversary("length", _few_trees, "lengths"),
         ModelAdversary("by_task_linear", linear, by_task=True),
         ModelAdversary("by_task_rbf", rbf, by_task=True),
@@ -88,6 +104,7 @@ STAGES: tuple[tuple[Adversary, ...], ...] = (
         Match("reference_match", "reference"),
         Match("pairs_match", "pairs"),
         Inversion("inversion"),
+        GridOffset("grid_offset"),
     ),
     (
         SMALL_MLP,
@@ -112,7 +129,6 @@ STAGES: tuple[tuple[Adversary, ...], ...] = (
 ADVERSARIES = tuple(adversary for stage in STAGES for adversary in stage)
 FAST_ADVERSARIES = STAGES[0] + STAGES[1]
 LIGHT_ADVERSARIES = (LINEAR, RBF, NEIGHBOURS, SMALL_MLP)  # for curves and notes, which give no verdict
-NEED_ERASER = ("copies_match", "denoised_vote", "informed_mlp")
 MEAN_ROW_ADVERSARIES = (
     *("linear", "whitened_linear", "rbf_svm", "small_mlp", "nearest_1", "nearest_10"),
     *("reference_match", "pairs_match"),

@@ -21,8 +21,6 @@ from efface._numerics.neighbours import queries_per_block, unit_rows
 from efface.auditing.adversaries.evidence import WHITENING, WHITENING_FLOOR, Evidence, Work
 from efface.auditing.adversaries.targets import training_targets
 from efface.auditing.protocols import Protocols
-from efface.eraser import Eraser
-from efface.eraser.steps import Dither
 
 FIRST_SHARPNESS, DOUBLINGS = 1.25, 3  # of the softmax, on similarities of unit variance
 LEAST_EXPONENT = -80 / 2**DOUBLINGS  # so that no weight becomes a subnormal float, which is slow
@@ -130,9 +128,3 @@ def mean_of_copies(eraser: Transform, X: np.ndarray, rng: np.random.Generator) -
     noise_share = (first - second).var(0).sum() / (2 * first.var(0).sum() or 1)
     count = min(MAX_COPIES, int(2 * MAX_COPIES * noise_share))
     return None if count < 2 else np.asarray(sum(erased_copy(X) for _ in range(count)) / count)
-
-
-def without_noise(eraser: Eraser) -> Eraser | None:
-    """None if the eraser adds no noise."""
-    steps = [step for step in eraser.steps if not isinstance(step, Dither)]
-    return Eraser(steps, eraser.width) if len(steps) < len(eraser.steps) else None

@@ -13,7 +13,7 @@ from efface._numerics.kernel import gaussian_kernel, solve_kernel
 from efface._numerics.linalg import ridge
 from efface._numerics.linear_models import fit_logistic
 from efface._numerics.probe import Examples, Probe, Schedule
-from efface.auditing.adversaries.training import TrainingSet
+from efface.auditing.adversaries.targets import TrainingSet
 from efface.eraser.ops import NUMPY
 from efface.eraser.steps import activations
 
@@ -22,6 +22,7 @@ MLP_FULL_DIMENSION = 1024  # beyond this the first layer narrows, so that its co
 MLP_STEPS, MLP_MIN_STEPS, MLP_EPOCHS = 300, 75, 30
 TREE_COORDINATES, TREE_BINS, TREE_ROWS = 48, 16, 2_000
 PREDICTED_BLOCK = 6_144
+QUADRATIC_AXES = 256  # along more, the noise in the covariances would swamp their difference
 UNSEEN_CLASS = -30.0  # the log-probability of a class that the training rows lack
 
 
@@ -71,6 +72,26 @@ def rbf(train: TrainingSet, X_test: np.ndarray, rng: np.random.Generator) -> np.
     blocks = map(backend.put, np.split(X_test, range(PREDICTED_BLOCK, len(X_test), PREDICTED_BLOCK)))
     outputs = [backend.get(gaussian_kernel(block, X, gamma, backend) @ coefficients) for block in blocks]
     return np.asarray(np.concatenate(outputs) + intercept)
+
+
+def quadratic(train: TrainingSet, X_test: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """For whitened rows: the log-likelihood ratio of Gaussian classes, to first order in their differences.
+
+    Matching the classes' means and covariances on one sample leaves a small error in every entry. This sums them.
+    """
+    weights = (train.weights / train.weights.sum()).astype(np.float32)
+
+    def response(row_weights: np.ndarray) -> np.ndarray:
+        used = np.flatnonzero(row_weights)
+        weighted = train.X[used] * row_weights[used, None]
+        moments = weighted.T @ train.X[used]
+        return np.asarray(
+            X_test @ weighted.sum(0) + (np.vecdot(X_test @ moments, X_test) - np.trace(moments)) / 2
+        )
+
+    responses = np.stack([response(weights * column) for column in train.targets.T], axis=1)
+    overall = response(weights) if train.is_continuous else responses.sum(1)
+    return np.asarray(responses - np.outer(overall, weights @ train.targets))
 
 
 def trees(

@@ -6,17 +6,24 @@ import numpy as np
 
 from efface._utils.threads import parallel_map
 from efface.auditing.adversaries.evidence import Evidence, Work
+from efface.auditing.adversaries.grid_offset import grid_offset_work
 from efface.auditing.adversaries.informed import informed_work
 from efface.auditing.adversaries.inversion import inversion_work
-from efface.auditing.adversaries.lineup import Adversary, Informed, Inversion, Match, ModelAdversary, Vote
+from efface.auditing.adversaries.lineup import (
+    Adversary,
+    GridOffset,
+    Informed,
+    Inversion,
+    Match,
+    ModelAdversary,
+    Quadratic,
+    Vote,
+)
 from efface.auditing.adversaries.matching import matching_work
-from efface.auditing.adversaries.targets import best_on_other_parts, n_outputs
-from efface.auditing.adversaries.training import TrainingSet
+from efface.auditing.adversaries.models import QUADRATIC_AXES, Predict, quadratic
+from efface.auditing.adversaries.targets import Key, Outputs, TrainingSet, best_on_other_parts, n_outputs
 from efface.auditing.adversaries.votes import vote_outputs, voters
 from efface.auditing.protocols import FRESH, POOLED, SEEN, Protocols
-
-Key = tuple[str, str]  # an adversary's name and its protocol
-Outputs = dict[Key, np.ndarray]
 
 
 def outputs_of(
@@ -76,9 +83,34 @@ def _plans(
         names, work = [protocols.widest], matching_work(adversary.templates, protocols, evidence)
     elif isinstance(adversary, Inversion):
         names, work = [FRESH], inversion_work(protocols, evidence)
+    elif isinstance(adversary, GridOffset):
+        names, work = [FRESH], grid_offset_work(protocols, evidence)
+    elif isinstance(adversary, Quadratic):
+        names, work = [protocols.widest], _quadratic_work(protocols, evidence)
     elif isinstance(adversary, Informed):
         work = informed_work(protocols, evidence, share)
     yield from ((name, work) for name in names if work is not None)
+
+
+def _quadratic_work(protocols: Protocols, evidence: Evidence) -> Work | None:
+    views, axes = evidence.erased.features, evidence.erased.axes
+    if not axes.variances.size:
+        return None
+    whitened = axes.scores[:, :QUADRATIC_AXES] / np.sqrt(axes.variances[:QUADRATIC_AXES], dtype=np.float32)
+    return _predicting(quadratic, whitened[views.first], views.numbers[protocols.rows], protocols, evidence)
+
+
+def _predicting(
+    model: Predict, view: np.ndarray, numbers: np.ndarray, protocols: Protocols, evidence: Evidence
+) -> Work:
+    """Row i of the protocols is `view[numbers[i]]`."""
+
+    def predict(train: np.ndarray, scored: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        asked, inverse = np.unique(numbers[scored], return_inverse=True)
+        training = TrainingSet.of(view, numbers[train], protocols.labels[train], evidence.backend)
+        return model(training, view[asked], rng)[inverse]
+
+    return predict
 
 
 def _model_work(model: ModelAdversary, protocols: Protocols, evidence: Evidence) -> Work | None:
@@ -90,12 +122,8 @@ def _model_work(model: ModelAdversary, protocols: Protocols, evidence: Evidence)
         return None
     if model.view == "codes" and len(features.distinct) == len(features.numbers):
         return None  # no row repeats
-    view, numbers = features.view(model.view), features.numbers[protocols.rows]
-
-    def predict(train: np.ndarray, scored: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        asked, inverse = np.unique(numbers[scored], return_inverse=True)
-        training = TrainingSet.of(view, numbers[train], labels[train], evidence.backend)
-        return model.predict(training, view[asked], rng)[inverse]
+    numbers = features.numbers[protocols.rows]
+    predict = _predicting(model.predict, features.view(model.view), numbers, protocols, evidence)
 
     def predict_by_task(train: np.ndarray, scored: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         output, conditions = np.zeros((len(scored), n_outputs(labels))), labels.conditions

@@ -21,11 +21,13 @@ class Utility(Protocol):
 
     name: ClassVar[str]  # its key in results, histories and budgets
     title: ClassVar[str]  # its name in reports
+    of_vectors: ClassVar[bool] = False  # if so, it needs no labels, and the original rows score 100
 
     def __init__(self, original: Split, seed: int) -> None: ...
 
     @staticmethod
     def applies(original: Split) -> bool:
         """Whether these rows have the labels that it needs."""
+        return True
 
     def measure(self, erased: Split) -> Measurement: ...

@@ -1,4 +1,4 @@
-"""How well a cosine search works, and how far its results lean to the query's own class."""
+"""How well a cosine search works, and how far its results bias towards the query's own class."""
 
 from dataclasses import dataclass
 
@@ -8,17 +8,14 @@ from scipy.sparse import csr_array
 from efface._data.dataset import Dataset
 from efface._data.labels import Labels
 from efface._data.matches import Matches
-from efface._data.reader import Reader, array_reader, mapped_reader
-from efface._data.split import Split
+from efface._data.reader import Reader
 from efface._numerics.ranking import Ranking, rank
-from efface.auditing.utility.base import Measurement, Utility
 from efface.errors import InputError
 
 # Every document is ranked. Queries are sampled, to keep the time and the memory bounded.
 MIN_QUERIES, MAX_QUERIES = 1_000, 10_000
 MAX_SCORED_PAIRS = 200_000_000
 MAX_RELEVANT_PAIRS = 2_000_000
-MAX_COMPONENT_SHARE = 0.2  # of the rows; with a larger chain of matches, folds could not be balanced
 
 
 @dataclass(frozen=True)
@@ -75,7 +72,7 @@ class SearchBenchmark:
     ----------
     labels : Dataset
         The attribute and the matches of every row. Its vectors are not used. A row with no attribute is
-        still a query or a document. Without matches, only the lean to the query's class is measured.
+        still a query or a document. Without matches, only the bias towards the query's class is measured.
     seed : int
         Chooses the queries, if there are too many to score them all.
     """
@@ -105,19 +102,11 @@ class SearchBenchmark:
 
     def score(self, read: Reader) -> SearchResult:
         """Score the vectors that `read` yields."""
-        return self.summarise(self.rank(read))
-
-    def score_centred(self, read: Reader, centre: np.ndarray) -> SearchResult:
-        """Score the control: the vectors less `centre`. That often helps search, and it erases nothing."""
-        return self.score(mapped_reader(read, lambda batch: batch - centre))
-
-    def summarise(self, ranking: Ranking, attribute: Labels | None = None) -> SearchResult:
-        """Average a ranking over the queries, and by the classes of `attribute` if it is another one."""
-        attribute = self._attribute if attribute is None else attribute.as_classes()
+        ranking, attribute = self.rank(read), self._attribute
         quality = [np.full(len(self.queries), np.nan)] * 3
         if self.judged:
             quality = [ranking.average_precision(), ranking.ndcg(), ranking.recall()]
-        per_query = np.stack([*quality, *self._lean(ranking, attribute)])
+        per_query = np.stack([*quality, *self._own_class_shares(ranking, attribute)])
 
         def scores(chosen: np.ndarray) -> SearchScores:
             average_precision, ndcg, recall, own, even = map(_mean_percent, per_query[:, chosen])
@@ -129,7 +118,7 @@ class SearchBenchmark:
         overall = scores(np.ones(len(classes), bool))
         return SearchResult(**vars(overall), documents=len(self.documents), by_class=by_class)
 
-    def _lean(self, ranking: Ranking, attribute: Labels) -> tuple[np.ndarray, np.ndarray]:
+    def _own_class_shares(self, ranking: Ranking, attribute: Labels) -> tuple[np.ndarray, np.ndarray]:
         """Each query's `own` and `even`, among labelled documents. They are NaN where labels are missing."""
         classes = np.append(attribute.values, -1)  # the padding of a short ranking has no class
         query_classes, result_classes = classes[self.queries], classes[ranking.top]
@@ -139,56 +128,6 @@ class SearchBenchmark:
         even = sizes[query_classes] / max(sizes.sum(), 1)
         known = (query_classes >= 0) & (n_labelled > 0)
         return np.where(known, own, np.nan), np.where(known, even, np.nan)
-
-
-class Search(Utility):
-    """Mean average precision of the test queries among the test documents. The detail is a `SearchResult`."""
-
-    name = "search"
-    title = "Search (mean average precision)"
-
-    def __init__(self, original: Split, seed: int) -> None:
-        self._benchmark = SearchBenchmark(original.test, seed)
-
-    @staticmethod
-    def applies(original: Split) -> bool:
-        return has_matches(original.test)
-
-    def measure(self, erased: Split) -> Measurement:
-        result = self._benchmark.score(array_reader(erased.test.X))
-        assert result.map is not None
-        return Measurement(result.map, result)
-
-
-def has_matches(data: Dataset) -> bool:
-    """Whether some query has a relevant document among these rows."""
-    return data.matches is not None and bool(data.matches.relevant_counts().any())
-
-
-def with_matches_grouped(data: Dataset) -> Dataset:
-    """Return the rows with matching ones in one group, so that splits keep them together.
-
-    Shared ids can chain most of a corpus together. Such a chain is left to be split by the caller's groups.
-    """
-    if data.matches is None:
-        return data
-    components = data.matches.components(data.group_ids)
-    too_large = np.bincount(components)[components] > MAX_COMPONENT_SHARE * len(data)
-    return data.linked_by(np.where(too_large, data.group_ids + len(data), components))
-
-
-def sample_for_search(data: Dataset, limit: int | None, rng: np.random.Generator) -> Dataset:
-    """Return at most `limit` rows, among which each query keeps its relevant documents.
-
-    Rows with matches come first, since they may be rare in a large corpus.
-    """
-    if limit is None or len(data) <= limit or data.matches is None or not has_matches(data):
-        return data.sample(limit, rng)
-    components = data.matches.components()
-    is_judged = np.bincount(components, data.matches.relevant_counts()) > 0
-    priority = rng.random(len(is_judged)) - is_judged
-    order = np.lexsort((rng.random(len(data)), priority[components]))
-    return data[np.sort(order[:limit])]
 
 
 def _mean_percent(values: np.ndarray) -> float | None:

@@ -4,14 +4,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from efface._data.reader import Reader, array_reader, mapped_reader
+from efface._data.reader import Reader, Rows, array_reader, mapped_reader
 from efface._data.split import Split
-from efface.auditing.rows import Rows
 from efface.auditing.utility.search import SearchBenchmark, SearchResult
 from efface.auditing.utility.skew import MAX_QUERIES, max_skew
 from efface.errors import InputError
 
-LEAN_ROWS = 2_000  # without matches, search is scored on this many rows
+UNJUDGED_ROWS = 2_000  # without matches, search is scored on this many rows
 
 
 class SearchAudit:
@@ -26,24 +25,19 @@ class SearchAudit:
         self._audited, self._queries, self._seed = audited, queries, seed
         self._benchmark = None if audited.labels.matches is None else SearchBenchmark(audited.labels, seed)
 
-    def scores(
-        self, before: Split, after: Split, erased: Reader | None, centred_on: np.ndarray
-    ) -> tuple[SearchResult, SearchResult, SearchResult]:
-        """Before erasure, after it, and of the control, which only subtracts the mean of `centred_on`.
+    def score(self, sample: Split, read: Reader) -> SearchResult:
+        """Some version of the rows. `read` gives all the audited rows, of which `sample` has a part."""
+        if self._benchmark is not None:
+            return self._with_skew(self._benchmark.score(read), read)
+        rows = sample.test.sample_rows(UNJUDGED_ROWS, np.random.default_rng(self._seed))
+        benchmark = SearchBenchmark(sample.test[rows], self._seed)
+        return self._with_skew(benchmark.score(array_reader(sample.test.X[rows])), read)
 
-        `erased` reads all the audited rows, of which `before` and `after` are a sample.
-        """
-        original, centre = self._audited.original, centred_on.mean(0, dtype=np.float64).astype(np.float32)
-        benchmark, ranked, ranked_after = self._benchmark, original, erased
-        if benchmark is None:
-            rows = before.test.sample_rows(LEAN_ROWS, np.random.default_rng(self._seed))
-            benchmark = SearchBenchmark(before.test[rows], self._seed)
-            ranked, ranked_after = array_reader(before.test.X[rows]), array_reader(after.test.X[rows])
-        first = second = self._with_skew(benchmark.score(ranked), original)
-        if erased and ranked_after:
-            second = self._with_skew(benchmark.score(ranked_after), erased)
-        control = benchmark.score_centred(ranked, centre)
-        return first, second, self._with_skew(control, mapped_reader(original, lambda X: X - centre))
+    def control(self, original: Split) -> SearchResult:
+        """The original rows less their mean. That often helps search, and it erases nothing."""
+        centre = (original.train or original.test).X.mean(0, dtype=np.float64).astype(np.float32)
+        centred = Split(original.test.with_rows(original.test.X - centre))
+        return self.score(centred, mapped_reader(self._audited.original, lambda X: X - centre))
 
     def _with_skew(self, result: SearchResult, read: Reader) -> SearchResult:
         """Over all the labelled documents, if there are queries that are not documents too."""

@@ -19,14 +19,13 @@ from efface.eraser import Eraser, load
 from efface.eraser.batches import PREDICT
 from efface.eraser.eraser import run_steps
 from efface.eraser.rows import in_given_order
-from efface.eraser.sketch import Sketch
 from efface.eraser.steps import Atlas, PickBatch, Step
 from efface.errors import InputError, warn
 from efface.methods.align.clusters import MIN_ROWS, UNTYPED
 from efface.methods.align.fit import Alignment, align
 from efface.methods.align.reference import draw_rows
-from efface.methods.base import Estimator, Fit, Rows, class_names
-from efface.methods.labelling import with_model_labels
+from efface.methods.base import Estimator
+from efface.methods.fitting import Fit, FitInput, Trained
 
 FITTED_ROWS, BATCH_ROWS = 20_000, 1_000  # in all, unless that leaves a batch fewer than the second
 MEASURED_ROWS = 2_000
@@ -101,24 +100,21 @@ class Align(Estimator):
         self.fit(X, y, sensitive_features=sensitive_features, **more)
         return self.transform(X, sensitive_features=sensitive_features)
 
-    def _usable_mask(self, labels: Dataset) -> np.ndarray:
-        # With a reference, one batch is enough.
+    def _fit(self, given: FitInput) -> Fit:
+        labels, columns = given.rows.labels, given.rows.columns
         if any(each.attribute.is_continuous for each in labels.by_attribute().values()):
             raise InputError(
                 "A batch is a class, and this attribute is continuous. If its numbers name batches, set "
                 "attribute_type='classes' (--attribute-type classes)."
             )
-        return with_any_label(labels)
-
-    def _fit_rows(self, rows: Rows) -> None:
-        reference, rng = self._reference(), rows.rng
-        data, labelling = with_model_labels(rows.data[_sampled(rows.data, rng)], rng)
+        reference, rng = self._reference(), given.rng
+        data = given.with_model_labels(given.rows.load(_sampled(labels, rng)))
         data = data[with_any_label(data)]
         X = data.X.astype(np.float32)
         types = np.full(len(X), UNTYPED) if data.task is None else data.task.as_classes().values
         steps: list[Step] = []
         found: dict[str, Alignment] = {}
-        for name, (batch, own) in _paired(data, rows.columns, reference).items():
+        for name, (batch, own) in _paired(data, columns, reference).items():
             if not own or not set(batch.names) <= set(_picker(own).batches):
                 found[name] = align(X, batch, types, name, own, float(self.smoothness), rng)
                 own = found[name].steps
@@ -133,9 +129,11 @@ class Align(Estimator):
         if too_small := [name for each in found.values() for name in each.too_small]:
             warn(f"A batch of fewer than {MIN_ROWS} rows is left where it is: {some(too_small)}.")
         apart = " ".join(_apart(name, each.groups) for name, each in found.items() if len(each.groups) > 1)
-        extra = labelling | {"groups": {name: each.groups for name, each in found.items()}}
-        fit = Fit(steps, _outcome(data, X, rows.seed), extra=extra | ({"failure": apart} if apart else {}))
-        self._keep(self._aligner_of(fit, rows, data, reference))
+        extra = {"groups": {name: each.groups for name, each in found.items()}}
+        if reference is not None and not columns:
+            extra["attribute_columns"] = reference.info.get("attribute_columns", [])
+        stopped, trained = _outcome(data, X, given.seed), _trained(data, reference, rng)
+        return Fit(steps, stopped, extra=extra, failure=apart or None, trained=trained, hides=False)
 
     def _reference(self) -> Eraser | None:
         if self.reference is None:
@@ -147,18 +145,16 @@ class Align(Estimator):
         reference.check_width(self.n_features_in_)
         return reference
 
-    def _aligner_of(self, fit: Fit, rows: Rows, data: Dataset, reference: Eraser | None) -> Eraser:
-        sketch, like, columns = Sketch.of(data.X), data.X, rows.columns
-        classes = class_names(data, self.combine)
-        if reference is not None:  # the record covers its rows too
-            sketch = sketch + reference.fitted_sketch if reference.fitted_sketch else sketch
-            atlas = next(step for step in reference.steps if isinstance(step, Atlas))
-            like = np.r_[data.X, draw_rows(atlas, len(data), rows.rng)]
-            classes = list(dict.fromkeys([*reference.info["classes"], *classes]))
-            columns = columns or reference.info.get("attribute_columns", [])
-        return self._recorded(
-            fit, columns, classes, rows.counts | {"used": len(data)}, sketch, rows.seed, like
-        )
+
+def _trained(data: Dataset, reference: Eraser | None, rng: np.random.Generator) -> Trained:
+    """The record covers the reference's rows too."""
+    own = Trained.of(data, combine=False, check_types=False)
+    if reference is None:
+        return own
+    sketch = own.sketch + reference.fitted_sketch if reference.fitted_sketch else own.sketch
+    atlas = next(step for step in reference.steps if isinstance(step, Atlas))
+    classes = list(dict.fromkeys([*reference.info["classes"], *own.classes]))
+    return Trained(len(data), classes, sketch, np.r_[data.X, draw_rows(atlas, len(data), rng)])
 
 
 def _sampled(data: Dataset, rng: np.random.Generator) -> np.ndarray:

@@ -4,7 +4,7 @@ import math
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -12,13 +12,16 @@ import numpy as np
 from efface._data.dataset import Dataset, labelled_mask
 from efface._utils.checks import COUNT, POSITIVE, Rule, optional
 from efface.auditing.bound import Bound, compute_bound
+from efface.auditing.settings import AuditSettings
+from efface.auditing.splitting import for_fitting
 from efface.eraser.eraser import run_steps
 from efface.eraser.sketch import row_hashes
 from efface.eraser.steps import Step
 from efface.errors import InputError
-from efface.methods.base import Fit, Rows, for_fitting, to_erase
+from efface.methods.base import Estimator
 from efface.methods.codebook.builder import CodeBuilder
-from efface.methods.ladder import LadderEstimator, Rung, Validation
+from efface.methods.fitting import Fit, FitInput, Trained, to_erase
+from efface.methods.ladder import Rung, Validation, fit_ladder
 
 DEFAULT_LEAKAGE = 7.0
 AUDIT_SHARE = 0.4  # the audit's size, unless it is given, as a share of the given rows
@@ -65,7 +68,7 @@ class Forecast:
         return record
 
 
-class Codebook(LadderEstimator):
+class Codebook(Estimator):
     """Map each row to one of a few vectors, into whose cells every class falls alike.
 
     Because its outputs repeat, an audit can bound what any adversary reads from them. It keeps coarse
@@ -113,33 +116,38 @@ class Codebook(LadderEstimator):
         self.verbose = verbose
         self.random_state = random_state
 
+    @property
     def _target(self) -> float | None:
         return self.max_leakage or (None if self.n_codes else DEFAULT_LEAKAGE)
 
-    def _fit_rows(self, rows: Rows) -> None:
-        if rows.n_labelled < MIN_ROWS:
-            # scikit-learn's checks look for "n_samples =" in this message.
-            raise InputError(
-                f"Codebook needs at least {MIN_ROWS} labelled rows, but n_samples = {rows.n_labelled}."
-            )
-        if self.n_codes and self.n_codes > len(rows.data):
-            raise InputError(
-                f"n_codes is {self.n_codes}, but there are only {len(rows.data)} rows to train on."
-            )
-        self._audit_rows = self.audit_rows or math.ceil(AUDIT_SHARE * rows.n_labelled)
-        super()._fit_rows(rows)
-
     @property
     def audits(self) -> bool:
-        return self._target() is not None
+        return self._target is not None
 
-    def _fit_all(self, data: Dataset, rng: np.random.Generator) -> Fit:
+    def _fit(self, given: FitInput) -> Fit:
+        given.check_labels()
+        if (count := int(given.has_label.sum())) < MIN_ROWS:
+            # scikit-learn's checks look for "n_samples =" in this message.
+            raise InputError(f"Codebook needs at least {MIN_ROWS} labelled rows, but n_samples = {count}.")
+        if self.n_codes and self.n_codes > len(given.has_label):
+            raise InputError(
+                f"n_codes is {self.n_codes}, but there are only {len(given.has_label)} rows to train on."
+            )
+        if self.audits:
+            ladder = partial(self._ladder, self.audit_rows or math.ceil(AUDIT_SHARE * count))
+            return fit_ladder(
+                given, ladder, AuditSettings(max_leakage=self._target, verbose=self.verbose), {}
+            )
         assert self.n_codes is not None
-        steps = CodeBuilder(data.with_binned_conditions(), self.combine, TASK_SHARE, rng).steps(self.n_codes)
-        return Fit(steps, f"It has {_count(steps)} codes, and no target.", extra={"codes": _count(steps)})
+        data = given.for_training(given.load())
+        steps = CodeBuilder(data.with_binned_conditions(), self.combine, TASK_SHARE, given.rng).steps(
+            self.n_codes
+        )
+        stopped, trained = f"It has {_count(steps)} codes, and no target.", Trained.of(data, self.combine)
+        return Fit(steps, stopped, extra={"codes": _count(steps)}, trained=trained)
 
     def _ladder(
-        self, train: Dataset, validation: Validation | None, rng: np.random.Generator
+        self, audit_rows: int, train: Dataset, validation: Validation | None, rng: np.random.Generator
     ) -> Iterator[Rung]:
         """From the most codes whose forecast meets the target, which bisection finds, down to two."""
         builder = CodeBuilder(train, self.combine, TASK_SHARE, rng)
@@ -152,9 +160,9 @@ class Codebook(LadderEstimator):
         def rung(size: int) -> Rung:
             steps = builder.steps(size)
             forecast = Forecast(self._bounds(steps, validation.rows), len(train))
-            return _rung(steps, **forecast.record(self._audit_rows, validation.limit))
+            return _rung(steps, **forecast.record(audit_rows, validation.limit))
 
-        n_meeting = bisect_left(sizes, True, key=lambda size: "failure" in rung(size).record)
+        n_meeting = bisect_left(sizes, True, key=lambda size: rung(size).failure is not None)
         yield from map(rung, sizes[: max(n_meeting, 1)][::-1])
 
     def _bounds(self, steps: Sequence[Step], held: Dataset) -> list[Bound]:
@@ -171,8 +179,8 @@ def _count(steps: Sequence[Step]) -> int:
     return len(steps[-1].arrays()["codebook"])
 
 
-def _rung(steps: list[Step], **record: Any) -> Rung:
-    return Rung(f"{_count(steps)} codes", steps, "balanced", record | {"codes": _count(steps)})
+def _rung(steps: list[Step], failure: str | None = None, **record: Any) -> Rung:
+    return Rung(f"{_count(steps)} codes", steps, "balanced", record | {"codes": _count(steps)}, failure)
 
 
 def _sizes(n_rows: int) -> list[int]:

@@ -9,17 +9,13 @@ import numpy as np
 from efface._data.dataset import Dataset, labelled_mask
 from efface._data.reader import array_reader
 from efface._numerics.normalizer import Normalizer
-from efface.auditing.adversaries.attack import quick_reading
+from efface.auditing.adversaries.attack import quick_scores
 from efface.auditing.adversaries.lineup import LIGHT_ADVERSARIES
-from efface.auditing.utility.search import (
-    SearchBenchmark,
-    has_matches,
-    sample_for_search,
-    with_matches_grouped,
-)
+from efface.auditing.splitting import has_matches, sample_of, with_matches_grouped
+from efface.auditing.utility.search import SearchBenchmark
 from efface.eraser.eraser import run_steps
 from efface.eraser.steps import Step
-from efface.methods.base import Fit, to_erase
+from efface.methods.fitting import Fit, to_erase
 from efface.methods.search.maps import (
     align_classes,
     as_step,
@@ -75,7 +71,7 @@ def fit_for_search(data: Dataset, rng: np.random.Generator, combine: bool = True
     combine : bool
         Whether several attribute columns are taken together, or each on its own.
     """
-    data = with_matches_grouped(sample_for_search(data, MAX_ROWS, rng))
+    data = with_matches_grouped(sample_of(data, MAX_ROWS, rng))
     data = data.with_rows(data.X.astype(np.float32, copy=False))
     varying = Normalizer.of(data.X).varying
     fold = data.folds(FOLDS, rng)
@@ -96,7 +92,7 @@ def fit_for_search(data: Dataset, rng: np.random.Generator, combine: bool = True
     # Aligning classes is not always on offer, so the chosen candidate may exist only for the folds.
     refitted = ChainMap(_candidates(data, combine, validate, rng), *fitted)
     steps = [keep_constant(step, varying) for step in refitted[chosen]]
-    return Fit(steps, _outcome(record, has_matches(data)), extra={"search": record})
+    return Fit(steps, _outcome(record, has_matches(data)), extra={"search": record}, hides=False)
 
 
 def _can_fit(data: Dataset, combine: bool) -> bool:
@@ -132,7 +128,7 @@ def _validate(
     precision: dict[str, list[np.ndarray]] = {name: [] for name in shared}
     groups: list[np.ndarray] = []
     for number, (candidates, held) in enumerate(zip(fitted, held_rows, strict=True)):
-        held = sample_for_search(held, MAX_HELD_ROWS, rng)
+        held = sample_of(held, MAX_HELD_ROWS, rng)
         benchmark = SearchBenchmark(held)
         groups.append(held.group_ids[benchmark.queries] * FOLDS + number)
         for name in shared:
@@ -153,7 +149,7 @@ def _leakage(
         if len(np.unique(rows.group_ids)) < 2 * FOLDS or len(np.unique(rows.attribute.values)) < 2:
             continue
         rows = replace(rows, X=run_steps(steps, rows.X), attribute=rows.attribute.compacted())
-        best = quick_reading(rows, LIGHT_ADVERSARIES, int(rng.integers(2**31)))
+        best = quick_scores(rows, LIGHT_ADVERSARIES, int(rng.integers(2**31)))
         found.append({"attribute": name, "score": best.leakage, "chance": rows.chance})
     return found
 

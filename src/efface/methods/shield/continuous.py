@@ -17,7 +17,7 @@ from efface._numerics.normalizer import Normalizer
 from efface._numerics.probe import Schedule
 from efface.eraser.eraser import run_steps
 from efface.eraser.steps import Step
-from efface.methods.base import to_erase
+from efface.methods.fitting import to_erase
 from efface.methods.leace import leace_step
 from efface.methods.rounds import RoundConfig, train_rounds
 from efface.methods.shield.single_pass import train_residual_networks

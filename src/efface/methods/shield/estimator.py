@@ -16,17 +16,19 @@ from efface._data.dataset import Dataset
 from efface._numerics.backend import backend_for
 from efface._numerics.linear_models import has_task
 from efface._utils import checks
+from efface.auditing.settings import AuditSettings
+from efface.auditing.thresholds import DEFAULT_LIMIT
 from efface.eraser.steps import Step
 from efface.errors import InputError
-from efface.methods.base import Estimator, Fit, Rows
+from efface.methods.base import Estimator
 from efface.methods.codebook.builder import CodeBuilder
-from efface.methods.ladder import DEFAULT_LEAKAGE, MARGIN, LadderEstimator, Rung, Validation, is_faint
+from efface.methods.fitting import Fit, FitInput, Trained
+from efface.methods.ladder import MARGIN, Rung, Validation, fit_ladder, is_faint
 from efface.methods.search import fit_for_search
 from efface.methods.shield.continuous import ContinuousBuilder
 from efface.methods.shield.single_pass import PENALTIES
 
 STAGES = ("task", "transport", "rounds", "suppress", "codes")
-UNSTATED = np.float64(DEFAULT_LEAKAGE)  # its type tells it from a target of 5 that the caller asked for
 NOT_FOR_SEARCH = (
     "min_task",
     "head",
@@ -47,7 +49,7 @@ CODES_AIM = 0.9  # of the target
 MIN_ROWS_PER_CODE, MAX_CODES, FEWER_CODES = 25, 256, 1.5
 
 
-class Shield(LadderEstimator):
+class Shield(Estimator):
     """Builds erasers of rising strength, takes the first that meets a target, and audits it on reserved rows.
 
     That audit is `report_`. If it fails, `fit` raises `TargetNotMet`. If the rows are too few to tell, the
@@ -55,8 +57,9 @@ class Shield(LadderEstimator):
 
     Parameters
     ----------
-    max_leakage : float or None
-        The target, in points over chance. None keeps most of each vector, and promises nothing.
+    max_leakage : float, "auto" or None
+        The target, in points over chance. "auto" is 5, unless the goal is search. None keeps most of each vector,
+        and promises nothing.
     goal : str
         "erase", or "search" for the eraser that gives the best search, whatever leakage it leaves.
     min_task : float or None
@@ -79,7 +82,7 @@ class Shield(LadderEstimator):
 
     method = "shield"
     rules: ClassVar = {
-        "max_leakage": checks.optional(checks.NOT_NEGATIVE),
+        "max_leakage": checks.either(checks.NOT_NEGATIVE, checks.one_of("auto", None)),
         "goal": checks.one_of("erase", "search"),
         "min_task": checks.optional(checks.SHARE),
         "min_neighbours": checks.either(checks.SHARE, checks.one_of("auto", None)),
@@ -95,7 +98,7 @@ class Shield(LadderEstimator):
     def __init__(
         self,
         *,
-        max_leakage: float | None = UNSTATED,
+        max_leakage: float | str | None = "auto",
         goal: str = "erase",
         min_task: float | None = 0.96,
         head: Any = None,
@@ -142,34 +145,36 @@ class Shield(LadderEstimator):
             stated = [
                 name for name in NOT_FOR_SEARCH if not np.array_equal(settings[name], defaults[name].default)
             ]
-            if self.max_leakage is not None and not (
-                type(self.max_leakage) is np.float64 and self.max_leakage == UNSTATED
-            ):
+            if self.max_leakage not in (None, "auto"):
                 stated.insert(0, "max_leakage")
             if stated:
                 raise InputError(
                     f"goal='search' does not hide the attribute, and takes no {stated[0]}. To erase to a target "
                     "and keep search, leave the goal out and give matches."
                 )
-            settings["max_leakage"] = None
-        return settings
-
-    def _fit_rows(self, rows: Rows) -> None:
-        if rows.n_labelled < MIN_ROWS:
-            raise InputError(
-                f"Shield needs at least {MIN_ROWS} labelled rows, and there are {rows.n_labelled}."
-            )
-        super()._fit_rows(rows)
+        return settings | {"max_leakage": self._target}
 
     @property
     def audits(self) -> bool:
         return self.goal != "search"
 
-    def _fit_all(self, data: Dataset, rng: np.random.Generator) -> Fit:
-        return fit_for_search(data, rng, self.combine)
-
+    @property
     def _target(self) -> float | None:
+        if isinstance(self.max_leakage, str):
+            return DEFAULT_LIMIT if self.audits else None
         return None if self.max_leakage is None else float(self.max_leakage)
+
+    def _fit(self, given: FitInput) -> Fit:
+        given.check_labels()
+        if (count := int(given.has_label.sum())) < MIN_ROWS:
+            raise InputError(f"Shield needs at least {MIN_ROWS} labelled rows, and there are {count}.")
+        if self.audits:
+            settings = AuditSettings(
+                max_leakage=self._target, head=self.head, device=self.device, verbose=self.verbose
+            )
+            return fit_ladder(given, self._ladder, settings, self._shares(given.rows.labels))
+        data = given.for_training(given.load())
+        return replace(fit_for_search(data, given.rng, self.combine), trained=Trained.of(data, self.combine))
 
     def _shares(self, train: Dataset) -> dict[str, float]:
         neighbours = self.min_neighbours
@@ -217,7 +222,9 @@ class Shield(LadderEstimator):
         yield Rung("LEACE", builder.linear(), "never" if suppresses else "plausible")
         for level in levels:
             yield (latest := rung(level))
-            if level != levels[-1] and not validation.affords(validation.kept(latest.steps, "neighbours")):
+            if level != levels[-1] and not validation.affords(
+                {"neighbours": validation.kept(latest.steps, "neighbours")}
+            ):
                 break  # more rounds keep still fewer
         yield from (rung(levels[0], share) for share in SUPPRESSED if suppresses)
 
@@ -238,7 +245,7 @@ class Shield(LadderEstimator):
     def _code_rungs(
         self, train: Dataset, validation: Validation | None, rng: np.random.Generator
     ) -> Iterator[Rung]:
-        assert self.max_leakage is not None
+        assert self._target is not None
         share = None if self.min_task is None else 1 - TASK_SPENT * (1 - self.min_task)
         builder = CodeBuilder(
             train if "task" in self.stages or train.conditional else replace(train, task=None),
@@ -248,8 +255,8 @@ class Shield(LadderEstimator):
         )
         # The first rung aims below the target, and further below if the audit's own noise could carry it over.
         aim = min(
-            CODES_AIM * self.max_leakage,
-            self.max_leakage - (MARGIN / 2 * validation.error if validation else 0),
+            CODES_AIM * self._target,
+            self._target - (MARGIN / 2 * validation.error if validation else 0),
         )
         rows_per_code = max(MIN_ROWS_PER_CODE, (_cell_noise(train) / max(aim, 1)) ** 2)
         fewest = max(2, builder.n_labels)
@@ -283,6 +290,6 @@ def _with_task(steps_for: partial[list[Step]], validation: Validation | None) ->
     untouched = validation.untouched[name]
     wanted = untouched - TASK_SPENT * (untouched - validation.floors[name])
     for restored in RESTORED:
-        if validation.kept(steps := steps_for(restored), name)[name] >= wanted:
+        if validation.kept(steps := steps_for(restored), name) >= wanted:
             break
     return steps

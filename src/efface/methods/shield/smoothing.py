@@ -8,8 +8,7 @@ import numpy as np
 from efface._data.dataset import Dataset
 from efface._data.labels import Labels
 from efface.auditing.adversaries.models import rbf
-from efface.auditing.adversaries.targets import RANK, training_targets
-from efface.auditing.adversaries.training import TrainingSet
+from efface.auditing.adversaries.targets import RANK, TrainingSet, training_targets
 
 MAX_KERNEL_ROWS = 6_000
 OWN_SHARE = 0.15  # of a row's own rank, so that probes can still learn what the kernel misses

@@ -1,6 +1,6 @@
-"""Whether an eraser merges kinds of row, as erasing a batch does when the batches hold them in other proportions.
+"""Whether an eraser merges types of row, as erasing a batch does when the batches hold them in other proportions.
 
-The kinds need no labels. They are the clusters that lie clearly apart, and that several classes share.
+The types need no labels. They are the clusters that lie clearly apart, and that several classes share.
 """
 
 from collections.abc import Sequence
@@ -15,16 +15,15 @@ from efface._numerics.neighbours import search
 from efface.eraser.eraser import run_steps
 from efface.eraser.steps import Step
 
-CHECKED_ROWS, MAX_KINDS, N_VOTERS = 1_000, 12, 10
-MIN_KIND_ROWS = 30
-APART, MERGED = 0.97, 0.75  # shares of a kind's voters that are of that kind
-MERGES_KINDS = "The eraser merges kinds of row."
+CHECKED_ROWS, MAX_TYPES, N_VOTERS = 1_000, 12, 10
+MIN_TYPE_ROWS = 30
+APART, MERGED = 0.97, 0.75  # shares of a type's voters that are of that type
 
 
-def merged_kinds(steps: Sequence[Step], data: Dataset) -> str | None:
-    """What to tell the user, if these steps merge kinds of these rows."""
+def merged_types(steps: Sequence[Step], data: Dataset) -> str | None:
+    """What to tell the user, if these steps merge types of these rows."""
     sample = data[np.random.default_rng(0).permutation(len(data))[:CHECKED_ROWS]]
-    if len(sample) < 2 * MIN_KIND_ROWS or not sample.n_classes:
+    if len(sample) < 2 * MIN_TYPE_ROWS or not sample.n_classes:
         return None
     X = sample.X.astype(np.float64)
     before = _rescaled(X)
@@ -35,24 +34,24 @@ def merged_kinds(steps: Sequence[Step], data: Dataset) -> str | None:
     ]
     if not columns:
         return None
-    # A kind spans the classes of every column. A cluster that one column makes is meant to be merged.
+    # A type spans the classes of every column. A cluster that one column makes is meant to be merged.
     voters = [_voters(before, sets) for sets in (everyone, *columns)]
     voters_after = None
-    for count in range(MAX_KINDS, 1, -1):
-        kinds = fcluster(tree, count, "maxclust")
-        is_kind = np.all([_agreement(kinds, each) >= APART for each in voters], axis=0)
-        is_kind &= np.bincount(kinds) >= MIN_KIND_ROWS
-        if is_kind.sum() < 2:
+    for count in range(MAX_TYPES, 1, -1):
+        types = fcluster(tree, count, "maxclust")
+        is_type = np.all([_agreement(types, each) >= APART for each in voters], axis=0)
+        is_type &= np.bincount(types) >= MIN_TYPE_ROWS
+        if is_type.sum() < 2:
             continue
         if voters_after is None:
             after = _rescaled(run_steps(steps, X, np.float64))
             voters_after = [_voters(after, classes) for classes in columns]
-        if (kept := min(_agreement(kinds, each)[is_kind].mean() for each in voters_after)) < MERGED:
+        if (kept := min(_agreement(types, each)[is_type].mean() for each in voters_after)) < MERGED:
             return (
-                f"{MERGES_KINDS} The classes share {is_kind.sum()} clusters that lay apart, "
+                f"The eraser merges types of row. The classes share {is_type.sum()} clusters that lay apart, "
                 f"and now only {kept:.0%} of a row's neighbours from other classes are of its own. If the "
                 "attribute is a batch, such as a site or donor, use Align (--method align). If not, give the "
-                "kinds as the task, and erase only what they do not explain (--task COL --conditional)."
+                "types as the task, and erase only what they do not explain (--task COL --conditional)."
             )
     return None
 
@@ -68,8 +67,8 @@ def _voters(X: np.ndarray, sets: np.ndarray) -> np.ndarray:
     return search(X, X, N_VOTERS, (sets, sets), euclidean=True)[0]
 
 
-def _agreement(kinds: np.ndarray, voters: np.ndarray) -> np.ndarray:
-    """For each kind, the share of its rows' voters that are of that kind."""
+def _agreement(types: np.ndarray, voters: np.ndarray) -> np.ndarray:
+    """For each type, the share of its rows' voters that are of that type."""
     return np.asarray(
-        np.bincount(kinds, (kinds[voters] == kinds[:, None]).mean(1)) / np.bincount(kinds).clip(1)
+        np.bincount(types, (types[voters] == types[:, None]).mean(1)) / np.bincount(types).clip(1)
     )
