@@ -12,13 +12,14 @@ from efface._utils.messages import some
 from efface._utils.paths import Location, list_files, locate
 from efface.errors import InputError, warn
 from efface.io.folders import stamp
-from efface.media.decoding import decode_audio, decode_image
+from efface.media.decoding import clip_of, decode_audio
+from efface.media.images import decode_image
 
 CLASS_COLUMN = "label"
-DECODERS = {"image": decode_image, "audio": decode_audio}
+FIELDS = {"image": {"bytes", "path"}, "audio": {"array", "bytes", "path", "sampling_rate"}}  # of a record
 ENDINGS = {
     "image": {".avif", ".bmp", ".gif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"},
-    "audio": {".aif", ".aiff", ".flac", ".mp3", ".oga", ".ogg", ".opus", ".wav"},
+    "audio": {".aif", ".aiff", ".flac", ".m4a", ".mp3", ".oga", ".ogg", ".opus", ".wav"},
 }
 
 
@@ -50,7 +51,7 @@ def list_folder(folder: Location, kind: str, column: str) -> pa.Table | None:
 
 @dataclass(frozen=True)
 class MediaReader:
-    """Reads cells that hold a file's bytes, its path, or a Hugging Face dataset's record of the two.
+    """Reads cells that hold a file's bytes, its path, or a Hugging Face dataset's record of those or of samples.
 
     Parameters
     ----------
@@ -60,14 +61,25 @@ class MediaReader:
         The table or folder that the cells are from.
     folders : tuple of paths
         Where a relative path is looked for, in order.
+    image_bits : int, optional
+        How many of a 16-bit image's bits are in use.
     """
 
     kind: str
     source: Location
     folders: tuple[Location, ...]
+    image_bits: int | None = None
 
-    def _content(self, cell: Any, row: int) -> bytes | Location:
+    def _content(self, cell: Any, row: int) -> bytes | Location | dict[str, Any]:
+        """A record's own samples or bytes come first: its path may be that of a longer file."""
         if isinstance(cell, dict):
+            if unread := [key for key in cell if key not in FIELDS[self.kind] and cell[key] is not None]:
+                raise InputError(
+                    f"{self._place(row)}: the {self.kind} cell also holds {some(unread)}, which would be "
+                    f"ignored. To encode whole files anyway, name the field, as in --{self.kind} COLUMN.path."
+                )
+            if cell.get("array"):
+                return cell
             cell = cell.get("bytes") or cell.get("path")
         if not cell or not isinstance(cell, bytes | str):
             raise InputError(f"{self._place(row)} has no {self.kind} path or bytes. Fix or drop that row.")
@@ -90,15 +102,22 @@ class MediaReader:
         """For each cell, something that changes when its file does."""
         for row, cell in enumerate(cells, start):
             content = self._content(cell, row)
-            yield content if isinstance(content, bytes) else (str(content), stamp(content))
+            yield content if isinstance(content, bytes | dict) else (str(content), stamp(content))
+
+    def _decode(self, content: bytes | Location | dict[str, Any]) -> Any:
+        if isinstance(content, dict):
+            return clip_of(content["array"], content.get("sampling_rate"))
+        if not isinstance(content, bytes):
+            content = content.read_bytes()
+        return decode_audio(content) if self.kind == "audio" else decode_image(content, self.image_bits)
 
     def decoded(self, cells: Iterable[Any], start: int) -> Iterator[Any]:
         for row, cell in enumerate(cells, start):
             content = self._content(cell, row)
             try:
-                yield DECODERS[self.kind](content if isinstance(content, bytes) else content.read_bytes())
+                yield self._decode(content)
             except (OSError, ValueError) as error:
-                name = f"the {self.kind}" if isinstance(content, bytes) else content
+                name = f"the {self.kind}" if isinstance(content, bytes | dict) else content
                 raise InputError(
                     f"{self._place(row)}: {name} cannot be read ({error}). Fix or drop it, and run this again."
                 ) from error
