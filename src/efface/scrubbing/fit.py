@@ -1,15 +1,16 @@
 """Fitting one layer's eraser after another."""
 
-from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import closing
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from sklearn.base import clone
 
+from efface._data.dataset import Dataset
 from efface._data.labels import Labels
-from efface._numerics.moments import Scatter
+from efface._numerics.moments import Moments, Scatter
 from efface._utils.checks import seed_from
 from efface._utils.progress import progress_bar
 from efface._version import __version__
@@ -17,92 +18,80 @@ from efface.eraser import Eraser
 from efface.eraser.sketch import Sketch
 from efface.errors import InputError, TargetNotMet, warn
 from efface.integrations.huggingface import evaluating, is_causal
-from efface.methods.base import Estimator
+from efface.methods.base import Estimator, to_erase
 from efface.methods.leace import LEACE, leace_projection
-from efface.scrubbing.corpus import Corpus, Tokenization
+from efface.scrubbing.corpus import Corpus, TokenBatch, Tokenization
 from efface.scrubbing.file import ScrubberContents
 from efface.scrubbing.layers import Backbone
 from efface.scrubbing.replay import LayerReader, saved_batches
 from efface.scrubbing.result import of_texts
 from efface.scrubbing.scrubber import Scrubber
-from efface.scrubbing.views import TokenSample, View, as_array, labelled_views
+from efface.scrubbing.views import View, as_array, labelled_tokens, labelled_views
 
 DEFAULT_MAX_ROWS = 100_000  # for an estimator with no such setting
+OUTSIZED = 5  # times the norm of an ordinary token's state
 
 
-class _CrossCovariance:
-    """Cov(x, z), from sums over batches."""
-
-    def __init__(self) -> None:
-        self.count = 0
-        self.sum_x: Any = 0.0
-        self.sum_z: Any = 0.0
-        self.sum_xz: Any = 0.0
-
-    def add(self, X: np.ndarray, Z: np.ndarray) -> None:
-        self.count += len(X)
-        self.sum_x += X.sum(0)
-        self.sum_z += Z.sum(0)
-        self.sum_xz += X.T @ Z
-
-    def value(self) -> np.ndarray:
-        return np.asarray(self.sum_xz - np.outer(self.sum_x, self.sum_z) / self.count) / self.count
-
-
-class _StreamingLeace:
-    """LEACE for a layer: the least change to all its tokens that leaves no view correlated with the labels.
+class _LeaceFit:
+    """The least change to all of a layer's tokens that leaves no view correlated with the labels.
 
     The covariance is that of every token, labelled or not, since the eraser will move them all. With the
     labelled tokens' covariance alone, it could move the others without bound.
+
+    A decoder's first token is an attention sink, whose state can be a hundred times the size of the others'.
+    It would swamp the class means, and the eraser would remove the sink and not the attribute. So an outsized
+    state counts in the covariance, which keeps it nearly in place, but not in the class means.
     """
 
-    def __init__(self, estimator: LEACE, labels: Labels) -> None:
-        separate = labels.columns and not getattr(estimator, "combine", True)
-        self.columns = [_standardized(each) for each in (labels.columns.values() if separate else [labels])]
+    def __init__(self, estimator: LEACE, corpus: Corpus, causal: bool) -> None:
+        self.combine, self.corpus, self.causal = estimator.combine, corpus, causal
         self.scatter: Scatter | None = None
-        self.cross: dict[str, _CrossCovariance] = defaultdict(_CrossCovariance)
+        self.max_norm = 0.0
+        self.moments: dict[tuple[str, str], Moments] = {}  # by view and attribute
 
-    def add(self, tokens: np.ndarray, views: dict[str, View]) -> None:
-        scatter = Scatter.of(tokens)
-        self.scatter = scatter if self.scatter is None else self.scatter + scatter
-        for name, view in views.items():
-            targets = [_design_matrix(column[view.label_index]) for column in self.columns]
-            self.cross[name].add(view.X, np.hstack(targets))
+    def add(self, batch: TokenBatch, states: np.ndarray) -> None:
+        scatter = Scatter.of(states[batch.mask])
+        self.scatter = self.scatter + scatter if self.scatter else scatter
+        norms = np.linalg.norm(states, axis=2)
+        self.max_norm = self.max_norm or OUTSIZED * np.quantile(
+            norms[batch.mask], 0.25
+        )  # in the longest texts
+        ordinary = replace(batch, label_index=np.where(norms > self.max_norm, -1, batch.label_index))
+        for name, view in labelled_views(ordinary, states, self.corpus.per_word, self.causal).items():
+            if len(view.X):
+                data = Dataset(view.X, self.corpus.labels[view.label_index])
+                for column, rows in to_erase(data, self.combine).items():
+                    new, old = Moments.of(rows), self.moments.get((name, column))
+                    self.moments[name, column] = old + new if old else new
 
     def eraser(self) -> Eraser:
-        assert self.scatter is not None
-        cross = np.hstack([view.value() for view in self.cross.values()])
+        if self.scatter is None or not self.moments:
+            raise InputError(
+                "Only the first token of each text has a label, and this model keeps its attention sink there. "
+                "Start each text with another word, labelled None."
+            )
+        cross = np.hstack([each.cross_covariance() for each in self.moments.values()])
         step = leace_projection(self.scatter, cross, max_rank=cross.shape[1])
         return Eraser([step], len(cross), {"method": LEACE.method, "efface": __version__})
 
 
-def _standardized(labels: Labels) -> Labels:
-    if not labels.is_continuous:
-        return labels
-    return Labels((labels.values - np.nanmean(labels.values)) / np.nanstd(labels.values))
-
-
-def _design_matrix(labels: Labels) -> np.ndarray:
-    """The values of a continuous attribute, or an indicator of each class but the first."""
-    if labels.is_continuous:
-        return labels.values[:, None]
-    return np.asarray(labels.values[:, None] == np.arange(1, len(labels.names)), np.float64)
-
-
 class _SampledFit:
-    """Any other estimator, on a sample of the labelled tokens."""
+    """Any other estimator, on a uniform sample of the labelled tokens."""
 
     def __init__(self, estimator: Estimator, labels: Labels, n_labelled: int, seed: int) -> None:
         self.estimator, self.labels = clone(estimator), labels
         if getattr(estimator, "random_state", 0) is None:
             self.estimator.set_params(random_state=seed)
         max_rows = getattr(estimator, "max_rows", DEFAULT_MAX_ROWS) or n_labelled
-        self.sample = TokenSample(n_labelled, max_rows, seed)
+        self.is_sampled = (
+            np.random.default_rng(seed).permutation(n_labelled) < max_rows
+        )  # of the tokens to come
         self.parts: list[View] = []
 
-    def add(self, tokens: np.ndarray, views: dict[str, View]) -> None:
-        part = views["tokens"].take(self.sample.next_rows(len(views["tokens"].X)))
-        self.parts.append(part._replace(X=part.X.astype(np.float32)))
+    def add(self, batch: TokenBatch, states: np.ndarray) -> None:
+        tokens = labelled_tokens(batch, states.astype(np.float32))
+        taken, self.is_sampled = np.split(self.is_sampled, [len(tokens.X)])
+        self.parts.append(tokens.take(taken))
 
     def eraser(self) -> Eraser:
         rows = View(*map(np.concatenate, zip(*self.parts, strict=True)))
@@ -161,16 +150,16 @@ def fit_scrubber(
         causal = is_causal(backbone.model)
         reader = LayerReader.plan(backbone, names, batches)
         for layer in reader.layers:
-            fit: _StreamingLeace | _SampledFit
+            fit: _LeaceFit | _SampledFit
             if type(estimator) is LEACE:
-                fit = _StreamingLeace(estimator, corpus.labels)
+                fit = _LeaceFit(estimator, corpus, causal)
             else:
                 fit = _SampledFit(estimator, corpus.labels, batches.n_labelled, seed)
             total: Any = 0.0
             with closing(reader.read(layer, erasers)) as outputs:  # an error must leave no hook on the model
                 for batch, output in outputs:
                     states = as_array(layer, batch, output)
-                    fit.add(states[batch.mask], labelled_views(batch, states, corpus.per_word, causal))
+                    fit.add(batch, states)
                     total += states.sum((0, 1))
                     advance(note=layer)
             try:

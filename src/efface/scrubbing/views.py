@@ -27,30 +27,19 @@ def as_array(layer: str, batch: TokenBatch, states: Any) -> np.ndarray:
     return array
 
 
-def labelled_views(batch: TokenBatch, states: np.ndarray, per_word: bool, causal: bool) -> dict[str, View]:
-    """The labelled tokens and, for labels per text, the mean and the token that has seen the whole text."""
+def labelled_tokens(batch: TokenBatch, states: np.ndarray) -> View:
     texts = np.broadcast_to(batch.texts[:, None], batch.mask.shape)
-    views = {"tokens": View(states, batch.label_index, texts)}
+    return View(states, batch.label_index, texts).take(batch.label_index >= 0)
+
+
+def labelled_views(batch: TokenBatch, states: np.ndarray, per_word: bool, causal: bool) -> dict[str, View]:
+    """The labelled tokens and, for labels per text, their mean and the token that has seen the whole text."""
+    views = {"tokens": labelled_tokens(batch, states)}
     if not per_word:
-        lengths, label_index = batch.mask.sum(1), batch.label_index[:, 0]
-        views["mean"] = View(states.sum(1) / lengths[:, None], label_index, batch.texts)
-        if causal:
-            views["last token"] = View(states[np.arange(len(states)), lengths - 1], label_index, batch.texts)
-        else:
-            views["first token"] = View(states[:, 0], label_index, batch.texts)
-    return {name: view.take(view.label_index >= 0) for name, view in views.items()}
-
-
-class TokenSample:
-    """Draws a uniform sample of a stream of rows, whose total is known, without holding the stream."""
-
-    def __init__(self, total: int, size: int, seed: int) -> None:
-        self._rng = np.random.default_rng(seed)
-        self._unseen, self._wanted = total, min(size, total)
-
-    def next_rows(self, count: int) -> np.ndarray:
-        """Which of the next `count` rows are in the sample."""
-        self._unseen -= count
-        taken = self._rng.hypergeometric(count, self._unseen, self._wanted) if self._wanted else 0
-        self._wanted -= taken
-        return np.sort(self._rng.choice(count, taken, replace=False))
+        labelled, rows = batch.label_index >= 0, np.arange(len(states))
+        means = np.sum(states, 1, where=labelled[..., None]) / labelled.sum(1, keepdims=True).clip(1)
+        views["mean"] = View(means, batch.label_index.max(1), batch.texts).take(labelled.any(1))
+        name, place = ("last token", batch.mask.sum(1) - 1) if causal else ("first token", 0)
+        summaries = View(states[rows, place], batch.label_index[rows, place], batch.texts)
+        views[name] = summaries.take(labelled[rows, place])
+    return views
