@@ -15,7 +15,6 @@ from concept_erasure import LeaceEraser
 from sentence_transformers import SentenceTransformer
 
 import efface
-from efface.scrubbing.views import TokenSample
 from tests.data import ROOT, fast
 from tests.language_models import SIZES, save_tiny, tagged, tiny, tiny_model, tiny_tokenizer, topics
 
@@ -179,13 +178,6 @@ def test_other_estimators_are_fitted_on_the_scrubbed_layers_before(method, here)
     original = np.concatenate(outputs(model, tokenizer, WORDS, "h.1"))
     labels = token_tags("gpt2")
     assert gap(second(X), labels) < gap(X, labels) and gap(second(X), labels) < 0.5 * gap(original, labels)
-
-
-def test_token_sample_is_uniform_and_of_the_exact_size():
-    sample = TokenSample(total=10_000, size=1000, seed=0)
-    counts = [len(sample.next_rows(count)) for count in (0, 5000, 0, 4000, 1000, 0)]
-    assert sum(counts) == 1000
-    np.testing.assert_allclose(counts, [0, 500, 0, 400, 100, 0], atol=50)
 
 
 @torch.no_grad()

@@ -118,7 +118,7 @@ def scrub(
         out.say(f"{VERDICTS[gate.verdict]} --max-leakage {gate.threshold:g}. {gate.reason}{unwritten}")
         raise typer.Exit(0 if gate.passed else 1)
     for layer, eraser in scrubber.erasers.items():
-        if failure := eraser.info.get("failure"):
+        if failure := eraser.record.failure:
             out.say(f"The fit of {layer} fell short. {failure}")
             raise typer.Exit(1)
 

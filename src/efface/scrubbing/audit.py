@@ -13,11 +13,11 @@ from efface._utils.checks import COUNT, NOT_NEGATIVE, check_settings, optional, 
 from efface._utils.messages import some
 from efface._utils.progress import progress_bar
 from efface.auditing.provenance import provenance, sha256
+from efface.auditing.thresholds import DEFAULT_LIMIT, MAX_FITTED_SHARE
 from efface.auditing.verdict import AuditWarning
-from efface.auditing.warnings import BLOCKING_FITTED_SHARE, about_output
+from efface.auditing.warnings import about_output
 from efface.errors import warn
 from efface.integrations.huggingface import evaluating, is_causal, torch, transformers
-from efface.methods.ladder import DEFAULT_LEAKAGE
 from efface.scrubbing import file
 from efface.scrubbing.attack import attack_layers
 from efface.scrubbing.corpus import Corpus, Tokenization
@@ -35,7 +35,7 @@ MAX_LOSS_RATIO = 1.5
 def _about_texts(
     contents: file.ScrubberContents, corpus: Corpus, digests: np.ndarray
 ) -> Iterator[AuditWarning]:
-    if (share := contents.fitted.share_of([digests])) > BLOCKING_FITTED_SHARE:
+    if (share := contents.fitted.share_of([digests])) > MAX_FITTED_SHARE:
         message = (
             f"The scrubber was fitted on about {share:.0%} of these texts, which makes it look better than it "
             "is. Audit it on other texts."
@@ -63,9 +63,7 @@ def _about_findings(
     if absent := sorted(set(contents.info["classes"]) - set(classes)):
         message = f"The scrubber was fitted on classes that these texts lack: {some(absent)}."
         yield AuditWarning("absent_classes", message, blocks=True)
-    if not any(
-        reading.found for each in findings for reading in (each.before, each.before.pooled) if reading
-    ):
+    if not any(each.was_readable for each in findings):
         message = (
             "Nothing was readable before scrubbing, so this audit says nothing of the scrubber. Check that the "
             "labels belong to these texts, or give more texts."
@@ -118,7 +116,7 @@ def audit_scrubber(
                 meter.run(batch, partial(states.record, number, batch))
                 advance()
         cost, output = meter.cost(), states.load(SCRUBBED, OUTPUT, "tokens").test
-        limit = DEFAULT_LEAKAGE if max_leakage is None else max_leakage
+        limit = DEFAULT_LIMIT if max_leakage is None else max_leakage
         findings = attack_layers(states, erasers, limit, seed, verbose)
 
     digests, classes = corpus.digests(chosen), list(output.attribute.compacted().names)

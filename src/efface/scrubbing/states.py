@@ -8,10 +8,10 @@ import numpy as np
 
 from efface._data.dataset import Dataset
 from efface._data.labels import Labels
-from efface._data.reader import array_reader
+from efface._data.reader import Rows, array_reader
 from efface._data.split import Split
 from efface.auditing.protocols import MAX_ROWS
-from efface.auditing.rows import Rows, draw_sample
+from efface.auditing.sample import draw_sample
 from efface.scrubbing.corpus import Corpus, TokenBatch
 from efface.scrubbing.views import View, as_array, labelled_views
 
@@ -45,7 +45,7 @@ class States:
             groups = Labels(texts) if view == "tokens" else None
             labels = Dataset(X, corpus.labels[label_index], groups=groups, linked=copies[texts])
             rows = Rows(labels, dimension, array_reader(np.arange(len(X))))
-            self._samples[view] = draw_sample(rows, None, None, MAX_ROWS, seed).before
+            self._samples[view] = draw_sample(rows, None, MAX_ROWS, seed).before
             starts = np.cumsum([len(each[view].X) for each in by_batch])[:-1]
             self._kept[view] = np.split(np.isin(np.arange(len(X)), self._numbers(view)), starts)
 
