@@ -8,7 +8,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --no-compile --constraint $(CONS
 # A worker for each core, each with one thread: the tests' matrices are too small to share out.
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
 
-.PHONY: demo test pytest quick lint docs lowest real-models interop reproduce
+.PHONY: demo test pytest quick lint docs lowest newest real-models interop reproduce
 
 demo: $(VENV)/.base
 	$(BIN)/efface demo
@@ -33,6 +33,13 @@ docs: $(VENV)/.dev
 # The tests again, with each dependency at the lower bound that pyproject.toml gives it.
 lowest: build/lowest.txt
 	$(MAKE) pytest VENV=build/lowest CONSTRAINTS=$<
+
+# The quick tests, on the newest Python on the PATH and the newest release of each dependency.
+NEWEST_PYTHON ?= $(firstword $(foreach minor,17 16 15 14 13 12,$(shell python3.$(minor) -c "" 2>/dev/null && echo python3.$(minor))) python3)
+NEWEST_VENV = build/newest-$(notdir $(NEWEST_PYTHON))
+newest:
+	rm -f $(NEWEST_VENV)/.dev
+	PIP_UPGRADE=1 PIP_UPGRADE_STRATEGY=eager $(MAKE) quick PYTHON=$(NEWEST_PYTHON) VENV=$(NEWEST_VENV) CONSTRAINTS=/dev/null
 
 build/lowest.txt: pyproject.toml
 	mkdir -p build
