@@ -121,6 +121,22 @@ def test_the_fields_beside_nested_vectors_are_left_out(run, here, ending):
     assert written == record(7, written["body"]["data"][0]["embedding"])
 
 
+def test_the_fields_beside_vectors_in_json_inside_a_struct_are_left_out(run):
+    bodies = [{"json": json.dumps({"embedding": v, "text": "secret"})} for v in X.tolist()]
+    pq.write_table(pa.table({"body": bodies}), "in.parquet")
+    run("apply e in.parquet -o out.parquet")
+    assert list(json.loads(pd.read_parquet("out.parquet").body[0]["json"])) == ["embedding"]
+
+
+def test_a_partition_is_a_column_like_any_other(run, here):
+    FRAME.assign(year=RANDOM_IDS % 3).to_parquet("in", partition_cols=["year"])
+    assert "'year'" in run("apply e in -o out").err
+    assert list(pd.read_parquet("out")) == ["id", "v"]
+    assert pd.read_parquet("out").id.equals(pd.read_parquet("in").id)
+    run("apply e in --keep year -o out")
+    assert pd.read_parquet("out").year.equals(pd.read_parquet("in").year)
+
+
 def test_an_h5ad_loses_its_original_vectors(run, here):
     names, classes = (pd.Index(each, object) for each in ([f"c{row}" for row in range(240)], ["a", "b"]))
     obs = pd.DataFrame({"gender": pd.Categorical(Z, classes), "year": pd.Categorical(Z, classes)}, names)
@@ -186,7 +202,8 @@ def test_a_telling_order_is_refused(run, refuses, here, name):
 def test_telling_files_are_refused(run, refuses, here):
     write_parts(here / "in", FRAME.groupby("gender"))
     FRAME.to_parquet("split", partition_cols=["gender"])
-    for line in ("in -o out", "in -o out.npy", "split -o out", "split -o out.npy"):
+    write_parts(here / "bare", [(f"rows_{name}", rows[["v"]]) for name, rows in FRAME.groupby("gender")])
+    for line in ("in -o out", "bare -o out", "in -o out.npy", "split -o out", "split -o out.npy"):
         assert refuses(f"apply e {line}", "files", "--keep order")
     run("apply e split --keep order -o out")
 

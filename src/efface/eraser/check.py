@@ -56,6 +56,11 @@ class Check:
         return f"No difference from the fitted rows was found in {self.n_rows:,} rows.{caveat}"
 
 
+def fit_records(info: Mapping[str, Any]) -> list[Mapping[str, Any]]:
+    """An eraser's record, and those of the erasers that it chains."""
+    return [info, *(record for part in info.get("parts", ()) for record in fit_records(part))]
+
+
 def other_dimension(found: int, fitted: int) -> Check:
     return Check({"encoder": f"They have dimension {found}, not {fitted}, so they are another encoder's."}, 0)
 

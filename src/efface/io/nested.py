@@ -182,20 +182,20 @@ def without(array: pa.Array, path: FieldPath, drops: Callable[[FieldPath], bool]
             if (kept := _pruned(value, path, drops)) != value:
                 texts[row], is_changed = json.dumps(kept), True
         return pa.array(texts, array.type) if is_changed else array
-    kind = _pruned_type(array.type, path, drops)
-    return None if kind is None else array if kind == array.type else array.cast(kind)
-
-
-def _pruned_type(kind: pa.DataType, path: FieldPath, drops: Callable[[FieldPath], bool]) -> Any:
-    if cells.is_list(kind) and pa.types.is_struct(kind.value_type):
-        items = _pruned_type(kind.value_type, path, drops)
-        return None if items is None else kind if items == kind.value_type else pa.list_(items)
-    if not pa.types.is_struct(kind) or _is_spark_vector(kind.names):
-        return kind
-    kept = [field for field in kind if not drops((*path, field.name))]
-    types = {field: _pruned_type(field.type, (*path, field.name), drops) for field in kept}
-    fields = [field.with_type(inner) for field, inner in types.items() if inner is not None]
-    return pa.struct(fields) if fields else None
+    if cells.is_list(array.type) and pa.types.is_struct(array.type.value_type):
+        kept = without(items := array.flatten(), path, drops)
+        if kept is None or kept is items:
+            return None if kept is None else array
+        offsets = np.r_[0, np.cumsum(cells.list_lengths(array))].astype(np.int32)
+        return pa.ListArray.from_arrays(offsets, kept, mask=array.is_null())
+    if not pa.types.is_struct(array.type) or _is_spark_vector(array.type.names):
+        return array
+    children = dict(zip(array.type.names, map(cells.whole, array.flatten()), strict=True))
+    pruned = {name: without(child, (*path, name), drops) for name, child in children.items()}
+    if all(pruned[name] is child for name, child in children.items()):
+        return array
+    fields = {name: child for name, child in pruned.items() if child is not None}
+    return pa.StructArray.from_arrays([*fields.values()], [*fields], mask=array.is_null()) if fields else None
 
 
 def _pruned(value: Any, path: FieldPath, drops: Callable[[FieldPath], bool]) -> Any:

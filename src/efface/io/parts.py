@@ -23,6 +23,7 @@ from efface.io.table import Table
 from efface.io.text_files import endings
 
 MISSING_PARTITION = "__HIVE_DEFAULT_PARTITION__"
+PARTITION = re.compile(r"([^/=]+)=([^/]*)/")
 STORE_THREADS = 16
 NOT_DATA = re.compile(r"(^|/)(readme|licen[cs]e|cache-[^/]*\.arrow$)|\.(md|py|ya?ml|log|crc)$", re.IGNORECASE)
 
@@ -39,7 +40,7 @@ class Part(Table):
     def __init__(self, file: Table, name: str, constants: dict[str, pa.Scalar]) -> None:
         self.path, self.options, self.vectors = file.path, file.options, file.vectors
         self.file, self.name, self.matrix, self.n_rows = file, name, file.matrix, file.count_rows()
-        for key, value in [] if constants else re.findall(r"([^/=]+)=([^/]*)/", name):
+        for key, value in [] if constants else PARTITION.findall(name):
             text = None if value == MISSING_PARTITION else unquote(value)
             constants[unquote(key)] = pa.scalar(text, pa.string())
         self.constants = {key: value for key, value in constants.items() if key not in file.names}
@@ -119,6 +120,11 @@ class FolderTable(Table):
 
     def _read(self, columns: Sequence[str] | None) -> Iterator[pa.Table]:
         return (piece for part in self.files for piece in part.pieces(columns))
+
+
+def file_names(table: Table) -> list[str]:
+    """The path of each file inside a folder. A single file has none."""
+    return [part.name for part in table.parts if isinstance(part, Part)]
 
 
 def _common_types(schemas: list[pa.Schema]) -> dict[str, pa.DataType]:

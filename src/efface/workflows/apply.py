@@ -1,12 +1,9 @@
 """Applying an eraser to a file or folder: what may be written, and what the user is told."""
 
 import hashlib
-import re
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -14,6 +11,7 @@ from efface._utils.messages import some
 from efface._utils.paths import Location, StrPath, is_within, locate
 from efface.eraser import Eraser
 from efface.eraser.batches import batch_numbers
+from efface.eraser.check import fit_records
 from efface.errors import InputError, warn
 from efface.io import nested
 from efface.io.formats import check_output, open_vectors, output_suffix
@@ -21,13 +19,14 @@ from efface.io.h5ad import ERASED
 from efface.io.label_columns import LabelColumns
 from efface.io.locks import locked
 from efface.io.options import DEFAULT_READING, ReadOptions
+from efface.io.parts import PARTITION, file_names
 from efface.io.source import Source
 from efface.workflows.check import check_sample
 from efface.workflows.erasing import Erasing, FileJob
-from efface.workflows.kept_columns import KeptColumns, column_paths, columns_of_classes, id_columns
+from efface.workflows.kept_columns import KeptColumns, column_paths, id_columns
 from efface.workflows.labelled_file import LabelledFile, Selection
 from efface.workflows.per_file import Review, convert_folder, wants_folder
-from efface.workflows.row_order import check_order
+from efface.workflows.row_order import check_file_names, check_order, class_words, columns_of_classes
 
 ALL, ORDER, NO_COLUMN = "all", "order", "none"
 
@@ -63,17 +62,10 @@ def apply_file(
     data, output = locate(data), locate(output)
     if is_within(output, data):
         raise InputError(f"{output} and the input {data} overlap. Name a separate place to write.")
-    return _Job(eraser, data, output, options or ApplyOptions(), announce).run(verbose)
+    return _Application(eraser, data, output, options or ApplyOptions(), announce).run(verbose)
 
 
-def _records(info: dict[str, Any]) -> Iterator[dict[str, Any]]:
-    """An eraser's record, and those of the erasers that it chains."""
-    yield info
-    for part in info.get("parts", ()):
-        yield from _records(part)
-
-
-class _Job:
+class _Application:
     """The output of an eraser with a target is meant to be handed over, so it gets only what is safe."""
 
     def __init__(
@@ -82,7 +74,7 @@ class _Job:
         self.eraser, self.data, self.output = eraser, data, output
         self.options, self.announce = options, announce
         self.source = open_vectors(data, options.vectors, options.reading)
-        self.table, self.records = self.source.table, list(_records(eraser.info))
+        self.table, self.records = self.source.table, fit_records(eraser.info)
         self.targets = [info["target"]["max_leakage"] for info in self.records if "target" in info]
         self.is_copy = not self.targets or options.keep_attribute or ALL in options.keep
         self.to_folder = wants_folder(data, output, options.ray)
@@ -102,38 +94,32 @@ class _Job:
         if self.targets and not self.options.no_check:
             approve()  # the record of another encoder shows before any row is read
         if self.to_folder:
-            job = {
-                "eraser": hashlib.sha256(eraser.to_bytes()).hexdigest(),
-                "columns": [source.layout.name, erasing.kept.attribute, erasing.kept.only],
-                "batches": {name: column.tolist() for name, column in batches.items()},
-            }
-            convert_folder(
-                self.data,
-                self.output,
-                FileJob(erasing, source),
-                job,
-                self.options.ray,
-                verbose,
-                table=self.table,
-                review=Review(erasing.add, approve, self.is_copy),
-            )
+            self._write_folder(erasing, approve, verbose)
         else:
             with locked(self.output) as check_lock:
                 erasing.write(source, self.output, self.suffix, verbose, [approve, check_lock])
         self._report(erasing.kept)
         return self.table.count_rows()
 
+    def _write_folder(self, erasing: Erasing, approve: Callable[[], None], verbose: bool | None) -> None:
+        job = {
+            "eraser": hashlib.sha256(self.eraser.to_bytes()).hexdigest(),
+            "columns": [self.source.layout.name, erasing.kept.attribute, erasing.kept.only],
+            "batches": {name: column.tolist() for name, column in erasing.batches.items()},
+        }
+        names = file_names(self.table)
+        if not (self.is_copy or ORDER in self.options.keep):
+            names = erasing.kept.without_partitions(names)
+        review = Review(names, erasing.add, approve, self.is_copy)
+        convert, ray = FileJob(erasing, self.source), self.options.ray
+        convert_folder(self.data, self.output, convert, job, ray, verbose, table=self.table, review=review)
+
     def _label_columns(self, names: Sequence[str]) -> LabelColumns:
         given = self.options
-        selection = Selection(
-            self.data,
-            names,
-            given.labels,
-            vectors=given.vectors,
-            id_column=given.id_column,
-            reading=given.reading,
-        )
-        return LabelledFile(selection).columns
+        if given.labels is None:
+            return LabelColumns(self.table, names)
+        selection = Selection(self.data, names, given.labels, vectors=given.vectors, reading=given.reading)
+        return LabelledFile(replace(selection, id_column=given.id_column)).columns
 
     def _batches(self) -> dict[str, np.ndarray]:
         """Every row's batch, by attribute. An unknown one is refused before anything is written."""
@@ -186,8 +172,7 @@ class _Job:
         return KeptColumns(hidden, wanted + column_paths(source, ids))
 
     def _check_partitions(self, attribute: list[str]) -> None:
-        names = [getattr(part, "name", "") for part in self.table.parts]
-        keys = dict.fromkeys(key for name in names for key in re.findall(r"([^/=]+)=[^/]*/", name))
+        keys = dict.fromkeys(key for name in file_names(self.table) for key, _ in PARTITION.findall(name))
         for key in (key for key in keys if any(nested.is_named((key,), name) for name in attribute)):
             problem = f"{self.data} is partitioned by {key!r}, so the output's order or files give it away."
             if self.to_folder or not self.is_copy:
@@ -195,23 +180,21 @@ class _Job:
             warn(f"{problem} Shuffle its rows, which are sorted by it.")
 
     def _check_order(self, ids: list[str], attribute: list[str], named: list[str]) -> None:
-        names = named or attribute
+        table, names = self.table, named or attribute
+        words = class_words([name for info in self.records for name in info.get("classes") or ()])
         if not (named or self.options.labels):
-            classes = [name for info in self.records for name in info.get("classes") or ()]
-            names = [found for name in attribute for found in self.table.matching_names(name)]
-            names = names or columns_of_classes(self.source, classes)
-        labels = {}
-        for name in names:
-            columns = self._label_columns([name])
-            with suppress(InputError):  # a column that is empty, or holds lists, shows nothing
-                labels[name] = columns.labels(name, "classes")
-        for name in labels:
-            check_order(self.table, ids, name, labels[name], min(self.targets))
-        if not labels:
-            self.announce(
-                "The rows keep their order, which was not checked for lack of the attribute's column. "
-                "Give it with --attribute, and with --labels if it is in another file."
-            )
+            names = [found for name in attribute for found in table.matching_names(name)]
+            names = names or columns_of_classes(table, words)
+        if names:
+            own = LabelColumns(table, ids if self.options.labels else ids + names)
+            labels = self._label_columns(names) if self.options.labels else own
+            if check_order(own, ids, labels, names, min(self.targets)):
+                return
+        check_file_names(table, words)
+        self.announce(
+            "The rows keep their order, which was not checked for lack of the attribute's column. "
+            "Give it with --attribute, and with --labels if it is in another file."
+        )
 
     def _approve(self, erasing: Erasing) -> None:
         if check := check_sample(self.eraser, self.source, erasing.sample):

@@ -1,15 +1,20 @@
 """Which columns `apply` copies. Beside the erased vectors, any of them may give the attribute away."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-
-import pyarrow as pa
+from itertools import islice
+from urllib.parse import unquote
 
 from efface.io import cells, metadata, nested
 from efface.io.join import BY_POSITION, ID_NAME
 from efface.io.label_columns import find_column
+from efface.io.parts import PARTITION
 from efface.io.source import Batch, Source
 from efface.io.table import Table
+
+ID_ROWS = 10_000
+CODE = re.compile(r"(?!-?\d*\.\d*[1-9]\d*$|[\[{])[!-~]+")  # ASCII without spaces, but no fraction or list
 
 
 @dataclass
@@ -29,6 +34,17 @@ class KeptColumns:
 
     def drop_extras(self, file: Table) -> None:
         file.extras = {name: value for name, value in file.extras.items() if not self.drops((name,))}
+
+    def without_partitions(self, names: list[str]) -> list[str]:
+        """A folder named `key=value` is a column too. If it is dropped, a number takes its place."""
+        numbers: dict[str, int] = {}
+
+        def renamed(folder: re.Match[str]) -> str:
+            if not self.drops((unquote(folder[1]),)):
+                return folder[0]
+            return f"part-{numbers.setdefault(folder.string[: folder.end()], len(numbers)):05}/"
+
+        return [PARTITION.sub(renamed, name) for name in names]
 
     def without(self, batch: Batch) -> Batch:
         """Each batch is searched, since any JSON record may bring a new key."""
@@ -58,31 +74,19 @@ def id_columns(source: Source, named: str | None, attribute: Sequence[str]) -> l
     table = source.table
     if named is not None:
         return [] if named == BY_POSITION else table.matching_names(named)[:1]
-    head, row_names = table.head(), table.row_names()
+    row_names = table.row_names()
     excluded = {*source.layout.names, *(found for name in attribute for found in table.matching_names(name))}
     names = [name for name in table.names if name not in excluded and table.names.count(name) == 1]
     plain = [name for name in names if cells.normalized(name) in ("id", "_id")]
     others = [*filter(ID_NAME.fullmatch, names), *(name for name in names if name == row_names)]
-    found = plain[:1] or [name for name in others if _holds_ids(cells.whole(head[name]))][:1]
+    found = plain[:1] or list(islice((name for name in others if _holds_ids(table, name)), 1))
     if table.file.suffix == ".h5ad":  # anndata matches cells by their names
         return list(dict.fromkeys([str(row_names), *found]))
     return found
 
 
-def _holds_ids(column: pa.Array) -> bool:
-    """Values that repeat may be the attribute by another name, and those with spaces may be the source text."""
-    if pa.types.is_nested(column.type):
-        return False
-    texts = cells.as_text(column)
-    return len(texts.unique()) == len(texts) and not cells.matches(texts, r"\S\s+\S|^-?\d*\.\d*[1-9]").any()
-
-
-def columns_of_classes(source: Source, classes: list[str]) -> list[str]:
-    """The columns that hold the attribute under another name. Numbers and booleans could be anything."""
-    words = {word for word in map(cells.normalized, classes) if word not in ("true", "false")}
-    head, found = source.table.head(), []
-    for name, column in zip(head.column_names, map(cells.whole, head.columns), strict=True):
-        if cells.is_text(column.type) and cells.matches(column[:100], r"^\D+$").any():
-            values = {cells.normalized(text) for text in column[:100].drop_null().to_pylist()} - {""}
-            found += [name] if values and values <= words else []
-    return found
+def _holds_ids(table: Table, name: str) -> bool:
+    """Values that repeat may be the attribute by another name, and others than codes may be the source text."""
+    texts = (text for piece in table.pieces([name]) for text in cells.as_text(piece[name]).to_pylist())
+    first = [text.strip() for text in islice(texts, ID_ROWS) if text]
+    return len(set(first)) == len(first) > 0 and all(map(CODE.fullmatch, first))

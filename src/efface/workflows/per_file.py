@@ -29,6 +29,7 @@ class Review(NamedTuple):
     Its `convert` is also called for the files that an earlier run wrote.
     """
 
+    names: list[str]  # of each file in the output
     collect: Callable[[Any], None]  # is given what `convert` returns for each file
     approve: Callable[[], None]  # raises InputError if the output must be discarded
     is_copy: bool  # whether a saved dataset's description is copied too
@@ -62,7 +63,9 @@ def convert_folder(
         raise InputError(f"{output} and {data} overlap. Name a separate folder to write.")
     with runner_for(ray, data, device) as run, locked(output) as check_lock:
         assert isinstance(table, FolderTable)
-        parts = {_output_name(part, keeps_format=review is not None): part for part in table.parts}
+        parts = dict(
+            zip(review.names if review else map(_parquet_name, table.parts), table.parts, strict=True)
+        )
         sidecars = _sidecars(data, list(parts)) if review and table.file.suffix == ".arrows" else []
         inputs = {name: part.path for name, part in parts.items()} | {name: data / name for name in sidecars}
         stamps = {name: stamp(path) for name, path in inputs.items()}
@@ -94,8 +97,8 @@ def convert_folder(
     return table.count_rows()
 
 
-def _output_name(part: Part, keeps_format: bool) -> str:
-    return part.name if keeps_format or isinstance(part.file, ParquetTable) else f"{part.name}.parquet"
+def _parquet_name(part: Part) -> str:
+    return part.name if isinstance(part.file, ParquetTable) else f"{part.name}.parquet"
 
 
 def _sidecars(data: Location, files: list[str]) -> list[str]:
