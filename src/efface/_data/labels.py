@@ -90,15 +90,15 @@ class Labels:
         return Labels(values, tuple(f"{edges[i]:g} to {edges[i + 1]:g}" for i in range(len(edges) - 1)))
 
 
-def read_labels(labels: Any, kind: str | None = None, name: str = "sensitive_features") -> Labels:
+def read_labels(labels: Any, label_type: str | None = None, name: str = "sensitive_features") -> Labels:
     """Strings, booleans and integers are classes, floats are continuous, and several columns are combined."""
     if isinstance(labels, Labels):
         return labels
-    if kind is not None and kind not in TYPE_NAMES:
-        raise InputError(f"attribute_type must be 'classes' or 'continuous', not {kind!r}.")
-    kind = TYPE_NAMES.get(kind or "")
+    if label_type is not None and label_type not in TYPE_NAMES:
+        raise InputError(f"attribute_type must be 'classes' or 'continuous', not {label_type!r}.")
+    label_type = TYPE_NAMES.get(label_type or "")
     columns = {
-        title: _read_column(column, kind, name) for title, column in named_columns(labels, name).items()
+        title: _read_column(column, label_type, name) for title, column in named_columns(labels, name).items()
     }
     if len({len(column) for column in columns.values()}) != 1:
         raise InputError(f"The columns of {name} must be of one length, and there must be at least one.")
@@ -117,13 +117,13 @@ def declared_order(column: Any) -> tuple[str, ...]:
     return tuple(map(label_text, categories.to_list())) if hasattr(categories, "to_list") else ()
 
 
-def _read_column(column: Any, kind: str | None, name: str) -> Labels:
-    values, nominal = as_cells(column, name), kind == "classes"
+def _read_column(column: Any, label_type: str | None, name: str) -> Labels:
+    values, nominal = as_cells(column, name), label_type == "classes"
     if values.ndim != 1:
         raise InputError(f"{name} must have one label for each row, but its shape is {values.shape}.")
     holds_integers = getattr(getattr(column, "dtype", None), "kind", "f") in "biu"
-    if kind is None and (holds_integers or declared_order(column)):
-        kind = "classes"
+    if label_type is None and (holds_integers or declared_order(column)):
+        label_type = "classes"
     if values.dtype.kind in "biufMm":
         missing, floats = np.isnan(values), values.dtype.kind == "f"
     else:
@@ -132,11 +132,12 @@ def _read_column(column: Any, kind: str | None, name: str) -> Labels:
         floats = any(issubclass(cell_type, float | np.floating) for cell_type in types) and str not in types
     if missing.all():
         raise InputError(f"No row has a label in {name}.")
-    if kind == "classes" or (kind is None and not floats):
+    if label_type == "classes" or (label_type is None and not floats):
         return replace(_classes(values, missing), nominal=nominal)
     numbers = _numbers(values, missing, name)
     distinct = np.unique(numbers[~missing])
-    if kind is None and missing.any() and len(distinct) <= MAX_CODE_VALUES and (distinct % 1 == 0).all():
+    are_codes = len(distinct) <= MAX_CODE_VALUES and (distinct % 1 == 0).all()
+    if label_type is None and missing.any() and are_codes:
         return _classes(numbers, missing)  # integer codes, which the blanks turned into floats
     return Labels(numbers)
 

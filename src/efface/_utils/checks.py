@@ -11,8 +11,8 @@ from efface.errors import InputError
 Rule = tuple[Callable[[Any], bool], str]
 
 
-def _is_number(value: Any, kind: type = numbers.Real) -> bool:
-    return isinstance(value, kind) and not isinstance(value, bool)
+def _is_number(value: Any, number_type: type = numbers.Real) -> bool:
+    return isinstance(value, number_type) and not isinstance(value, bool)
 
 
 COUNT: Rule = (lambda value: _is_number(value, numbers.Integral) and value > 0, "an integer above 0")

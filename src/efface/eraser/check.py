@@ -1,12 +1,14 @@
 """Whether rows are like those that an eraser was fitted on. It needs no labels."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from efface.eraser import summary as stats
+from efface.eraser.grid import jitter_for
+from efface.eraser.steps import Jitter, Quantize, Step
 from efface.eraser.summary import Erase, Summary
 
 EVIDENCE = 6.5  # chance alone passes a test of a share at most once in exp(EVIDENCE), or 665, tries
@@ -19,6 +21,7 @@ MAX_RESIDUAL_RATIO = 1.5
 MAX_OUTLIER_SHARE = 0.3
 OTHER_ENCODER_VARIANCE = 0.3  # other texts keep more of the variance along the principal axes than this
 MIN_TIE_RATE = 2.5e-3  # between bfloat16's 0.001 and int8's 0.009
+MAX_STEP_RATIO = 3  # to the fitted grid's step; the jitter is then still over one step wide
 
 
 @dataclass(frozen=True)
@@ -113,6 +116,23 @@ def find_problems(summary: Summary, rows: np.ndarray, erase: Erase) -> dict[str,
     if not problems and _is_more_common(is_not_unit, 1 - summary.unit_share, 0.5, summary):
         problems["scale"] = "The fitted rows had unit length, and these do not. Normalise them first."
     return problems
+
+
+def find_grid(steps: Sequence[Step], info: Mapping[str, Any], rows: np.ndarray) -> dict[str, str]:
+    """An erased row's offset from its grid shows what was removed, unless it is jittered or replaced by a code.
+
+    Only an eraser with a target promises to hide that.
+    """
+    has_target = any("target" in record for record in fit_records(info))
+    if not has_target or len(rows) < stats.MIN_ROWS or any(type(step) is Quantize for step in steps):
+        return {}
+    needed, widths = jitter_for(rows), sum(step.widths for step in steps if isinstance(step, Jitter))
+    if needed is None or np.mean(needed.widths > MAX_STEP_RATIO * widths) <= 0.5:
+        return {}
+    return {
+        "quantised": "They are rounded, as in float16 or a CSV of few decimals, and the eraser does not hide a "
+        "grid so coarse. Erase before you round, or fit again on rows that are rounded like these."
+    }
 
 
 def _is_more_common(found: np.ndarray, usual: Any, margin: float, summary: Summary) -> bool:

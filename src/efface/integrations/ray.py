@@ -20,7 +20,7 @@ Map = Callable[[Callable[[Any], Any], Sequence[Any]], Iterator[Any]]
 
 
 @dataclass(frozen=True)
-class _Outcome:
+class _TaskResult:
     """A job's result or error, and its notes. Ray Data would take a plain result apart into columns."""
 
     value: Any
@@ -40,14 +40,9 @@ class _Attempts:
 
 @contextmanager
 def connected(address: str, device: str | None = None) -> Iterator[Map]:
-    """Yield a `map` that runs on Ray.
+    """Yield a `map` that runs on the cluster at `address`. "local" starts one, unless this process has one.
 
-    Parameters
-    ----------
-    address : str
-        The cluster's address, or "local" to start a private instance, unless this process has one.
-    device : str, optional
-        The torch device that the jobs use. With "cuda", each task asks Ray for a GPU.
+    If the jobs' torch `device` is "cuda", each task asks Ray for a GPU.
     """
     if address.startswith("ray://"):
         raise InputError(
@@ -80,11 +75,11 @@ def connected(address: str, device: str | None = None) -> Iterator[Map]:
             ray.shutdown()
 
 
-def _attempt(work: Callable[[Any], Any], job: Any, attempt: int, limit: int) -> _Outcome:
+def _attempt(work: Callable[[Any], Any], job: Any, attempt: int, limit: int) -> _TaskResult:
     """Errors are returned, to be raised on the driver without Ray's traceback around them."""
     name = job[0] if isinstance(job, tuple) else job
     if attempt > limit:
-        return _Outcome(
+        return _TaskResult(
             InputError(
                 f"The Ray worker died each of the {limit} times that it took {name}. It may have run out "
                 "of memory. Try that file without --ray."
@@ -94,14 +89,16 @@ def _attempt(work: Callable[[Any], Any], job: Any, attempt: int, limit: int) -> 
         with warnings.catch_warnings(record=True, action="always", category=EffaceWarning) as caught:
             result = work(job)
     except InputError as error:
-        return _Outcome(error)
+        return _TaskResult(error)
     except OSError as error:
-        return _Outcome(OSError(f"{name}: {error}"))
+        return _TaskResult(OSError(f"{name}: {error}"))
     except MemoryError as error:
-        return _Outcome(MemoryError(f"{name}: {error}"))
+        return _TaskResult(MemoryError(f"{name}: {error}"))
     except Exception as error:
         raise RuntimeError(f"The task for {name} failed.") from error
-    return _Outcome(result, tuple({str(each.message) for each in caught if each.category is EffaceWarning}))
+    return _TaskResult(
+        result, tuple({str(each.message) for each in caught if each.category is EffaceWarning})
+    )
 
 
 def _map(resources: dict[str, Any], work: Callable[[Any], Any], jobs: Sequence[Any]) -> Iterator[Any]:

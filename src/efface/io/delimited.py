@@ -84,14 +84,14 @@ def with_numbers(batches: Iterable[Batch], first: Batch, origin: Table) -> Itera
     names = [field.name for field in first.other_columns().schema if field.metadata == cells.UNTYPED]
     possible = {name: list(NUMBER_FORMS) for name in names if origin.names.count(name) == 1}
     for piece in origin.pieces(list(possible)) if possible else ():
-        for name, kinds in possible.items():
-            kinds[:] = [kind for kind in kinds if cells.matches(piece[name], NUMBER_FORMS[kind]).all()]
+        for name, dtypes in possible.items():
+            dtypes[:] = [dtype for dtype in dtypes if cells.matches(piece[name], NUMBER_FORMS[dtype]).all()]
     # Only a column that is all empty fits every type.
-    types = {name: kinds[0] for name, kinds in possible.items() if 0 < len(kinds) < len(NUMBER_FORMS)}
+    types = {name: dtypes[0] for name, dtypes in possible.items() if 0 < len(dtypes) < len(NUMBER_FORMS)}
     for batch in batches:
         texts = {name: batch.columns[name] for name in types}
         new = {name: pc.if_else(pc.equal(texts[name], ""), None, texts[name]) for name in types}
-        new = {name: new[name].cast(kind) for name, kind in types.items()}
+        new = {name: new[name].cast(dtype) for name, dtype in types.items()}
         yield replace(batch, columns=metadata.with_columns(batch.columns, new)) if new else batch
 
 

@@ -50,7 +50,7 @@ def _sample(lines: list[str], separator: str, quote: str | None = '"') -> list[l
     """The first rows. If quotes join lines, they are read without quoting if that splits them more evenly."""
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, quotechar=quote)
     is_used = any(separator in line for line in lines[:SAMPLE_ROWS])
-    first = list(islice(reader, SAMPLE_ROWS * is_used))
+    first = list(islice(reader, SAMPLE_ROWS)) if is_used else []
     rows = [row for row in first if any(map(str.strip, row))] or [[""]]
     plain = _sample(lines, separator, None) if reader.line_num > len(first) else rows
     return max(rows, plain, key=lambda rows: _fit(rows, separator))

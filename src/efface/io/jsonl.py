@@ -21,10 +21,12 @@ TYPES = SCALARS | {"float int": pa.float64(), "ints": pa.list_(pa.int64())}
 TYPES |= dict.fromkeys(["floats", "floats ints"], pa.list_(pa.float64()))
 
 
-def _kind(value: Any) -> str:
+def _type_name(value: Any) -> str:
     if type(value) is list:
         inside = set(map(type, value)) - {type(None)}
-        if not inside <= {int, float} or (int in inside and any(_kind(item) == "other" for item in value)):
+        if not inside <= {int, float} or (
+            int in inside and any(_type_name(item) == "other" for item in value)
+        ):
             return "other"
         return "floats" if float in inside else "ints"
     return "other" if type(value) is int and abs(value) > 2**53 else type(value).__name__
@@ -36,15 +38,15 @@ class JsonTable(Table):
     def _open(self) -> None:
         self.document, self.n_rows = _read_document(self.path, self.options.encoding), 0
         self.suffix = ".jsonl" if self.document is None else ".json"
-        kinds: dict[str, set[str]] = {}
+        seen: dict[str, set[str]] = {}
         for record, _ in self._records():
             self.n_rows += 1
             for key, value in record.items():
-                kinds.setdefault(key, set()).add(_kind(value))
-        types = {key: TYPES.get(" ".join(sorted(found - {"NoneType"}))) for key, found in kinds.items()}
-        marks = {key: None if kind else cells.AS_JSON for key, kind in types.items()}
+                seen.setdefault(key, set()).add(_type_name(value))
+        types = {key: TYPES.get(" ".join(sorted(found - {"NoneType"}))) for key, found in seen.items()}
+        marks = {key: None if dtype else cells.AS_JSON for key, dtype in types.items()}
         fields = [pa.field(key, types[key] or pa.string(), metadata=marks[key]) for key in types]
-        self.schema, self.names = pa.schema(fields), list(kinds)
+        self.schema, self.names = pa.schema(fields), list(seen)
         if isinstance(self.document, dict):
             self.extras = {key: value for key, value in self.document.items() if key not in self.names}
 

@@ -101,19 +101,19 @@ class LabelColumns:
         return [json.loads(value or "null") for value in values] if cells.holds_json(field) else list(values)
 
     def labels(
-        self, name: str, kind: str | None = None, rows: np.ndarray | None = None, exact: bool = False
+        self, name: str, label_type: str | None = None, rows: np.ndarray | None = None, exact: bool = False
     ) -> Labels:
-        """The labels of some `rows`. Their `kind` is judged on the whole column, so that fit and audit agree.
+        """The labels of some `rows`. Their `label_type` is judged on the whole column, so that fit and audit agree.
 
         In `exact` labels, which are ids, case and leading zeros matter.
         """
-        labels = self._all_labels(name, kind, exact)
+        labels = self._all_labels(name, label_type, exact)
         chosen = self._rows if rows is None else self._rows[rows]
         values = np.where(chosen < 0, np.nan if labels.is_continuous else -1, labels.values[chosen])
         order = self.table.declared_order(self._names[name])
         return replace(labels, values=values, declared_order=order).compacted()
 
-    def _all_labels(self, name: str, kind: str | None, exact: bool) -> Labels:
+    def _all_labels(self, name: str, label_type: str | None, exact: bool) -> Labels:
         field = self._content.schema.field(self._names[name])
         column = cells.whole(self._content[field.name])
         place = f"the column {field.name!r} of {self.table.path}"
@@ -121,9 +121,9 @@ class LabelColumns:
             raise InputError(f"There must be one label in each cell of {place}, but it holds {column.type}.")
         if pa.types.is_floating(column.type) or pa.types.is_decimal(column.type):
             floats = column.cast(pa.float64()).to_numpy(zero_copy_only=False)
-            labels = read_labels(floats, kind, place)
+            labels = read_labels(floats, label_type, place)
             is_categorical = metadata.is_pandas_categorical(self._content.schema, field.name)
-            if kind is None and (is_categorical or self.table.declared_order(field.name)):
+            if label_type is None and (is_categorical or self.table.declared_order(field.name)):
                 return labels.each_value_a_class()
             return labels
         # Each distinct cell is interpreted once, so that millions of rows cost little.
@@ -131,9 +131,9 @@ class LabelColumns:
         codes, texts = coded.indices.to_numpy(), coded.dictionary.to_pylist()
         if cells.holds_json(field):
             texts = [str(json.loads(text)) if text else "" for text in texts]
-        as_classes = kind in ("classes", "categorical")
+        as_classes = label_type in ("classes", "categorical")
         is_typed_text = cells.is_text(column.type) and field.metadata not in (cells.UNTYPED, cells.AS_JSON)
-        may_be_numbers = not is_typed_text or (kind is not None and not as_classes)
+        may_be_numbers = not is_typed_text or (label_type is not None and not as_classes)
         values: Sequence[object]
         if exact:
             values = [text.strip() for text in texts]
@@ -143,7 +143,7 @@ class LabelColumns:
             if may_be_numbers and not as_classes:
                 refuse_stray_text(texts, codes, place)
             values = _merged(texts, codes, place)
-        return read_labels(np.array(values, object), kind, place)[codes]
+        return read_labels(np.array(values, object), label_type, place)[codes]
 
     def is_test(self, name: str) -> np.ndarray:
         split = self.labels(name, "classes")

@@ -86,7 +86,7 @@ def _floats(array: pa.Array, place: cells.Place) -> np.ndarray:
 @dataclass(frozen=True)
 class Candidate:
     layout: Layout
-    kind: str | None  # "floats", "integers", or None if the cells do not look like vectors
+    holds: str | None  # "floats", "integers", or None if the cells do not look like vectors
     doubt: str = ""  # why it is not taken unless it is named in full
 
 
@@ -100,7 +100,7 @@ def find_layout(table: pa.Table, wanted: str | None, source: object) -> Layout:
         span = order[start : end + 1]
         return Layout(tuple(span), len(span), numbered=True)
     sets = [_numbered(table, each) for each in numbered_sets(names)]
-    taken = {name for each in sets if each.kind for name in each.layout.names}
+    taken = {name for each in sets if each.holds for name in each.layout.names}
     lists = [
         _inspected(nested.get(column[:SAMPLE_ROWS], path, None), Layout((name,), 0, path=path))
         for name, column in zip(names, table.columns, strict=True)
@@ -131,7 +131,7 @@ def choose(candidates: list[Candidate], wanted: str | None, source: object) -> L
     layout = choices[0].layout
     if choices[0].doubt:
         raise InputError(f"{source}: {choices[0].doubt}")
-    others = [each.layout.name for each in candidates if each.kind and each is not choices[0]]
+    others = [each.layout.name for each in candidates if each.holds and each is not choices[0]]
     if (others or layout.path) and wanted != layout.name:
         passed_over = f", and not {some(others)}" if others else ""
         warn(f"The vectors are {layout.description}{passed_over}. Name others with --vectors.")
@@ -140,10 +140,10 @@ def choose(candidates: list[Candidate], wanted: str | None, source: object) -> L
 
 def _evident(candidates: list[Candidate]) -> list[Candidate]:
     """Many floats, or a name such as "embedding", outweigh a few numbers or integers. Nothing else does."""
-    possible = [each for each in candidates if each.kind == "floats"]
-    integers = [each for each in candidates if each.kind == "integers"]
+    possible = [each for each in candidates if each.holds == "floats"]
+    integers = [each for each in candidates if each.holds == "integers"]
     possible += [each for each in integers if not NOT_VECTORS.search(each.layout.name)]
-    long = [each for each in possible if each.kind == "floats" and each.layout.width >= FEW_NUMBERS]
+    long = [each for each in possible if each.holds == "floats" and each.layout.width >= FEW_NUMBERS]
     return [each for each in possible if each in long or VECTORS.search(each.layout.name)] or possible
 
 
@@ -156,19 +156,19 @@ def _named(candidates: list[Candidate], wanted: str) -> list[Candidate]:
         prefix = re.sub(r"\d+$", "", cells.normalized(candidate.layout.names[0]))
         if key == name or (candidate.layout.numbered and key in (prefix.strip(), prefix.rstrip("_-. "))):
             exact.append(candidate)
-        elif candidate.kind and (name.startswith(f"{key}.") or name.endswith(f".{key}")):
+        elif candidate.holds and (name.startswith(f"{key}.") or name.endswith(f".{key}")):
             partial.append(candidate)
-    exact = [candidate for candidate in exact if candidate.kind] or exact
-    return exact or [candidate for candidate in partial if candidate.kind == "floats"] or partial
+    exact = [candidate for candidate in exact if candidate.holds] or exact
+    return exact or [candidate for candidate in partial if candidate.holds == "floats"] or partial
 
 
 def _inspected(array: pa.Array, layout: Layout) -> Candidate:
     """Vectors in a form that cannot be read count too, so that something else is not taken in their place."""
     if cells.is_list(array.type) and cells.is_number(array.type.value_type):
         lengths = cells.list_lengths(array.drop_null())
-        kind = "integers" if len(set(lengths)) == 1 else None
+        holds = "integers" if len(set(lengths)) == 1 else None
         is_float = not pa.types.is_integer(array.type.value_type)
-        return Candidate(replace(layout, width=lengths.max(initial=0)), "floats" if is_float else kind)
+        return Candidate(replace(layout, width=lengths.max(initial=0)), "floats" if is_float else holds)
     if cells.is_number(array.type) or pa.types.is_temporal(array.type):
         return Candidate(layout, None)
     texts = [text for text in cells.as_text(array).to_pylist() if text]
@@ -187,12 +187,12 @@ def _numbered(table: pa.Table, names: list[str]) -> Candidate:
     """Where a tool numbered every column, the ids and labels at either end have numbers too."""
     is_unnamed, doubt = UNNAMED.fullmatch(names[0].strip()), ""
     positions = {name: position for position, name in enumerate(table.column_names)}
-    kinds = "".join(_kind_of(table[positions[name]]) for name in (names if is_unnamed else names[:64]))
-    longest = max(kinds.split("t"), key=len)
+    letters = "".join(_type_letter(table[positions[name]]) for name in (names if is_unnamed else names[:64]))
+    longest = max(letters.split("t"), key=len)
     if len(longest) < 1 + bool(is_unnamed) + (longest == "uf"):
         return Candidate(Layout(tuple(names), len(names), numbered=True), None)
     if is_unnamed:
-        names = names[kinds.index(longest) :][: len(longest)]
+        names = names[letters.index(longest) :][: len(longest)]
         if longest.startswith("uf"):
             warn(f"The column {names[0]!r} holds ids, so it is not a coordinate.")
             names, longest = names[1:], longest[1:]
@@ -207,7 +207,7 @@ def _numbered(table: pa.Table, names: list[str]) -> Candidate:
     return Candidate(layout, "floats" if "f" in longest else "integers", doubt)
 
 
-def _kind_of(column: pa.ChunkedArray) -> str:
+def _type_letter(column: pa.ChunkedArray) -> str:
     """t for text, f for floats, u for integers that are unique, and i for other integers."""
     array = cells.whole(column)
     texts = cells.as_text(array[:SAMPLE_ROWS]) if not cells.is_number(array.type) else None

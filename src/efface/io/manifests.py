@@ -36,11 +36,11 @@ def refuse_logged(folder: Location, names: list[str]) -> None:
         for log in ("_delta_log", ".hoodie", "metadata"):
             with suppress(OSError):
                 names = names + [f"../{log}/{name}" for name in list_files(folder / log)]
-    for pattern, kind in LOGS.items():
+    for pattern, description in LOGS.items():
         if found := next((name for name in names if re.search(f"(^|/){pattern}", name)), None):
-            remedy = "Name the table's own folder" if "Delta" in kind else "Export it to Parquet"
+            remedy = "Name the table's own folder" if "Delta" in description else "Export it to Parquet"
             raise InputError(
-                f"{found} shows that {folder} is or holds {kind}, whose files may have rows that were deleted "
+                f"{found} shows that {folder} is or holds {description}, whose files may have rows that were deleted "
                 f"or never committed. {remedy}, or name the live files with --files."
             )
 

@@ -88,7 +88,7 @@ def _updated(stored: dict[bytes, bytes] | None, changed: dict[str, Any]) -> dict
 
 
 def _update_pandas(schema: Any, changed: dict[str, Any]) -> None:
-    dropped = [name for name, kind in changed.items() if kind is None]
+    dropped = [name for name, dtype in changed.items() if dtype is None]
     schema["index_columns"] = [index for index in schema["index_columns"] if index not in dropped]
     schema["columns"] = [column for column in schema["columns"] if column["field_name"] not in dropped]
     for column in schema["columns"]:
@@ -103,16 +103,16 @@ def _update_features(schema: Any, changed: dict[str, Any]) -> None:
 
 def _update_spark(schema: Any, changed: dict[str, Any]) -> None:
     fields = {field["name"]: field for field in schema["fields"]}
-    for name, kind in changed.items():
-        if kind is not None:
-            fields[name] = {"name": name, "type": _spark_type(kind), "nullable": True, "metadata": {}}
+    for name, dtype in changed.items():
+        if dtype is not None:
+            fields[name] = {"name": name, "type": _spark_type(dtype), "nullable": True, "metadata": {}}
     schema["fields"] = [field for name, field in fields.items() if changed.get(name, field) is not None]
 
 
-def _spark_type(kind: pa.DataType) -> Any:
-    if cells.is_list(kind):
-        return {"type": "array", "elementType": SPARK_TYPES[kind.value_type], "containsNull": True}
-    return SPARK_TYPES[kind]
+def _spark_type(dtype: pa.DataType) -> Any:
+    if cells.is_list(dtype):
+        return {"type": "array", "elementType": SPARK_TYPES[dtype.value_type], "containsNull": True}
+    return SPARK_TYPES[dtype]
 
 
 def class_names(schema: pa.Schema, column: str) -> list[str] | None:

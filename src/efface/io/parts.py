@@ -83,7 +83,7 @@ class FolderTable(Table):
                 raise InputError(f"{part.path} and {first.path} differ in the column {differing[0]!r}.")
 
     def _data_files(self) -> list[str]:
-        """The files that --files names, or else those of the one kind that has what is wanted."""
+        """The files that --files names, or else those of the one format that has what is wanted."""
         listing = list_files(self.path)
         # Spark writes a text file of no bytes for an empty partition.
         names = [name for name in listing if listing[name].size or not re.search(r"\.(json|csv|tsv)", name)]
@@ -91,16 +91,18 @@ class FolderTable(Table):
         if chosen := [name for name in names if fnmatch(name, self.options.files or "")]:
             return chosen
         manifests.refuse_logged(self.path, list(listing))
-        kinds: dict[str, list[str]] = {}
+        by_ending: dict[str, list[str]] = {}
         for name in (name for name in names if not NOT_DATA.search(name)):
-            kinds.setdefault(f"*{''.join(endings(name))}", []).append(name)
-        suitable = [kind for kind in kinds if len(kinds) == 1 or self._suits(kinds[kind][0])]
+            by_ending.setdefault(f"*{''.join(endings(name))}", []).append(name)
+        suitable = [
+            ending for ending in by_ending if len(by_ending) == 1 or self._suits(by_ending[ending][0])
+        ]
         if len(suitable) != 1:
-            found = some(suitable or list(kinds)) or "no file"
+            found = some(suitable or list(by_ending)) or "no file"
             raise InputError(f"The rows of {self.path} may be in {found}. Name its data with --files.")
-        if skipped := [name for kind in kinds if kind != suitable[0] for name in kinds[kind]]:
+        if skipped := [name for ending in by_ending if ending != suitable[0] for name in by_ending[ending]]:
             warn(f"In {self.path}, these were not read: {some(skipped, 3)}.")
-        return kinds[suitable[0]]
+        return by_ending[suitable[0]]
 
     def _suits(self, name: str) -> bool:
         with suppress(InputError):
@@ -135,7 +137,7 @@ def _common_types(schemas: list[pa.Schema]) -> dict[str, pa.DataType]:
             found.setdefault(field.name, set()).add(field.type)
     common = {}
     for name in (name for name in found if len(found[name]) > 1):
-        plain = [pa.schema({name: cells.whole(pa.nulls(0, kind)).type}) for kind in found[name]]
+        plain = [pa.schema({name: cells.whole(pa.nulls(0, dtype)).type}) for dtype in found[name]]
         with suppress(pa.ArrowException):  # it is an error only if that column is needed
             common[name] = pa.unify_schemas(plain, promote_options="permissive").types[0]
     return common

@@ -77,7 +77,7 @@ class Table:
         return [self]
 
     def head(self) -> pa.Table:
-        """The first rows, from which the kinds of its columns are told."""
+        """The first rows, from which the types of its columns are told."""
         if (first := next(self.pieces(), None)) is None:
             raise InputError(f"{self.path} has no rows.")
         return first

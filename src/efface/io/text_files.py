@@ -69,7 +69,7 @@ def open_text(path: Location, encoding: str | None = None, errors: str = "strict
         )
         if len(CONTROL_CHARACTER.findall(start.decode(encoding, "ignore"))) > 1 + len(start) / 100:
             raise InputError(
-                f"{path} is a binary file of an unknown kind (see docs/formats.md), or text that needs --encoding."
+                f"{path} is a binary file of an unknown format (see docs/formats.md), or text that needs --encoding."
             )
         try:
             yield io.TextIOWrapper(stream, encoding, errors, newline="")
