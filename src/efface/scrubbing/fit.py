@@ -18,7 +18,8 @@ from efface.eraser import Eraser
 from efface.eraser.sketch import Sketch
 from efface.errors import InputError, TargetNotMet, warn
 from efface.integrations.huggingface import evaluating, is_causal
-from efface.methods.base import Estimator, to_erase
+from efface.methods.base import Estimator
+from efface.methods.fitting import to_erase
 from efface.methods.leace import LEACE, leace_projection
 from efface.scrubbing.corpus import Corpus, TokenBatch, Tokenization
 from efface.scrubbing.file import ScrubberContents
