@@ -321,7 +321,9 @@ class LabelledFile:
                 role if known else "document" for role, known in zip(roles, self.columns.matched, strict=True)
             ]
         if chosen.qrels and chosen.id_column:
-            matches: Matches | None = read_qrels(chosen.qrels, self.columns.values(chosen.id_column), roles)
+            matches: Matches | None = read_qrels(
+                chosen.qrels, self.columns.values(chosen.id_column), roles, chosen.reading.encoding
+            )
         else:
             ids = self.columns.values(chosen.match_column) if chosen.match_column else None
             matches = read_matches(ids, roles, split=True)
