@@ -123,3 +123,12 @@ def test_the_recorded_encoder_is_compared(run):
     for model, code in (("Small", 0), ("owner/large", 1)):
         pq.write_table(with_encoder(pa.table({"v": list(NEW)}), {"model": model}), "x.parquet")
         assert (model in run("check e x.parquet", expect=code).out) == bool(code)
+
+
+@pytest.mark.parametrize("rounded", [lambda rows: rows.astype(np.float16), lambda rows: rows.round(4)])
+def test_a_target_needs_a_fit_on_rows_that_are_rounded_alike(rounded):
+    target = {"target": {"max_leakage": 5}}
+    jittered = efface.LEACE().fit(rounded(X), sensitive_features=Z).eraser_
+    assert list(LEACE.with_info(**target).check(rounded(NEW)).problems) == ["quantised"]
+    assert LEACE.with_info(**target).check(NEW).ok and LEACE.check(rounded(NEW)).ok
+    assert all(jittered.with_info(**target).check(rounded(NEW[:n_rows])).ok for n_rows in (2, 25, 500))

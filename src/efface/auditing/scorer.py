@@ -1,6 +1,7 @@
 """Filling the table of scores. Audits, fits to a target, `compare` and a scrubber's report all go through here."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -11,7 +12,7 @@ from efface._data.split import Split, Transform
 from efface._numerics.backend import CPU, Backend
 from efface.auditing.adversaries.attack import Attack
 from efface.auditing.adversaries.evidence import Evidence, Vectors
-from efface.auditing.adversaries.lineup import ADVERSARIES, FAST_ADVERSARIES, LINEAR, STAGES
+from efface.auditing.adversaries.lineup import ADVERSARIES, FAST_ADVERSARIES, LINEAR, STAGES, Adversary
 from efface.auditing.duplicates import copy_sets
 from efface.auditing.pooling import Means
 from efface.auditing.protocols import FITTED, MAX_ROWS, SPARE, TEST, Protocols
@@ -57,7 +58,7 @@ class Scorer:
             each.name: Protocols.of(each.of(self._rows), self._roles, seed, max_rows)
             for each in self.attributes
         }
-        self._before: dict[str, tuple[Attack, ScoreTable]] = {}
+        self._before: dict[str, Attack] = {}
 
     @property
     def n_duplicates(self) -> int:
@@ -94,7 +95,7 @@ class Scorer:
             The test people's mean erased rows, if they have more rows than these.
         stop_above : float
             Leave out the costlier adversaries once a significant excess is above this. They could only raise it.
-            With any such limit, the original rows get only the fast adversaries.
+            With any such limit, the original rows get only the fastest adversaries.
         """
         evidence = self._original
         if erased is not None:
@@ -110,15 +111,19 @@ class Scorer:
                 break
         results = []
         for attribute, attack, after in zip(self.attributes, attacks, tables, strict=True):
-            to_beat = after.leakage if stop_above == math.inf else None
-            before = after if erased is None else self._score_before(attribute, to_beat)
+            if erased is None:
+                before = after
+            elif stop_above == math.inf:
+                before = self._score_before(attribute, FAST_ADVERSARIES, to_beat=after.leakage)
+            else:
+                before = self._score_before(attribute, STAGES[0])
             after = after if stages else after + attack.unmerged()
             results.append(_result(attribute, attack.protocols, before, after, complete=not stages))
         return Scoring(results, attacks, evidence.merged[self._roles == TEST])
 
-    def before(self) -> list[AttributeAudit]:
-        """What the fast adversaries read of the original rows."""
-        tables = [self._score_before(each) for each in self.attributes]
+    def before(self, adversaries: Sequence[Adversary] = STAGES[0]) -> list[AttributeAudit]:
+        """What some adversaries read of the original rows."""
+        tables = [self._score_before(each, adversaries) for each in self.attributes]
         return [
             _result(each, self.protocols[each.name], table, table, complete=False)
             for each, table in zip(self.attributes, tables, strict=True)
@@ -130,21 +135,21 @@ class Scorer:
             self.protocols[name], evidence, name, count, attribute.required, self._duplicates, means
         )
 
-    def _score_before(self, attribute: Attribute, to_beat: float | None = None) -> ScoreTable:
+    def _score_before(
+        self, attribute: Attribute, adversaries: Sequence[Adversary], to_beat: float | None = None
+    ) -> ScoreTable:
         """The verdict rests on the erased rows. The original ones need only show that there was something to erase.
 
-        The slow adversaries run only if the fast ones find nothing, or less than `to_beat`.
+        The other adversaries run only if these find nothing, or less than `to_beat`.
         """
         if attribute.name not in self._before:
-            attack = self._attack(attribute, self._original)
-            table = attack.run([LINEAR])
-            if table.leakage < PLAINLY_READABLE:
-                table = attack.run([each for each in FAST_ADVERSARIES if each != LINEAR])
-            self._before[attribute.name] = attack, table
-        attack, table = self._before[attribute.name]
+            self._before[attribute.name] = self._attack(attribute, self._original)
+        attack = self._before[attribute.name]
+        if (table := attack.run([LINEAR])).leakage < PLAINLY_READABLE:
+            table = attack.run(adversaries)
         if to_beat is None or (table.found and table.leakage >= min(to_beat, PLAINLY_READABLE)):
             return table
-        return attack.run([each for each in ADVERSARIES if not attack.has_run(each)])
+        return attack.run(ADVERSARIES)
 
 
 def _result(

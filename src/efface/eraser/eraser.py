@@ -15,7 +15,7 @@ from efface._utils.paths import locate
 from efface._utils.threads import parallel_map
 from efface.eraser import file
 from efface.eraser.batches import batch_numbers, check_same_order
-from efface.eraser.check import Check, compare_encoders, find_problems, other_dimension
+from efface.eraser.check import Check, compare_encoders, find_grid, find_problems, other_dimension
 from efface.eraser.record import FitRecord
 from efface.eraser.rows import as_floats, check_finite, in_given_order, narrowed
 from efface.eraser.sample import Sample
@@ -214,7 +214,7 @@ class Eraser:
         if not vectors.size:
             raise InputError("There are no rows to check.")
         rows = Sample(self._checked_rows(vectors)).rows
-        problems = find_problems(summary, rows, self._run)
+        problems = find_grid(self._steps, self._info, rows) | find_problems(summary, rows, self._run)
         return Check(problems | compare_encoders(self._info.get("encoder"), encoder), len(rows))
 
     def require_summary(self) -> Summary:

@@ -136,6 +136,10 @@ class Estimator(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         }
         eraser = Eraser(steps, self.n_features_in_, info, points=points, fitted=trained.sketch.blurred())
         report = fit.audit(eraser) if fit.audit is not None and fit.finished else None
+        is_unmet = report is not None and report.gate is not None and not report.gate.passed
+        if report and is_unmet and fit.fallback and (safer := fit.fallback(report)):
+            self._conclude(safer, counts, about, seed)
+            return
         record = outcome.record_of(fit, report)
         eraser = eraser.with_summary(trained.X).with_info(**record.to_info(), **outcome.figures_of(report))
         report = report and report.with_record_of(eraser)

@@ -68,6 +68,8 @@ class Fit:
         Whether it aims to hide the attribute. If so, quantised rows are first taken off their grid.
     audit : callable, optional
         Audits the finished eraser, on rows that the method reserved.
+    fallback : callable, optional
+        Given an audit that did not pass, it returns a safer fit to audit instead, or None.
     target, shares : float and mapping, optional
         What that audit must show: the most leakage, and the least share to keep of each utility.
     task_leakage : float, optional
@@ -84,6 +86,7 @@ class Fit:
     trained: Trained | None = None
     hides: bool = True
     audit: Callable[[Eraser], Audit] | None = None
+    fallback: Callable[[Audit], "Fit | None"] | None = None
     target: float | None = None
     shares: Mapping[str, float] = field(default_factory=dict)
     task_leakage: float | None = None

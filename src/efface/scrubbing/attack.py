@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from efface._utils.progress import progress_bar
+from efface.auditing.adversaries.lineup import FAST_ADVERSARIES
 from efface.auditing.erasure import without_noise
 from efface.auditing.scorer import Scorer
 from efface.auditing.scores import AttributeAudit
@@ -31,7 +32,7 @@ class _Target:
         return Scorer(states, "the attribute", self.seed, link_duplicates=self.view != "tokens")
 
     def fast(self) -> list[LayerFinding]:
-        return self._placed(self._scorer(ORIGINAL).before(), self._scorer(SCRUBBED).before())
+        return self._placed(*(self._scorer(side).before(FAST_ADVERSARIES) for side in (ORIGINAL, SCRUBBED)))
 
     def whole(self, fast: list[LayerFinding]) -> list[LayerFinding]:
         """Adversaries that match rows or call the eraser get its input, which the scrubber's holder can compute."""

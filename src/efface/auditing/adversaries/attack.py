@@ -57,9 +57,13 @@ class Attack:
         self._adversaries: dict[str, Adversary] = {}
         self._outputs: Outputs = {}
         self._mean_row_outputs: Outputs = {}
+        self._table = ScoreTable(())
 
     def run(self, adversaries: Sequence[Adversary]) -> ScoreTable:
-        """The scores of all the adversaries so far."""
+        """The scores of all the adversaries so far. Those that have run already are not trained again."""
+        adversaries = [each for each in adversaries if each.name not in self._adversaries]
+        if not adversaries:
+            return self._table
         self._adversaries |= {adversary.name: adversary for adversary in adversaries}
         self._outputs |= outputs_of(adversaries, self.protocols, self._evidence)
         test, views = self.protocols.test, self._evidence.erased.features
@@ -68,10 +72,8 @@ class Attack:
         scores = self._scores(erased, self._outputs, self.protocols.parts, self._required, is_coarse)
         scores += self._with_duplicates(strongest(scores[: len(self._outputs)]))
         scores += self._pooled([each for each in adversaries if each.name in MEAN_ROW_ADVERSARIES])
-        return ScoreTable(tuple(replace(each, attribute=self._name) for each in scores))
-
-    def has_run(self, adversary: Adversary) -> bool:
-        return adversary.name in self._adversaries
+        self._table = ScoreTable(tuple(replace(each, attribute=self._name) for each in scores))
+        return self._table
 
     def _scores(
         self, data: Dataset, outputs: Outputs, parts: np.ndarray, required: bool, is_coarse: bool
