@@ -10,7 +10,6 @@ from collections import Counter
 import numpy as np
 import pytest
 import spacy
-from gensim.models import KeyedVectors
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -177,7 +176,8 @@ def test_broken_files_say_where(loaded, content, message):
 @pytest.mark.parametrize("name", ["v.vec", "v.bin", "v.vec.gz", "v.vec.bz2", "glove"])
 def test_gensim_reads_what_we_write(here, name):
     WordVectors(WORDS, MATRIX, "glove").save(name)
-    keyed = KeyedVectors.load_word2vec_format(name, binary=name == "v.bin", no_header=name == "glove")
+    models = pytest.importorskip("gensim.models")
+    keyed = models.KeyedVectors.load_word2vec_format(name, binary=name == "v.bin", no_header=name == "glove")
     for vectors in (WordVectors.from_gensim(keyed), WordVectors.from_gensim(load(name).to_gensim())):
         assert vectors.words == WORDS
         np.testing.assert_array_equal(vectors.vectors, MATRIX)

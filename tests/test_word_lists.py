@@ -12,6 +12,7 @@ import pytest
 import efface
 from efface import words
 from efface.words import published
+from tests.data import noise
 
 PAIRS = [("jung", "alt"), ("jünger", "älter"), ("Kind", "Greis")]
 SETS = [("jew", "christian", "muslim"), ("torah", "bible", "quran"), ("rabbi", "priest", "imam")]
@@ -29,7 +30,7 @@ def forms(rows):
     header = [f"word{number}" for number in range(1, len(rows[0]) + 1)]
     return {
         "plain.txt": lines(rows, " ").replace("\n", "\n\n", 1).encode(),
-        "excel.csv": lines([header, *rows], "; ").replace("\n", "\r\n").encode("cp1252"),
+        "excel.csv": lines([header, *rows], "; ").replace("\n", "\r\n").encode("utf-8-sig"),
         "reversed.csv": lines([row[::-1] for row in (header, *rows)], ",").encode(),
         "unicode.tsv": lines(rows, "\t").encode("utf-16"),
         "list.json": json.dumps(rows).encode(),
@@ -82,6 +83,19 @@ def test_single_words(here, content):
     (here / "keep.csv").write_text(content)
     with warnings.catch_warnings(action="error"):
         assert words.read_words("keep.csv") == ["Mary", "nurse", "pilot"]
+
+
+def test_lists_in_another_encoding(run, refuses, here):
+    words.WordVectors([*sum(PAIRS, ()), "Bäcker", "Koch"], noise(8, 6)).save("v.txt")
+    (here / "pairs.csv").write_bytes(lines(PAIRS, ";").encode("cp1252"))
+    (here / "jobs.txt").write_bytes("Bäcker\n".encode("cp1252"))
+    debias = "words debias v.txt --method hard --pairs pairs.csv --keep jobs.txt -o out.txt"
+    assert refuses(debias, "line 2", "--encoding")
+    assert "lacks" not in run(f"{debias} --encoding cp1252").err
+    assert (words.load("out.txt")["Bäcker"] == words.load("v.txt")["Bäcker"]).all()
+    run("words audit v.txt --pairs pairs.csv --stereotypes jobs.txt --encoding cp1252 -o r.json")
+    distances = json.loads((here / "r.json").read_text())["after"]["group_distances"]
+    assert (distances["coverage"]["used"], distances["stereotype_coverage"]["used"]) == (3, 1)
 
 
 def test_accents_match_however_they_are_encoded():

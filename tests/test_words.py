@@ -196,6 +196,7 @@ def test_sembias_counts_each_kind(vocabulary):
 
 
 def test_similarity_and_analogies_agree_with_gensim(vocabulary, here):
+    pytest.importorskip("gensim.models")
     keyed = vocabulary.to_gensim()
     (here / "scores.tsv").write_text("".join(f"job{n}\tjob{n + 1}\t{n % 7}\n" for n in range(870, 905)))
     pearson, spearman, _ = keyed.evaluate_word_pairs("scores.tsv")

@@ -115,7 +115,7 @@ class Experiment:
         return self._task_scores(X) | {
             "leakage": probe_accuracy(train, test, seed),
             "compression": compression(train, seed),
-            "failure": eraser and eraser.info.get("failure"),
+            "failure": eraser and eraser.record.failure,
         }
 
     def _audit(self, estimator: Any, seed: int) -> Run:

@@ -15,13 +15,14 @@ app = typer.Typer(help="Debias and test word vectors.", no_args_is_help=True, ri
 VectorFile = Annotated[
     Path, typer.Argument(help="GloVe, word2vec or fastText vectors, or a spaCy model folder.")
 ]
+Encoding = Annotated[str | None, o.option("The encoding of word lists that are not UTF-8, such as cp1252.")]
 
 
 def _list(text: str) -> object:
     return o.option(f"{text} A file, or a published list's name.", metavar="LIST")
 
 
-@app.command()
+@app.command(cls=o.StrictCommand)
 def debias(
     vectors: VectorFile,
     output: o.Output,
@@ -50,6 +51,7 @@ def debias(
     save_eraser: Annotated[
         Path | None, o.option("Also save the map, for words outside the vocabulary.")
     ] = None,
+    encoding: Encoding = None,
     device: o.Device = None,
 ) -> None:
     """Remove an attribute from the words that should not have it, and write a new file.
@@ -65,13 +67,17 @@ def debias(
     original = words.load(vectors)
     # Refuse what cannot be written before the training, and not after it.
     files.checked_tokens(output, original.words, files.choose_format(output, format, original.format))
-    lexicon = words.Lexicon.from_files(pairs, stereotypes, neutral, exclude, builtin)
+    lexicon = words.Lexicon.from_files(pairs, stereotypes, neutral, exclude, builtin, encoding)
     options = o.parse_settings(
         settings, then=then, preset=preset, device=device, verbose=True, random_state=seed
     )
     try:
         result = words.debias(
-            original, method, lexicon=lexicon, keep=words.read_words(keep) if keep else (), **options
+            original,
+            method,
+            lexicon=lexicon,
+            keep=words.read_words(keep, encoding) if keep else (),
+            **options,
         )
     except TargetNotMet as error:
         say(f"Failed: {error} Nothing was written to {output}.")
@@ -81,12 +87,12 @@ def debias(
     if save_eraser is not None:
         result.eraser.save(save_eraser)
         wrote(save_eraser)
-    if failure := result.eraser.info.get("failure"):
+    if failure := result.eraser.record.failure:
         say(f"The fit fell short. {failure}")
         raise typer.Exit(1)
 
 
-@app.command()
+@app.command(cls=o.StrictCommand)
 def audit(
     vectors: VectorFile,
     output: o.Report = None,
@@ -101,24 +107,26 @@ def audit(
     professions: Annotated[str | None, _list("Words that should not have the attribute.")] = None,
     weat: Annotated[Path | None, o.option("Your own WEAT tests, as JSON. See docs/words.md.")] = None,
     show: Annotated[str | None, _list("Words whose neighbours to list.")] = None,
+    encoding: Encoding = None,
     seed: o.Seed = 0,
 ) -> None:
     """Test word vectors for bias and for meaning."""
     from efface import words
     from efface.words.audit import SHOWN_WORDS
-    from efface.words.lists import read_weats
+    from efface.words.lists import read_group_test, read_weats
 
     if output is not None:
         o.check_apart(check_report_path(output), vectors, against, weat)
+    sets, published_stereotypes = read_group_test(pairs, encoding) if pairs else (None, None)
     result = words.audit(
         words.load(vectors),
         None if against is None else words.load(against),
         pair=pair,
-        pairs=pairs,
-        stereotypes=words.read_words(stereotypes) if stereotypes else None,
-        professions=words.read_words(professions) if professions else None,
+        pairs=sets,
+        stereotypes=words.read_words(stereotypes, encoding) if stereotypes else published_stereotypes,
+        professions=words.read_words(professions, encoding) if professions else None,
         weats=read_weats(weat) if weat else None,
-        shown=words.read_words(show) if show else SHOWN_WORDS,
+        shown=words.read_words(show, encoding) if show else SHOWN_WORDS,
         verbose=True,
         random_state=seed,
     )

@@ -87,6 +87,7 @@ class Lexicon:
         neutral: str | None = None,
         exclude: str | None = None,
         builtin: bool = False,
+        encoding: str | None = None,
     ) -> "Lexicon":
         """Read a lexicon. Each list is a path, or the name of a published list.
 
@@ -102,19 +103,21 @@ class Lexicon:
             Words to drop from every list.
         builtin : bool
             Without `pairs`, use the built-in gender lists and download nothing.
+        encoding : str, optional
+            Of text and CSV files that are not UTF-8, such as "cp1252".
         """
         if not pairs:
             lexicon = cls.builtin() if builtin else cls.gender()
         else:
             published = None if Path(pairs).is_file() else full_name(str(pairs))
             by_name = {ALIASES["religion"]: cls.religion, ALIASES["race"]: cls.race}
-            lexicon = by_name[published]() if published in by_name else cls(read_pairs(pairs))
+            lexicon = by_name[published]() if published in by_name else cls(read_pairs(pairs, encoding))
         lexicon = replace(
             lexicon,
-            stereotypes=read_words(stereotypes) if stereotypes else lexicon.stereotypes,
-            neutral=read_words(neutral) if neutral else lexicon.neutral,
+            stereotypes=read_words(stereotypes, encoding) if stereotypes else lexicon.stereotypes,
+            neutral=read_words(neutral, encoding) if neutral else lexicon.neutral,
         )
-        return lexicon.without(read_words(exclude)) if exclude else lexicon
+        return lexicon.without(read_words(exclude, encoding)) if exclude else lexicon
 
     def without(self, words: Iterable[str]) -> "Lexicon":
         """A copy that has no label for some words, so that they can serve as test words.

@@ -8,7 +8,7 @@ from pathlib import Path
 from efface._utils.messages import some
 from efface.errors import warn
 from efface.io.dialect import find_dialect, records
-from efface.io.options import DEFAULT_READING
+from efface.io.options import ReadOptions
 
 Row = list[str]
 
@@ -19,13 +19,14 @@ WORD_HEADING = re.compile(
 REMARK_HEADING = re.compile(r"(remark|note|comment)s?|source|description", re.I)
 
 
-def table_rows(path: Path, uniform: bool = False) -> list[Row]:
+def table_rows(path: Path, encoding: str | None, uniform: bool = False) -> list[Row]:
     """The rows of words, with empty cells in place. A list without a separator is split at spaces.
 
     `uniform` says that every row has the same number of words, which makes a title easier to recognise.
     """
-    dialect = find_dialect(path, DEFAULT_READING, is_table=False)
-    rows = [[cell.strip() for cell in row] for _, row in records(path, dialect, DEFAULT_READING)]
+    options = ReadOptions(encoding=encoding)
+    dialect = find_dialect(path, options, is_table=False)
+    rows = [[cell.strip() for cell in row] for _, row in records(path, dialect, options)]
     rows = [row for row in rows if not " ".join(row).startswith(("# ", "sep=", "```"))]
     n_cells = [len(_filled(row)) for row in rows if any(row)]
     has_separator = sum(count > 1 for count in n_cells) >= len(n_cells) / 2

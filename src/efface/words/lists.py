@@ -31,7 +31,8 @@ def read_json(source: StrPath) -> Any:
 
 
 def _is_json(path: Path) -> bool:
-    return path.suffix.lower() == ".json" or read_text(path).lstrip().startswith(("[", "{"))
+    """Any bytes decode as Latin-1, so the encoding need not be known yet."""
+    return path.suffix.lower() == ".json" or read_text(path, "latin-1").lstrip().startswith(("[", "{"))
 
 
 def _json_rows(content: Any) -> Iterator[Row]:
@@ -53,7 +54,7 @@ def _manzini_list(path: Path) -> dict[str, Any] | None:
     return content if isinstance(content, dict) and "definite_sets" in content else None
 
 
-def read_rows(source: StrPath) -> list[Row]:
+def read_rows(source: StrPath, encoding: str | None = None) -> list[Row]:
     """The words of each line, or of each JSON entry. Of Manzini et al.'s files, the stereotypes."""
     path = _locate(source)
     if manzini := _manzini_list(path):
@@ -61,7 +62,7 @@ def read_rows(source: StrPath) -> list[Row]:
     elif _is_json(path):
         rows = list(_json_rows(read_json(path)))
     else:
-        rows = table_rows(path)
+        rows = table_rows(path, encoding)
     rows = [list(filter(None, row)) for row in rows if any(row)]
     if not rows:
         raise InputError(f"{path} holds no words.")
@@ -69,24 +70,26 @@ def read_rows(source: StrPath) -> list[Row]:
 
 
 def _stereotypes(manzini: dict[str, Any]) -> list[Row]:
-    """One list for each group. They are nested by the kind of analogy, then by the group."""
+    """One list for each group. They are nested by the type of analogy, then by the group."""
     templates = manzini.get("analogy_templates")
-    kinds = templates.values() if isinstance(templates, dict) else ()
-    return [row for kind in kinds if isinstance(kind, dict) for row in _json_rows(list(kind.values()))]
+    types = templates.values() if isinstance(templates, dict) else ()
+    return [row for each in types if isinstance(each, dict) for row in _json_rows(list(each.values()))]
 
 
-def read_words(source: StrPath) -> list[str]:
+def read_words(source: StrPath, encoding: str | None = None) -> list[str]:
     """Read every word of a list, once each.
 
     Parameters
     ----------
     source : str or path
         A text, CSV or JSON file, or the name of a published list.
+    encoding : str, optional
+        Of a text or CSV file that is not UTF-8, such as "cp1252".
     """
-    return list(dict.fromkeys(word for row in read_rows(source) for word in row))
+    return list(dict.fromkeys(word for row in read_rows(source, encoding) for word in row))
 
 
-def read_pairs(source: StrPath) -> list[tuple[str, ...]]:
+def read_pairs(source: StrPath, encoding: str | None = None) -> list[tuple[str, ...]]:
     """Read pairs of words, or larger sets that have one word for each group.
 
     A title, a header and columns of remarks are left out.
@@ -95,6 +98,8 @@ def read_pairs(source: StrPath) -> list[tuple[str, ...]]:
     ----------
     source : str or path
         A text or CSV file with one set on each line, a JSON list of sets, or the name of a published list.
+    encoding : str, optional
+        Of a text or CSV file that is not UTF-8, such as "cp1252".
     """
     path = _locate(source)
     if manzini := _manzini_list(path):
@@ -102,7 +107,7 @@ def read_pairs(source: StrPath) -> list[tuple[str, ...]]:
     elif _is_json(path):
         rows = read_rows(path)
     else:
-        rows = without_remarks(table_rows(path, uniform=True), path)
+        rows = without_remarks(table_rows(path, encoding, uniform=True), path)
     return _as_sets(rows, source)
 
 
@@ -122,11 +127,13 @@ def _as_sets(rows: list[Row], source: StrPath) -> list[tuple[str, ...]]:
     return sets
 
 
-def read_group_test(source: StrPath) -> tuple[list[tuple[str, ...]], list[Row] | None]:
+def read_group_test(
+    source: StrPath, encoding: str | None = None
+) -> tuple[list[tuple[str, ...]], list[Row] | None]:
     """The sets to audit with and, if the file is in Manzini et al.'s format, each group's stereotypes."""
     manzini = _manzini_list(_locate(source))
     if manzini is None:
-        return read_pairs(source), None
+        return read_pairs(source, encoding), None
     sets = manzini.get("eval_targets") or manzini["definite_sets"]
     return _as_sets(list(_json_rows(sets)), source), _stereotypes(manzini) or None
 
