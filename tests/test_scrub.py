@@ -156,6 +156,34 @@ def test_labels_per_text_leave_tokens_and_summaries_alike(kind, summary):
         assert gap(np.array([each[summary] for each in states]), labels) < 1e-4
 
 
+def with_sink(model):
+    """As in a trained decoder, the first token's state is huge in one coordinate, from the first block on."""
+    model.transformer.wpe.weight.data[0, 3] = 500
+    return model
+
+
+@pytest.mark.parametrize("per_word", [True, False])
+def test_an_outsized_first_token_neither_steers_the_eraser_nor_is_moved_far(per_word):
+    model, tokenizer = with_sink(tiny_model("gpt2")), tiny_tokenizer("gpt2")
+    words, tags = [["the", *each] for each in WORDS], [["DET", *each] for each in TAGS]
+    by_length = [len(each) > 6 for each in words]  # so the classes differ in their share of first tokens
+    labels = tags if per_word else by_length
+    scrubber = efface.scrub(model, tokenizer, words, sensitive_features=labels, batch_tokens=100)
+    before = outputs(model, tokenizer, words, "h.2")
+    with scrubber.apply(model):
+        after = outputs(model, tokenizer, words, "h.2")
+    rest = [each[1:] for each in after]
+    expected = token_tags("gpt2") if per_word else np.repeat(by_length, list(map(len, rest)))
+    assert gap(np.concatenate(rest), expected) < 1e-3
+    assert np.linalg.norm(after[0][0] - before[0][0]) < 0.05 * np.linalg.norm(before[0][0])
+
+
+def test_labels_on_nothing_but_the_sink_are_refused():
+    model, firsts = with_sink(tiny_model("gpt2")), [[tags[0]] + [None] * (len(tags) - 1) for tags in TAGS]
+    with pytest.raises(efface.InputError, match="attention sink"):
+        efface.scrub(model, tiny_tokenizer("gpt2"), WORDS, sensitive_features=firsts)
+
+
 def test_continuous_labels_lose_their_covariance():
     model, tokenizer = tiny("gpt2")
     lengths = [[1e6 + len(word) for word in words] for words in WORDS]

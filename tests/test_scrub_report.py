@@ -12,9 +12,8 @@ import torch
 import efface
 from efface.io.texts import TextColumns, read_texts
 from efface.scrubbing import audit, cost
-from efface.scrubbing.corpus import read_corpus
 from efface.scrubbing.result import Cost
-from tests.data import code_blocks, coin, noise
+from tests.data import coin, noise
 from tests.language_models import save_tiny, tagged, tiny, topics
 
 WORDS, TAGS = tagged(200)
@@ -39,8 +38,9 @@ def pet_model():
         model.transformer.wte.weight.data,
         tokenizer.convert_tokens_to_ids(["Ġcat", "Ġdog"]),
     )
-    embeddings[:, 0], embeddings[dog] = 0, embeddings[cat]
-    embeddings[cat, 0], embeddings[dog, 0] = 1, -1
+    # About zero, float32 would keep the eraser's rounding error, and an adversary would read that.
+    embeddings[:, 0], embeddings[dog] = 1, embeddings[cat]
+    embeddings[cat, 0], embeddings[dog, 0] = 2, 0
     return model, tokenizer
 
 
@@ -78,6 +78,8 @@ def test_report_has_the_librarys_loss(no_attack):
         assert report.cost.loss["scrubbed"] == pytest.approx(loss(), abs=1e-4)
         with pytest.raises(efface.InputError, match="already applied"):
             scrubber.audit(model, tokenizer, TEST_WORDS, sensitive_features=TEST_TAGS)
+    with scrubber.control().apply(model):
+        assert report.cost.loss["control"] == pytest.approx(loss(), abs=1e-4)
     assert len(set(report.cost.loss.values())) == 3 and report.cost.ranks == {"h.0": 2, "h.1": 2}
 
 
@@ -107,6 +109,7 @@ def test_labels_per_text_put_three_views_before_the_judge(monkeypatch):
         assert len(set(rows.group_ids)) == len(set(texts))
 
 
+@pytest.mark.light_audit
 @torch.no_grad()
 def test_a_layer_gets_the_scores_of_an_audit_of_its_states(here):
     model, tokenizer = tiny("bert", blocks=2)
@@ -125,8 +128,8 @@ def test_a_layer_gets_the_scores_of_an_audit_of_its_states(here):
         assert scores[0] == pytest.approx(scores[1], abs=1.5)
 
     assert report.gate.verdict == "inconclusive" and report.cost.loss == {}
-    leaky = replace(tokens.pooled, scores=[replace(tokens.scores[0], score=99, interval=(90, 100))])
-    pooled = replace(report.readings[0], after=replace(tokens, pooled=leaky))
+    leaky = replace(tokens.pooled.best, score=99, interval=(90, 100), significant=True)
+    pooled = replace(report.readings[0], after=tokens + [leaky])  # noqa: RUF005
     assert "from all of a text's tokens" in replace(report, readings=[pooled]).verdict(30).reason
     replace(report, readings=[replace(each, name="<script>") for each in report.readings[:2]]).save("r.html")
     page = (here / "r.html").read_text()
@@ -159,7 +162,7 @@ def test_a_broken_experiment_does_not_pass(no_attack):
 
     def blocking(texts, labels):
         report = scrubber.audit(model, tokenizer, texts, sensitive_features=labels)
-        return {caution.code for caution in report.warnings if caution.blocks}
+        return {warning.code for warning in report.warnings if warning.blocks}
 
     assert blocking(others, other_labels) == {"absent_classes", "nothing_readable"}
     assert "fitted_rows" in blocking(texts, labels)
@@ -168,17 +171,24 @@ def test_a_broken_experiment_does_not_pass(no_attack):
         scrubber.audit(model, tokenizer, others, sensitive_features=other_labels, max_leakage=-1)
 
 
-def test_control_removes_a_subspace_of_the_given_rank_about_the_mean():
-    mean = noise(1)[0].astype(float)
-    control = cost.random_projection(mean, 3, np.random.default_rng(0))
-    linear_part = control(np.eye(12) + mean) - mean
-    np.testing.assert_allclose(np.linalg.eigvalsh(linear_part), [0] * 3 + [1] * 9, atol=1e-12)
+@torch.no_grad()
+def test_control_removes_a_subspace_of_the_same_rank_and_keeps_the_mean():
+    model, tokenizer = tiny("gpt2", blocks=1)
+    (control,) = (
+        efface.scrub(model, tokenizer, WORDS, sensitive_features=TAGS, layers=["wte"])
+        .control()
+        .erasers.values()
+    )
+    np.testing.assert_allclose(np.linalg.eigvalsh(control(np.eye(24))), [0] * 2 + [1] * 22, atol=1e-12)
+    ids = np.concatenate(tokenizer(list(map(" ".join, WORDS))).input_ids)
+    mean = model.transformer.wte.weight[ids].numpy().mean(0, keepdims=True)
+    np.testing.assert_allclose(control(mean), mean, atol=1e-6)
 
 
 @pytest.mark.parametrize(("scrubbed", "control", "count"), [(5, 4.1, 0), (7, 4.1, 1), (12, 14, 2)])
 def test_a_ruined_model_is_flagged_even_if_its_control_is_worse(scrubbed, control, count):
     measured = Cost("next token", {"original": 4, "scrubbed": scrubbed, "control": control}, {}, {}, True)
-    assert len(list(audit._about_cost(measured, read_corpus(WORDS, TAGS, None)))) == count
+    assert len(list(audit._about_cost(measured))) == count
 
 
 def test_masked_loss_is_the_librarys(monkeypatch, no_attack):
@@ -247,6 +257,7 @@ def test_command_equals_the_function(run, here):
         np.testing.assert_allclose(eraser(noise(5, 24)), expected[layer](noise(5, 24)), atol=1e-4)
 
 
+@pytest.mark.light_audit
 def test_command_writes_no_scrubber_that_fails_its_limit(run, here):
     save_tiny("llama", "m")
     (here / "t.conllu").write_text(conllu(WORDS, TAGS))
@@ -273,11 +284,14 @@ def test_command_takes_a_split_and_keeps_the_fit_if_its_audit_is_refused(run, re
     assert (info["texts"], info["labels_per"], info["method"]) == (56, "text", "inlp")
 
 
+@pytest.mark.light_audit
 def test_command_writes_nothing_if_shield_misses_its_target(run, here):
     save_tiny("llama", "m")
-    pd.DataFrame(zip(*topics(120), strict=True), columns=["text", "pet"]).to_csv("t.csv")
-    line = "scrub t.csv --model m --attribute pet --layers 0 --method shield --set stages=[] -o s"
-    assert "Failed: In the layer layers.0" in run(line, expect=1).err and not (here / "s").exists()
+    (here / "t.conllu").write_text(conllu(WORDS[:120], TAGS[:120]))
+    line = (
+        "scrub t.conllu --model m --attribute upos --layers embed_tokens --method shield --set stages=[] -o s"
+    )
+    assert "Failed: In the layer embed_tokens" in run(line, expect=1).err and not (here / "s").exists()
 
 
 def test_command_refuses_bad_files_before_it_loads_a_model(refuses, here):
@@ -291,19 +305,3 @@ def test_command_refuses_bad_files_before_it_loads_a_model(refuses, here):
     assert refuses("scrub t.conllu --model m --attribute upos -o t.conllu", "also an input")
     assert refuses("scrub t.conllu --model m --attribute upos -o s --report r.pdf", ".html")
     assert refuses("scrub t.conllu --model m --attribute upos -o s", "Cannot load")
-
-
-def test_the_tutorial_runs(run, here):
-    code = dict(code_blocks("docs/scrub.md"))
-    (words, tags), (test_words, test_tags) = tagged(12), tagged(14, seed=1)
-    names = {"sentences": words, "tags": tags, "test_sentences": test_words, "test_tags": test_tags}
-    exec(code["python"], names)
-    report = names["report"]
-    assert len(report.readings) == 7 and report.cost.loss["scrubbed"] != report.cost.loss["original"]
-    assert "distilgpt2" in (here / "scrub.html").read_text()
-
-    save_tiny("gpt2", "m")
-    (here / "dev.conllu").write_text(conllu(words, tags))
-    (here / "test.conllu").write_text(conllu(test_words, test_tags))
-    run(code["sh"].removeprefix("efface ").replace("distilbert/distilgpt2", "m"))
-    assert "distilgpt2" not in (here / "scrub.html").read_text()

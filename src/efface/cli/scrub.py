@@ -114,7 +114,7 @@ def scrub(
         if gate is None or gate.verdict != FAILED:
             _save(scrubber, output)
     if gate is not None:
-        unwritten = f" Nothing was written to {output}." * (gate.verdict == FAILED)
+        unwritten = f" Nothing was written to {output}." if gate.verdict == FAILED else ""
         out.say(f"{VERDICTS[gate.verdict]} --max-leakage {gate.threshold:g}. {gate.reason}{unwritten}")
         raise typer.Exit(0 if gate.passed else 1)
     for layer, eraser in scrubber.erasers.items():

@@ -23,7 +23,6 @@ from efface.scrubbing.attack import attack_layers
 from efface.scrubbing.corpus import Corpus, Tokenization
 from efface.scrubbing.cost import CostMeter
 from efface.scrubbing.layers import Backbone
-from efface.scrubbing.replay import saved_batches
 from efface.scrubbing.result import OUTPUT, Cost, LayerFinding, ScrubAudit
 from efface.scrubbing.states import SCRUBBED, States
 
@@ -57,13 +56,13 @@ def _about_texts(
         )
 
 
-def _about_findings(
-    contents: file.ScrubberContents, classes: list[str], findings: list[LayerFinding]
+def _about_scores(
+    contents: file.ScrubberContents, classes: list[str], scores: list[LayerFinding]
 ) -> Iterator[AuditWarning]:
     if absent := sorted(set(contents.info["classes"]) - set(classes)):
         message = f"The scrubber was fitted on classes that these texts lack: {some(absent)}."
         yield AuditWarning("absent_classes", message, blocks=True)
-    if not any(each.was_readable for each in findings):
+    if not any(each.was_readable for each in scores):
         message = (
             "Nothing was readable before scrubbing, so this audit says nothing of the scrubber. Check that the "
             "labels belong to these texts, or give more texts."
@@ -71,13 +70,12 @@ def _about_findings(
         yield AuditWarning("nothing_readable", message, blocks=True)
 
 
-def _about_cost(cost: Cost, corpus: Corpus) -> Iterator[AuditWarning]:
+def _about_cost(cost: Cost) -> Iterator[AuditWarning]:
     high = [name for name, loss in cost.loss.items() if loss > MAX_LOSS_RATIO * cost.loss["original"]]
     if "scrubbed" in high:
-        remedy = "Scrub fewer layers."
-        if cost.objective == "next token" and corpus.per_word:
-            remedy = "Scrub fewer layers or, with no start token, leave each text's first word unlabelled."
-        yield AuditWarning("loss_rose", f"Scrubbing raised the model's loss by more than half. {remedy}")
+        yield AuditWarning(
+            "loss_rose", "Scrubbing raised the model's loss by more than half. Scrub fewer layers."
+        )
     if "control" in high:
         message = (
             "The control damages this model too, so a loss near the control's does not mean little harm."
@@ -101,33 +99,28 @@ def audit_scrubber(
     backbone.check_is(contents.info["model"])
     backbone.check_is_unscrubbed(erasers)
     chosen = np.sort(np.random.default_rng(seed).permutation(corpus.labelled_texts())[:max_texts])
-    with (
-        evaluating(backbone.model),
-        saved_batches(tokenization.batches(corpus, chosen)) as batches,
-        tempfile.TemporaryDirectory(prefix="efface-") as folder,
-    ):
+    batches = tokenization.batches(corpus, chosen)
+    with evaluating(backbone.model), tempfile.TemporaryDirectory(prefix="efface-") as folder:
         causal, dimension = is_causal(backbone.model), max(each.width for each in erasers.values())
         states = States(Path(folder), corpus, batches, causal, dimension, seed)
-        meter = CostMeter(
-            backbone, contents, corpus.labels, causal, tokenization.tokenizer.mask_token_id, seed
-        )
-        with progress_bar("Running the model", batches.count, verbose) as advance:
+        meter = CostMeter(backbone, contents, causal, tokenization.tokenizer.mask_token_id, seed)
+        with progress_bar("Running the model", len(batches), verbose) as advance:
             for number, batch in enumerate(batches):
                 meter.run(batch, partial(states.record, number, batch))
                 advance()
         cost, output = meter.cost(), states.load(SCRUBBED, OUTPUT, "tokens").test
         limit = DEFAULT_LIMIT if max_leakage is None else max_leakage
-        findings = attack_layers(states, erasers, limit, seed, verbose)
+        scores = attack_layers(states, erasers, limit, seed, verbose)
 
     digests, classes = corpus.digests(chosen), list(output.attribute.compacted().names)
-    cautions = [
+    warnings = [
         *_about_texts(contents, corpus, digests),
-        *_about_findings(contents, classes, findings),
+        *_about_scores(contents, classes, scores),
         *about_output(output.X, kept=None, given=False),
-        *_about_cost(cost, corpus),
+        *_about_cost(cost),
     ]
-    for caution in cautions:
-        warn(caution.message)
+    for warning in warnings:
+        warn(warning.message)
     hashes = {
         "texts": sha256(digests),
         "labels": sha256(corpus.labels.values),
@@ -140,10 +133,10 @@ def audit_scrubber(
         method=contents.info["method"],
         classes=classes,
         texts=len(chosen),
-        tokens=batches.n_labelled,
-        readings=findings,
+        tokens=sum(batch.n_labelled for batch in batches),
+        readings=scores,
         cost=cost,
-        warnings=cautions,
+        warnings=warnings,
         provenance=record,
     )
     return audit if max_leakage is None else replace(audit, gate=audit.verdict(max_leakage))

@@ -1,7 +1,7 @@
 """Labelled texts, and their tokens in padded batches."""
 
 import hashlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,7 +13,6 @@ from efface.errors import InputError, warn
 from efface.integrations.huggingface import max_tokens, unwrap
 
 IGNORED_LABEL = -100  # what Hugging Face's token classification data gives a word with no label
-CHUNK_TEXTS = 1024  # texts that are tokenized, and sorted by length, together
 Text = str | Sequence[str]
 
 
@@ -113,15 +112,9 @@ class TokenBatch:
     label_index: np.ndarray  # into the corpus's labels, or -1 for a token with no label
     texts: np.ndarray  # each text's index in the corpus
 
-
-@dataclass(frozen=True)
-class _Tokens:
-    """One text's part of a batch."""
-
-    text: int
-    ids: list[int]
-    special: list[int]
-    label_index: np.ndarray
+    @property
+    def n_labelled(self) -> int:
+        return int((self.label_index >= 0).sum())
 
 
 @dataclass(frozen=True)
@@ -140,25 +133,29 @@ class Tokenization:
         limits = [int(limit) for limit in (max_length, max_tokens(model, tokenizer)) if limit]
         return cls(tokenizer, min(limits, default=None), batch_tokens)
 
-    def batches(self, corpus: Corpus, indices: Sequence[int] | np.ndarray) -> Iterator[TokenBatch]:
-        """These texts, the longest of each chunk first. A text with no tokens is left out."""
+    def batches(self, corpus: Corpus, indices: Sequence[int] | np.ndarray) -> list[TokenBatch]:
+        """These texts, the longest first. A text with no tokens is left out."""
         if corpus.per_word and not self.tokenizer.is_fast:
             raise InputError("Labels per word need a fast tokenizer, which tells where each token came from.")
-        truncated = 0
-        for start in range(0, len(indices), CHUNK_TEXTS):
-            chunk = [self._tokenize(corpus, index) for index in indices[start : start + CHUNK_TEXTS]]
-            truncated += sum(len(tokens.ids) == self.max_length for tokens in chunk)
-            chunk = sorted((tokens for tokens in chunk if tokens.ids), key=lambda tokens: -len(tokens.ids))
-            while chunk:
-                size = max(1, self.batch_tokens // len(chunk[0].ids))
-                yield self._padded(chunk[:size])
-                chunk = chunk[size:]
-        if truncated:
+        tokens = {index: self._tokenize(corpus, index) for index in indices}
+        order = sorted(
+            (index for index in tokens if len(tokens[index])), key=lambda index: -len(tokens[index])
+        )
+        batches, start = [], 0
+        while start < len(order):
+            texts = order[start : start + max(1, self.batch_tokens // len(tokens[order[start]]))]
+            batches.append(self._padded([tokens[index] for index in texts], texts))
+            start += len(texts)
+        if not any(batch.n_labelled for batch in batches):
+            raise InputError("No token has a label. Are the labelled texts empty, or truncated too soon?")
+        if truncated := sum(len(each) == self.max_length for each in tokens.values()):
             warn(
                 f"{truncated:,} texts reach the limit of {self.max_length:,} tokens. Any more were left out."
             )
+        return batches
 
-    def _tokenize(self, corpus: Corpus, index: int) -> _Tokens:
+    def _tokenize(self, corpus: Corpus, index: int) -> np.ndarray:
+        """A row for each token: its id, whether it is special, and its label's index."""
         encoded = self.tokenizer(
             corpus.string(index),
             truncation=self.max_length is not None,
@@ -177,21 +174,13 @@ class Tokenization:
             label_index += word
             labelled = (word < len(word_ends)) & np.logical_not(special)
         labelled[labelled] = corpus.labels[label_index[labelled]].known
-        return _Tokens(index, ids, special, np.where(labelled, label_index, -1))
+        return np.c_[ids, special, np.where(labelled, label_index, -1)]
 
-    def _padded(self, texts: list[_Tokens]) -> TokenBatch:
-        lengths = np.array([len(tokens.ids) for tokens in texts])
+    def _padded(self, tokens: list[np.ndarray], texts: list[int]) -> TokenBatch:
+        lengths = np.array(list(map(len, tokens)))
         mask = np.arange(lengths.max()) < lengths[:, None]
-
-        def pad(rows: list[Any], filler: int) -> np.ndarray:
-            padded = np.full(mask.shape, filler, np.int64)
-            padded[mask] = np.concatenate(rows)
-            return padded
-
-        return TokenBatch(
-            pad([tokens.ids for tokens in texts], self.tokenizer.pad_token_id or 0),  # masked, so any will do
-            mask,
-            pad([tokens.special for tokens in texts], 1).astype(bool),
-            pad([tokens.label_index for tokens in texts], -1),
-            np.array([tokens.text for tokens in texts]),
-        )
+        padding = [self.tokenizer.pad_token_id or 0, True, -1]  # it is masked, so any id will do
+        padded = np.full((*mask.shape, 3), padding, np.int64)
+        padded[mask] = np.concatenate(tokens)
+        ids, special, label_index = padded.transpose(2, 0, 1)
+        return TokenBatch(ids.copy(), mask, special.astype(bool), label_index.copy(), np.array(texts))

@@ -7,12 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from efface._data.labels import Labels
 from efface.eraser import Eraser
-from efface.eraser.steps import LowRankAffine
 from efface.errors import InputError
 from efface.integrations.huggingface import torch
 from efface.integrations.torch import map_output
+from efface.scrubbing.control import random_control, rank_of
 from efface.scrubbing.corpus import TokenBatch
 from efface.scrubbing.file import ScrubberContents
 from efface.scrubbing.layers import Backbone, Hooks, model_inputs
@@ -20,20 +19,6 @@ from efface.scrubbing.result import OUTPUT, Cost
 from efface.scrubbing.states import INPUT, SCRUBBED
 
 MASKED_SHARE = 0.15
-
-
-def _rank(eraser: Eraser) -> int | None:
-    """How many directions a linear eraser removes. Other erasers have no rank."""
-    linear = [step for step in eraser.steps if isinstance(step, LowRankAffine)]
-    if len(linear) < len(eraser.steps):
-        return None
-    return min(sum(len(step.write) for step in linear), eraser.width)
-
-
-def random_projection(mean: np.ndarray, rank: int, rng: np.random.Generator) -> Eraser:
-    """Removes a random subspace, and leaves the mean where it is, as LEACE does."""
-    basis, _ = np.linalg.qr(rng.standard_normal((len(mean), rank)))
-    return Eraser([LowRankAffine(basis, -mean @ basis, basis.T)], len(mean))
 
 
 def _objective(model: Any, causal: bool, mask_id: int | None) -> str | None:
@@ -48,23 +33,14 @@ class CostMeter:
     """Runs each batch through the original, the scrubbed and the control model, and sums what changes."""
 
     def __init__(
-        self,
-        backbone: Backbone,
-        contents: ScrubberContents,
-        labels: Labels,
-        causal: bool,
-        mask_id: int | None,
-        seed: int,
+        self, backbone: Backbone, contents: ScrubberContents, causal: bool, mask_id: int | None, seed: int
     ) -> None:
         self.backbone, self.mask_id = backbone, mask_id
         self.objective = _objective(backbone.model, causal, mask_id)
         self.rng = np.random.default_rng(seed)
-        self.ranks, self.same_rank, control = {}, True, {}
-        for layer, eraser in contents.erasers.items():
-            if (rank := _rank(eraser)) is None:
-                rank, self.same_rank = min(max(len(labels.names) - 1, 1), eraser.width), False
-            self.ranks[layer] = rank
-            control[layer] = random_projection(contents.means[layer], rank, self.rng)
+        control = random_control(contents, seed)
+        self.ranks = {layer: rank_of(eraser) or 0 for layer, eraser in control.items()}
+        self.same_rank = all(rank_of(eraser) is not None for eraser in contents.erasers.values())
         self.variants: dict[str, Mapping[str, Eraser]] = {
             "original": {},
             "scrubbed": contents.erasers,

@@ -22,7 +22,7 @@ MAX_HEADER_BYTES = 32 * 2**20
 @dataclass(frozen=True)
 class ScrubberContents:
     erasers: dict[str, Eraser]  # by layer, in the order in which they run
-    means: dict[str, np.ndarray]  # of each eraser's input, about which the audit's control projects
+    means: dict[str, np.ndarray]  # of each eraser's input, which the control leaves in place
     fitted: Sketch  # of the texts' digests
     info: dict[str, Any]
 

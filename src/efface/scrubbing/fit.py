@@ -1,8 +1,10 @@
 """Fitting one layer's eraser after another."""
 
+import tempfile
 from collections.abc import Iterable
 from contextlib import closing
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -24,7 +26,7 @@ from efface.methods.leace import LEACE, leace_projection
 from efface.scrubbing.corpus import Corpus, TokenBatch, Tokenization
 from efface.scrubbing.file import ScrubberContents
 from efface.scrubbing.layers import Backbone
-from efface.scrubbing.replay import LayerReader, saved_batches
+from efface.scrubbing.replay import LayerReader
 from efface.scrubbing.result import of_texts
 from efface.scrubbing.scrubber import Scrubber
 from efface.scrubbing.views import View, as_array, labelled_tokens, labelled_views
@@ -141,21 +143,24 @@ def fit_scrubber(
     estimator, seed = _checked(estimator), seed_from(random_state)
     backbone = Backbone(model)
     names, every_text = backbone.resolve(layers), range(len(corpus.texts))
+    batches = tokenization.batches(corpus, every_text)
+    n_tokens = sum(int(batch.mask.sum()) for batch in batches)
+    n_labelled = sum(batch.n_labelled for batch in batches)
     erasers: dict[str, Eraser] = {}
     means = {}
     with (
         evaluating(backbone.model),
-        saved_batches(tokenization.batches(corpus, every_text)) as batches,
-        progress_bar("Scrubbing", len(names) * batches.count, verbose) as advance,
+        tempfile.TemporaryDirectory(prefix="efface-") as folder,
+        progress_bar("Scrubbing", len(names) * len(batches), verbose) as advance,
     ):
         causal = is_causal(backbone.model)
-        reader = LayerReader.plan(backbone, names, batches)
+        reader = LayerReader.plan(backbone, names, batches, Path(folder))
         for layer in reader.layers:
             fit: _LeaceFit | _SampledFit
             if type(estimator) is LEACE:
                 fit = _LeaceFit(estimator, corpus, causal)
             else:
-                fit = _SampledFit(estimator, corpus.labels, batches.n_labelled, seed)
+                fit = _SampledFit(estimator, corpus.labels, n_labelled, seed)
             total: Any = 0.0
             with closing(reader.read(layer, erasers)) as outputs:  # an error must leave no hook on the model
                 for batch, output in outputs:
@@ -164,11 +169,11 @@ def fit_scrubber(
                     total += states.sum((0, 1))
                     advance(note=layer)
             try:
-                erasers[layer], means[layer] = fit.eraser(), total / batches.n_tokens
+                erasers[layer], means[layer] = fit.eraser(), total / n_tokens
             except TargetNotMet as error:
                 message = f"In the layer {layer}: {of_texts(str(error))}"
                 raise TargetNotMet(message, error.eraser, error.report) from None
-    _warn_of_weak_fit(corpus, batches.n_tokens, min(map(len, means.values())))
+    _warn_of_weak_fit(corpus, n_tokens, min(map(len, means.values())))
     info = {
         "efface": __version__,
         "method": estimator.method,
@@ -177,8 +182,8 @@ def fit_scrubber(
         "classes": list(corpus.labels.names),
         "labels_per": "word" if corpus.per_word else "text",
         "texts": len(corpus.texts),
-        "tokens": batches.n_tokens,
-        "labelled_tokens": batches.n_labelled,
+        "tokens": n_tokens,
+        "labelled_tokens": n_labelled,
         "max_length": tokenization.max_length,
         "seed": seed,
     }

@@ -4,16 +4,12 @@ The model's own forward pass still runs, since it alone knows the masks and posi
 finished blocks are replaced by their saved output, and the pass stops at the layer that is being read.
 """
 
-import tempfile
-from collections.abc import Generator, Iterable, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
-import safetensors.numpy
 import safetensors.torch
 
 from efface.eraser import Eraser
@@ -28,30 +24,16 @@ class _Stop(Exception):
     """Ends a forward pass that has reached the wanted layer."""
 
 
-class SavedBatches:
-    """Batches on disk, so that memory does not grow with the tokens."""
-
-    def __init__(self, batches: Iterable[TokenBatch], folder: Path) -> None:
-        self.folder = folder
-        self.count = self.n_tokens = self.n_labelled = 0
-        for batch in batches:
-            (folder / f"{self.count}.tokens").write_bytes(safetensors.numpy.save(asdict(batch)))
-            self.count += 1
-            self.n_tokens += int(batch.mask.sum())
-            self.n_labelled += int((batch.label_index >= 0).sum())
-
-    def __iter__(self) -> Iterator[TokenBatch]:
-        for number in range(self.count):
-            yield TokenBatch(**safetensors.numpy.load((self.folder / f"{number}.tokens").read_bytes()))
-
-
 @contextmanager
-def saved_batches(batches: Iterable[TokenBatch]) -> Iterator[SavedBatches]:
-    with tempfile.TemporaryDirectory(prefix="efface-") as folder:
-        saved = SavedBatches(batches, Path(folder))
-        if not saved.n_labelled:
-            raise InputError("No token has a label. Are the labelled texts empty, or truncated too soon?")
-        yield saved
+def _replaced_forward(block: Any, forward: Callable[..., Any]) -> Iterator[None]:
+    own = vars(block).get("forward")  # an offloaded block has one, in place of its class's
+    block.forward = forward
+    try:
+        yield
+    finally:
+        del block.forward
+        if own is not None:
+            block.forward = own
 
 
 def _trace(backbone: Backbone, layers: Iterable[str], batch: TokenBatch) -> list[tuple[str, Any]]:
@@ -69,19 +51,23 @@ def _trace(backbone: Backbone, layers: Iterable[str], batch: TokenBatch) -> list
 
 
 class LayerReader:
-    """Yields the outputs of `layers`, which must be read in that order."""
+    """Yields the outputs of `layers`, which must be read in that order. States wait in `folder`."""
 
-    def __init__(self, backbone: Backbone, batches: SavedBatches, checkpoints: dict[str, str | None]) -> None:
-        self.backbone, self.batches = backbone, batches
+    def __init__(
+        self, backbone: Backbone, batches: list[TokenBatch], folder: Path, checkpoints: dict[str, str | None]
+    ) -> None:
+        self.backbone, self.batches, self.folder = backbone, batches, folder
         self.layers = list(checkpoints)
         self._checkpoints = checkpoints  # for each layer, the last block that has finished by then
         self._saved_block: str | None = None
         self._container: tuple[type, int] | None = None  # if blocks return several outputs: in what, how many
 
     @classmethod
-    def plan(cls, backbone: Backbone, layers: list[str], batches: SavedBatches) -> "LayerReader":
+    def plan(
+        cls, backbone: Backbone, layers: list[str], batches: list[TokenBatch], folder: Path
+    ) -> "LayerReader":
         """Put the layers in running order, and check on one text that replaying blocks changes nothing."""
-        one_text = TokenBatch(**{name: array[:1] for name, array in asdict(next(iter(batches))).items()})
+        one_text = TokenBatch(**{name: array[:1] for name, array in vars(batches[0]).items()})
         calls = _trace(backbone, [*layers, *backbone.blocks], one_text)
         outputs = dict(calls)
         for layer in layers:
@@ -94,12 +80,10 @@ class LayerReader:
             last_block = name if name in backbone.blocks else last_block
             if name in layers:
                 checkpoints[name] = last_block
-        (batches.folder / "trial").mkdir()
-        trial = cls(backbone, SavedBatches([one_text], batches.folder / "trial"), checkpoints)
-        if trial._reproduces(outputs):
-            return cls(backbone, batches, checkpoints)
+        if cls(backbone, [one_text], folder, checkpoints)._reproduces(outputs):
+            return cls(backbone, batches, folder, checkpoints)
         warn("This model's blocks share state, so each layer is read from the start. The fit will be slower.")
-        return cls(backbone, batches, dict.fromkeys(checkpoints))
+        return cls(backbone, batches, folder, dict.fromkeys(checkpoints))
 
     def _reproduces(self, outputs: Mapping[str, Any]) -> bool:
         try:
@@ -130,16 +114,14 @@ class LayerReader:
         with self.backbone.erase(erasers) as hooks:
             hooks.enter_context(self.backbone.observe({layer: stop}))
             for block in skipped:
-                hooks.enter_context(
-                    mock.patch.object(self.backbone[block], "forward", lambda *_, **__: saved)
-                )
+                hooks.enter_context(_replaced_forward(self.backbone[block], lambda *_, **__: saved))
             if checkpoint not in (None, self._saved_block) and layer != self.layers[-1]:
                 save = self.backbone[str(checkpoint)].register_forward_hook(
                     lambda module, inputs, output: self._save(path, output), prepend=True
                 )
                 hooks.enter_context(save)
             for number, batch in enumerate(self.batches):
-                path = self.batches.folder / f"{number}.states"
+                path = self.folder / f"{number}.states"
                 saved = self._load(path, container) if skipped else None
                 with suppress(_Stop):
                     self.backbone.run(batch)
@@ -162,5 +144,5 @@ class LayerReader:
         tensors = {int(index): tensor.to(device) for index, tensor in loaded.items()}
         if container is None:
             return tensors[0]
-        kind, length = container
-        return kind(map(tensors.get, range(length)))
+        sequence_type, length = container
+        return sequence_type(map(tensors.get, range(length)))

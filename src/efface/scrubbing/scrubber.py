@@ -2,12 +2,15 @@
 
 import copy
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from efface._utils.atomic import StrPath, write_bytes
+from efface._utils.checks import seed_from
 from efface._utils.paths import locate
 from efface.eraser import Eraser
 from efface.scrubbing import file
+from efface.scrubbing.control import random_control
 
 if TYPE_CHECKING:
     from efface.scrubbing.layers import Hooks
@@ -54,6 +57,19 @@ class Scrubber:
         backbone = Backbone(unwrap(model).get_encoder() if is_encoder_decoder(model) else model)
         backbone.check_is(self._contents.info["model"])
         return backbone.erase(self._contents.erasers)
+
+    def control(self, random_state: Any = 0) -> "Scrubber":
+        """A scrubber that removes a random subspace of the same rank from each layer, to compare with.
+
+        Parameters
+        ----------
+        random_state : int, optional, default=0
+            Seeds the subspaces. The audit uses the control of its own seed.
+        """
+        erasers = random_control(self._contents, seed_from(random_state))
+        return Scrubber(
+            replace(self._contents, erasers=erasers, info=self.info | {"method": "random control"})
+        )
 
     def audit(
         self,

@@ -22,7 +22,7 @@ ORIGINAL, INPUT, SCRUBBED = "original", "input", "scrubbed"
 class States:
     """For each view, the sample that `efface.audit` would draw from all of its rows.
 
-    A text's tokens are one group, and copies of a text stay on one side of every split.
+    A text's tokens are one group, and duplicates of a text stay on one side of every split.
     """
 
     def __init__(
@@ -39,11 +39,13 @@ class States:
         self._samples: dict[str, Split] = {}  # in place of its vector, a row has its number
         self._kept: dict[str, Sequence[np.ndarray]] = {}  # for each batch, which rows are in the sample
         by_batch = [self._views(batch, np.empty((*batch.mask.shape, 0))) for batch in batches]
-        copies = np.unique(corpus.digests(range(len(corpus.texts))), axis=0, return_inverse=True)[1].ravel()
+        duplicates = np.unique(corpus.digests(range(len(corpus.texts))), axis=0, return_inverse=True)[
+            1
+        ].ravel()
         for view in by_batch[0]:
             X, label_index, texts = map(np.concatenate, zip(*(each[view] for each in by_batch), strict=True))
             groups = Labels(texts) if view == "tokens" else None
-            labels = Dataset(X, corpus.labels[label_index], groups=groups, linked=copies[texts])
+            labels = Dataset(X, corpus.labels[label_index], groups=groups, linked=duplicates[texts])
             rows = Rows(labels, dimension, array_reader(np.arange(len(X))))
             self._samples[view] = draw_sample(rows, None, MAX_ROWS, seed).before
             starts = np.cumsum([len(each[view].X) for each in by_batch])[:-1]

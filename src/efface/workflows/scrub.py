@@ -37,7 +37,7 @@ def train_and_test(
 
 
 def _hold_out(given: LabelledTexts, seed: int) -> np.ndarray:
-    """Copies of a text stay on one side."""
+    """Duplicates of a text stay on one side."""
     number_of: dict[str, int] = {}
     numbers = [number_of.setdefault(str(text), len(number_of)) for text in given.texts]
     count = min(round(HELD_OUT_SHARE * len(number_of)), MAX_HELD_OUT)
