@@ -179,9 +179,11 @@ def test_an_outsized_first_token_neither_steers_the_eraser_nor_is_moved_far(per_
 
 
 def test_labels_on_nothing_but_the_sink_are_refused():
-    model, firsts = with_sink(tiny_model("gpt2")), [[tags[0]] + [None] * (len(tags) - 1) for tags in TAGS]
+    words, labels = [[first, "cat", "see"] for first in ("the", "a")], [[tag, None, None] for tag in "xy"]
     with pytest.raises(efface.InputError, match="attention sink"):
-        efface.scrub(model, tiny_tokenizer("gpt2"), WORDS, sensitive_features=firsts)
+        efface.scrub(
+            with_sink(tiny_model("gpt2")), tiny_tokenizer("gpt2"), words * 2, sensitive_features=labels * 2
+        )
 
 
 def test_continuous_labels_lose_their_covariance():
