@@ -251,7 +251,7 @@ def test_a_resumed_run_checks_the_files_that_were_already_done(run, here, monkey
 
 def test_rows_must_have_been_redacted_as_the_fitted_ones_were(run, refuses, here):
     record = {"model": "m", "redacted": ["he", "she"]}
-    efface.Eraser([], 12, {"target": {"max_leakage": 5}, "encoder": record}).save("no-summary")
+    efface.Eraser([], 12, {"encoder": record}).save("no-summary")
     TARGETED.with_info(encoder=record).save("e")
     (here / "in").mkdir()
     for code, given in ((0, record), (1, {"model": "m"})):

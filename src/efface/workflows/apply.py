@@ -11,7 +11,7 @@ from efface._utils.messages import some
 from efface._utils.paths import Location, StrPath, is_within, locate
 from efface.eraser import Eraser
 from efface.eraser.batches import batch_numbers
-from efface.eraser.check import fit_records
+from efface.eraser.check import Check, fit_records
 from efface.errors import InputError, warn
 from efface.io import nested
 from efface.io.formats import check_output, open_vectors, output_suffix
@@ -91,8 +91,7 @@ class _Application:
         batches = self._batches()
         erasing = Erasing(eraser, self._kept_columns(list(batches)), batches)
         approve = partial(self._approve, erasing)
-        if self.targets and not self.options.no_check:
-            approve()  # the record of another encoder shows before any row is read
+        self._refuse_if_binding(check_sample(eraser, source, erasing.sample))  # so far, only by the records
         if self.to_folder:
             self._write_folder(erasing, approve, verbose)
         else:
@@ -196,13 +195,20 @@ class _Application:
             "Give it with --attribute, and with --labels if it is in another file."
         )
 
-    def _approve(self, erasing: Erasing) -> None:
-        if check := check_sample(self.eraser, self.source, erasing.sample):
-            return
-        if self.targets and not self.options.no_check:
+    def _refuse_if_binding(self, check: Check) -> None:
+        """An eraser with a target needs rows like the fitted ones, and any eraser needs its words redacted."""
+        lacks_redaction = "encoder" in check.problems and (self.records[0].get("encoder") or {}).get(
+            "redacted"
+        )
+        if not check.ok and (self.targets or lacks_redaction) and not self.options.no_check:
             raise RowsRejected(
                 f"{self.data}: {check} Nothing was written. --no-check writes them regardless."
             )
+
+    def _approve(self, erasing: Erasing) -> None:
+        if check := check_sample(self.eraser, self.source, erasing.sample):
+            return
+        self._refuse_if_binding(check)
         risk = "They may be poorly aligned" if self.eraser.batches else "The attribute may still be readable"
         warn(f"{self.data}: {check} {risk} in {self.output}.")
 
