@@ -108,8 +108,10 @@ def test_local_ray_keeps_to_loopback(cluster):
     assert list(cluster(os.getenv, ["RAY_USAGE_STATS_ENABLED"])) == ["0"]
 
 
-def test_ray_agrees_with_numpy(cluster, parts, erasers):
-    apply_file(erasers["shield"], "in", "out", ApplyOptions(ray="local"))
+def test_ray_agrees_with_numpy_and_writes_only_what_a_target_allows(cluster, run, parts, erasers):
+    erasers["shield"].with_info(target={"max_leakage": 5}, attribute_columns=["z"]).save("e")
+    assert "Left out 'z'" in run("apply e in -o out --ray local").err
+    assert list(pd.read_parquet("out")) == ["id", "v"]
     assert_erased("out", erasers["shield"])
 
 
@@ -118,12 +120,6 @@ def test_ray_fits_the_same_file(cluster, run, here, parts, method):
     run(f"fit in --attribute z --method {method} -o here")
     run(f"fit in --attribute z --method {method} --ray local -o there")
     np.testing.assert_allclose(efface.load("there")(X), efface.load("here")(X), atol=1e-6)
-
-
-def test_ray_writes_only_what_a_target_allows(cluster, run, parts, erasers):
-    erasers["leace"].with_info(target={"max_leakage": 5}, attribute_columns=["z"]).save("e")
-    assert "Left out 'z'" in run("apply e in -o out --ray local").err
-    assert list(pd.read_parquet("out")) == ["id", "v"]
 
 
 def test_killed_worker_loses_and_repeats_no_row(cluster, here, parts, erasers):

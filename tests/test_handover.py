@@ -180,6 +180,7 @@ RANDOM_IDS = np.random.default_rng(0).permutation(240)
 BY_TURN = SORTED.assign(turn=SORTED.groupby("gender").cumcount())
 TELLING = {
     "sorted": (SORTED.assign(id=RANDOM_IDS), "the order"),
+    "few and sorted": (SORTED[::12], "the order"),
     "alternating": (BY_TURN.sort_values(["turn", "gender"]), "the order"),
     "in runs": (BY_TURN.assign(turn=BY_TURN.turn // 10).sort_values(["turn", "gender"]), "the order"),
     "renamed": (SORTED.rename(columns={"gender": "sex"}), "'sex'"),

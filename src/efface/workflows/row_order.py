@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from math import lgamma, log
 
 import numpy as np
 import pyarrow as pa
@@ -19,6 +20,7 @@ MAX_ROWS = 200_000
 RUN_ROWS = 1_000  # rows are sampled in runs, so that a pattern among neighbouring rows still shows
 MAX_PERIOD = 16
 STANDARD_ERRORS = 3.5  # beyond the limit; it is high because dozens of patterns are tried
+SORTED_BY_CHANCE = 1e-4
 BY_FILE = "the files and their names", "Shuffle the rows across the files"
 
 
@@ -58,7 +60,7 @@ def check_order(
         for name, column in columns.items():
             known, n_classes = column.known[rows], max(len(column.names), 1)
             classes = column.values[rows][known] * min(n_classes, MAX_CLASSES) // n_classes
-            if any(_excess(groups[known], classes) > limit for groups in groupings):
+            if _is_sorted(classes) or any(_excess(groups[known], classes) > limit for groups in groupings):
                 raise _refusal(own.table, clue, repr(name))
     return bool(columns)
 
@@ -96,6 +98,13 @@ def _patterns(positions: np.ndarray) -> list[np.ndarray]:
     n_blocks = [2 * 4**power for power in range(total.bit_length() // 2)]
     blocks = [positions * count // total for count in n_blocks]
     return blocks + [positions % period for period in range(2, MAX_PERIOD + 1)]
+
+
+def _is_sorted(classes: np.ndarray) -> bool:
+    """Whether each class is one run, where chance would not do that. It shows in too few rows for `_excess`."""
+    counts = np.unique(classes, return_counts=True)[1]
+    log_chance = lgamma(len(counts) + 1) + sum(map(lgamma, counts + 1)) - lgamma(len(classes) + 1)
+    return np.count_nonzero(np.diff(classes)) < len(counts) and log_chance < log(SORTED_BY_CHANCE)
 
 
 def _excess(groups: np.ndarray, classes: np.ndarray) -> float:
