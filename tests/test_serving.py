@@ -8,7 +8,7 @@ import torch
 import efface
 from efface.integrations.onnx import to_onnx
 from efface.integrations.torch import EraserModule, erase_inside
-from tests.data import assert_agrees, coin, fast, noise, two_classes
+from tests.data import ROOT, assert_agrees, coin, fast, noise, two_classes
 from tests.language_models import tiny
 
 X = noise(500, seed=5)
@@ -167,3 +167,23 @@ def test_a_layer_that_would_never_run_its_hook_is_refused(erasers):
     ):
         with pytest.raises(efface.InputError, match="never called"):
             erase_inside(layer, erasers["leace"])
+
+
+def test_no_square_weight_is_transposed_in_the_graph():
+    """OpenVINO confuses a square weight with its transpose, if both are made from one constant."""
+    rows, z, _ = two_classes()
+    estimator = fast()["igbp"].set_params(hidden=("input",))
+    for eraser in (
+        estimator.fit(rows, sensitive_features=z).eraser_,
+        efface.load(ROOT / "tests/saved/format-4.safetensors"),
+    ):
+        graph = to_onnx(eraser).graph
+        square = {
+            weight.name
+            for weight in graph.initializer
+            if len(weight.dims) == 2 and len(set(weight.dims)) == 1
+        }
+        widened = {node.output[0] for node in graph.node if square & set(node.input)}
+        assert widened and not any(
+            widened & set(node.input) for node in graph.node if node.op_type == "Transpose"
+        )

@@ -6,7 +6,7 @@ would change the result.
 
 import json
 from collections.abc import Callable
-from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -35,17 +35,15 @@ class _Graph(Ops):
         return _Node(self, name)
 
     def weight(self, array: np.ndarray) -> "_Node":
-        """It is stored in its own type, and the runtime widens it when it loads the model."""
-        return _Node(self, self.add("Cast", self.constant(array), to=DOUBLE).name, array.shape)
+        return _Weight(self, array)
 
     def add(self, operator: str, *inputs: Any, **attributes: Any) -> "_Node":
         nodes = [
             value if isinstance(value, _Node) else self.constant(np.array(value, float)) for value in inputs
         ]
+        sources = [node.name for node in nodes]  # first, since a weight adds a node when it is first named
         name = f"efface_value_{len(self.nodes)}"
-        self.nodes.append(
-            onnx.helper.make_node(operator, [node.name for node in nodes], [name], **attributes)
-        )
+        self.nodes.append(onnx.helper.make_node(operator, sources, [name], **attributes))
         return _Node(self, name)
 
     def relu(self, x: Array) -> Array:
@@ -109,11 +107,9 @@ class _Graph(Ops):
         return self.add("Where", self.add("Less", given, self._integers(0)), -1, known)
 
 
-@dataclass(frozen=True)
 class _Node:
-    graph: _Graph
-    name: str
-    shape: tuple[int, ...] = ()  # known for weights only
+    def __init__(self, graph: _Graph, name: str) -> None:
+        self.graph, self.name = graph, name
 
     def __add__(self, other: Any) -> "_Node":
         return self.graph.add("Add", self, other)
@@ -133,6 +129,22 @@ class _Node:
     @property
     def T(self) -> "_Node":
         return self.graph.add("Transpose", self)
+
+
+class _Weight(_Node):
+    """It is stored in its own type if it is used, and the runtime widens it when it loads the model."""
+
+    def __init__(self, graph: _Graph, array: np.ndarray) -> None:
+        self.graph, self.array, self.shape = graph, array, array.shape
+
+    @cached_property
+    def name(self) -> str:  # type: ignore[override]
+        return self.graph.add("Cast", self.graph.constant(self.array), to=DOUBLE).name
+
+    @cached_property
+    def T(self) -> "_Node":
+        """A constant of its own: OpenVINO confuses a square weight with its transpose when they share one."""
+        return _Weight(self.graph, self.array.T) if self.shape[0] == self.shape[1] else super().T
 
 
 def add_eraser(model: Any, eraser: Eraser, source: str, result: str, batches: str | None = None) -> None:
@@ -167,6 +179,10 @@ def add_eraser(model: Any, eraser: Eraser, source: str, result: str, batches: st
     onnx.helper.set_model_props(model, record)
 
 
+def weight_bytes(model: Any) -> int:
+    return sum(len(weight.raw_data) for weight in model.graph.initializer)
+
+
 def to_onnx(eraser: Eraser, with_batches: bool = False) -> Any:
     """A model from float32 `vectors` to `erased`, both of shape (batch, dimension).
 
@@ -180,12 +196,6 @@ def to_onnx(eraser: Eraser, with_batches: bool = False) -> Any:
     """
     if with_batches and not eraser.batches:
         raise InputError("Only an aligner takes each row's batch. Leave out with_batches (--with-batches).")
-    size = sum(array.nbytes for step in eraser.steps for array in step.arrays().values())
-    if size > MAX_BYTES:
-        raise InputError(
-            f"This eraser's weights take {size / 1e9:.1f} GB, and an ONNX file holds at most 2 GB. "
-            "Take fewer rounds with `efface pick --rounds`, or serve it with NumPy or torch."
-        )
     inputs = [onnx.helper.make_tensor_value_info(INPUT, FLOAT, ["batch", eraser.width])]
     if with_batches:
         inputs.append(onnx.helper.make_tensor_value_info(BATCHES, INT64, ["batch", len(eraser.pickers)]))
@@ -196,6 +206,11 @@ def to_onnx(eraser: Eraser, with_batches: bool = False) -> Any:
         producer_name="efface",
     )
     add_eraser(model, eraser, INPUT, OUTPUT, BATCHES if with_batches else None)
+    if (size := weight_bytes(model)) > MAX_BYTES:
+        raise InputError(
+            f"This eraser's weights take {size / 1e9:.1f} GB, and an ONNX file holds at most 2 GB. "
+            "Take fewer rounds with `efface pick --rounds`, or serve it with NumPy or torch."
+        )
     onnx.checker.check_model(model)
     return model
 
