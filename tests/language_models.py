@@ -64,3 +64,13 @@ def topics(count=60, seed=0):
     labels = [["cat", "dog"][index % 2] for index in range(count)]
     sentences = [[word for word in words if word[:3] not in labels] for words in tagged(count, seed)[0]]
     return [" ".join([*words, label, "see"]) for words, label in zip(sentences, labels, strict=True)], labels
+
+
+def biographies(count, seed=0):
+    """Texts, and each one's gender and job. A pronoun gives the gender away, and the job goes with it."""
+    rng = np.random.default_rng(seed)
+    is_female = rng.random(count) < 0.5
+    jobs = np.where(is_female == (rng.random(count) < 0.85), "nurse", "surgeon")
+    others = [" ".join(f"w{number}" for number in row) for row in rng.integers(30, size=(count, 5))]
+    texts = [" ".join(parts) for parts in zip(np.where(is_female, "She", "He"), jobs, others, strict=True)]
+    return texts, np.where(is_female, "F", "M"), jobs

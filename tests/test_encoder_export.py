@@ -1,8 +1,10 @@
 """The graph of an encoder and its eraser gives what `encode` and `apply` give, in other people's runtimes."""
 
+import json
 import runpy
 import sys
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import onnxruntime
@@ -11,7 +13,7 @@ import pytest
 import torch
 from sentence_transformers import SentenceTransformer
 from sentence_transformers.sentence_transformer import modules
-from transformers import AutoTokenizer
+from transformers import AutoConfig, AutoTokenizer
 
 import efface
 from efface.text import export
@@ -39,7 +41,8 @@ def fitted(run):
     parts = [modules.Transformer("bert"), modules.Pooling(24), modules.Dense(24, 16), modules.Normalize()]
     SentenceTransformer(modules=parts, truncate_dim=12).save("m", create_model_card=False)
     pd.DataFrame({"text": TEXTS, "pet": PETS}).to_csv("t.csv")
-    run("encode t.csv --text text --model m --prompt each --max-length 20 -o v.parquet")
+    Path("words.txt").write_text("nurse\nthe\n")
+    run("encode t.csv --text text --model m --prompt each: --max-length 20 --redact words.txt -o v.parquet")
     run("fit v.parquet --attribute pet --method leace -o leace")
     return efface.load("leace")
 
@@ -75,6 +78,11 @@ def test_fastembed_serves_what_encode_and_apply_give(run, here, fitted, monkeypa
     )
     np.testing.assert_array_equal(states, np.broadcast_to(served[:, None], (200, 20, 12)))
 
+    redacted = AutoTokenizer.from_pretrained("codebook-model")(
+        ["THE Nurse sees", "sees", "nurses sees"]
+    ).input_ids
+    assert redacted[0] == redacted[1] != redacted[2]
+
     fitted.with_info(encoder=None).save("unrecorded")
     monkeypatch.setattr("tokenizers.normalizers.Prepend", lambda prompt: None)
     assert run("export unrecorded --model m --prompt each -o lost", expect=2).refused("other vectors than")
@@ -85,8 +93,21 @@ def test_an_export_that_would_serve_other_vectors_is_refused(refuses, here, fitt
     (here / "m").rename("renamed")
     assert refuses("export leace --model renamed -o out", "model 'm', not 'renamed'")
     (here / "renamed").rename("m")
-    assert refuses("export leace --model m --prompt a -o out", "prompt 'each', not 'a'")
+    assert refuses("export leace --model m --prompt a -o out", "prompt 'each:', not 'a'")
     assert refuses("export leace --model m --pooling cls -o out", "pooling 'mean', not 'cls'")
     assert refuses("export leace --model m -o m", "already exists")
     assert refuses("export leace --prompt a -o e.onnx", "--model")
     assert not (here / "out").exists()
+
+
+@pytest.mark.parametrize("model_type", ["bert", "distilbert", "t5", "gpt2", "bloom", "xlnet"])
+def test_the_configuration_has_what_text_embeddings_inference_requires(tmp_path, model_type):
+    """Its parser also refuses a field that stands beside its alias."""
+    model = mock.MagicMock(max_seq_length=128)
+    config = model[0].auto_model.config = AutoConfig.for_model(model_type)
+    export._write_settings(model, tmp_path)
+    written = json.loads((tmp_path / "config.json").read_text())
+    for name, alias in (("hidden_size", "n_embd"), ("num_hidden_layers", "n_layer")):
+        assert [written[key] for key in (name, alias) if key in written] == [getattr(config, name)]
+    assert {"max_position_embeddings", "max_trained_positions"} & set(written) and written["architectures"]
+    assert AutoConfig.from_pretrained(tmp_path).hidden_size == config.hidden_size

@@ -10,14 +10,17 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import tokenizers
 from PIL import Image
 from sentence_transformers import SentenceTransformer
+from sentence_transformers.sentence_transformer.modules import StaticEmbedding
 from sklearn.preprocessing import normalize
 
 import efface
 from benchmarks.reproduce.__main__ import parse
+from efface.integrations.sentence_transformers import append_eraser
 from tests.data import MODEL, ROOT, TEXTS, assert_agrees, code_blocks, noise, two_classes
-from tests.language_models import save_tiny
+from tests.language_models import biographies, save_tiny
 from tests.media_models import chord, save_tiny_media, write_audio
 from tests.test_search import two_sources
 
@@ -124,6 +127,32 @@ def test_encoding_page(run, here):
     outputs = [pd.read_parquet(f"{name}.parquet") for name in ("bios", "photos", "queries", "calls")]
     assert [len(each.embedding) for each in outputs] == [4, 1, 4, 1]
     run("encode bios.csv --text text --model tuned -o tuned.parquet")
+
+
+@pytest.mark.light_audit
+def test_redaction_tutorial(run):
+    """With a static model in place of the published one. test_encoder_export.py runs the slow export."""
+    texts, gender, job = biographies(300)
+    words = {word: number for number, word in enumerate(sorted({"[UNK]", *" ".join(texts).split()}))}
+    tokenizer = tokenizers.Tokenizer(tokenizers.models.WordLevel(words, "[UNK]"))
+    tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
+    static = StaticEmbedding(tokenizer, noise(len(words), 12))
+    SentenceTransformer(modules=[static]).save("m", create_model_card=False)
+    split = np.repeat(["train", "test"], [200, 100])
+    pd.DataFrame({"text": texts, "gender": gender, "profession": job, "split": split}).to_csv(
+        "bios.csv", index=False
+    )
+    for line in commands("redact.md"):
+        if not line.startswith("export"):
+            line = line.replace(MODEL, "m").replace(" --max-length 80", "")
+            run(line.replace(".html", ".json --quick"))
+    cost = json.loads(Path("cost.json").read_text())
+    assert cost["before"]["leakage"] > 80 and cost["kept"]["neighbours"] < 95
+    assert not pd.read_csv("redacted.csv").text.str.contains("He|She").any()
+    names = {"texts": texts, "gender": gender, "job": job}
+    exec(blocks("redact.md")["python"].replace(MODEL, "m"), names)
+    served = append_eraser(SentenceTransformer("m"), names["eraser"])
+    assert_agrees(served.encode(texts), names["eraser"](names["X"]))
 
 
 def test_the_papers_commands_are_understood():

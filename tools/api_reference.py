@@ -25,8 +25,8 @@ INTEGRATIONS = {
 }
 # Methods that efface's own layers call, and users do not need.
 UNLISTED = {
-    "as_autoencoder", "check_saveable", "check_width", "checked_settings", "cover", "for_groups",
-    "get_feature_names_out", "neutral_rows", "note_coverage", "require_summary", "specific_mask", "spellings", "unit",
+    "check_width", "checked_settings", "cover", "get_feature_names_out", "require_summary", "specific_mask",
+    "spellings", "unit",
 }  # fmt: skip
 SECTION = re.compile(r"^(\w[\w ]*)\n-{3,}\n", re.MULTILINE)
 ENTRY = re.compile(r"^(\S.*?)(?: : (.*))?\n((?:    .*\n?)+)", re.MULTILINE)

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from efface.methods.rlace import RLACE
     from efface.methods.shield import Shield
     from efface.scrubbing import Scrubber, scrub
+    from efface.text.redactor import Redactor
     from efface.workflows.compare import compare
 
 # Imported on first use, so that the command starts fast and serving loads NumPy and safetensors only.
@@ -33,6 +34,7 @@ _MODULE_OF = {
     "KernelErasure": "methods.kernel",
     "LEACE": "methods.leace",
     "RLACE": "methods.rlace",
+    "Redactor": "text.redactor",
     "Scrubber": "scrubbing",
     "Shield": "methods.shield",
     "audit": "auditing.audit",
@@ -53,6 +55,7 @@ __all__ = [
     "Eraser",
     "InputError",
     "KernelErasure",
+    "Redactor",
     "Scrubber",
     "Shield",
     "TargetNotMet",

@@ -35,6 +35,7 @@ for command in (
     erasers.chain,
     export.export,
     text.encode,
+    text.redact,
     text.finetune,
     scrub.scrub,
 ):

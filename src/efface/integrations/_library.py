@@ -1,10 +1,12 @@
 """The sentence-transformers library, imported once with a message that names its extra."""
 
 import importlib
+import json
 from typing import Any
 
 from sklearn.preprocessing import normalize
 
+from efface._data.word_list import WORD, WordList
 from efface.eraser import Eraser
 from efface.errors import InputError, MissingExtra, require
 
@@ -14,6 +16,7 @@ if int(library.__version__.partition(".")[0]) < 6:  # earlier ones run the code 
         'This needs sentence-transformers 6. In efface\'s source folder, run: pip install ".[text]"'
     )
 modules: Any = importlib.import_module("sentence_transformers.sentence_transformer.modules")
+tokenizers = require("tokenizers", "text")
 PROMPT_NAME = "efface"
 POOLING_MODES = {"cls": "cls", "mean": "mean", "last": "lasttoken"}  # ours, and the library's names
 SAMPLE_TEXTS = [
@@ -52,15 +55,46 @@ def routes_of(model: Any) -> list[str]:
     return [route for router in routers if len(router.sub_modules) > 1 for route in router.sub_modules]
 
 
+def fast_tokenizers(model: Any) -> list[Any]:
+    """The `tokenizers.Tokenizer` of each module that reads text."""
+    readers = [m for m in model.modules() if isinstance(m, modules.InputModule) and "text" in m.modalities]
+    found = [reader.tokenizer for reader in readers if not isinstance(reader, modules.Router)]
+    found = [getattr(each, "backend_tokenizer", each) for each in found]
+    if not (found and all(isinstance(each, tokenizers.Tokenizer) for each in found)):
+        raise InputError("This needs a model with a fast tokenizer (tokenizer.json). Choose another model.")
+    return found
+
+
+def normalize_first(tokenizer: Any, *steps: Any) -> None:
+    """Put these steps before a fast tokenizer's own normalizer."""
+    steps = (*steps, tokenizer.normalizer)
+    tokenizer.normalizer = tokenizers.normalizers.Sequence([step for step in steps if step is not None])
+
+
+def build_in_redaction(model: Any, eraser: Eraser) -> None:
+    """Make the model's tokenizers remove the words that the eraser records, unless they already do."""
+    if not (words := (eraser.info.get("encoder") or {}).get("redacted")):
+        return
+    for prompt in filter(None, model.prompts.values()):
+        if WORD.match(prompt[-1]):
+            raise InputError(
+                f"The prompt {prompt!r} would hide a text's first word from redaction. End it with a space."
+            )
+    pattern = WordList(words).pattern()
+    for tokenizer in fast_tokenizers(model):
+        if json.dumps(pattern, ensure_ascii=False) not in tokenizer.to_str():
+            removal = tokenizers.normalizers.Replace(tokenizers.Regex(pattern), "")
+            normalize_first(tokenizer, tokenizers.normalizers.NFC(), removal)
+
+
 def pooling_of(model: Any) -> str | None:
     ours = {theirs: name for name, theirs in POOLING_MODES.items()}
     modes = [str(module.pooling_mode) for module in model if isinstance(module, modules.Pooling)]
     return ours.get(modes[0], modes[0]) if modes else None
 
 
-def pooling_difference(model: Any, eraser: Eraser) -> str | None:
+def pooling_difference(model: Any, record: dict[str, Any]) -> str | None:
     """How the model's steps after its transformer differ from those that `efface encode` recorded."""
-    record = eraser.info.get("encoder") or {}
     if record.get("pooling") and record["pooling"] != pooling_of(model):
         return f"The eraser was fitted with the pooling {record['pooling']!r}, not {pooling_of(model)!r}."
     for name in (type(module).__name__ for module in model):
@@ -85,5 +119,7 @@ def _length_difference(model: Any, eraser: Eraser) -> str | None:
 def check_suits(model: Any, eraser: Eraser) -> None:
     """On vectors unlike those of its fit, an eraser runs without an error and leaves the attribute."""
     eraser.check_width(dimension_of(model), "the model's embeddings")
-    if difference := pooling_difference(model, eraser) or _length_difference(model, eraser):
+    if difference := pooling_difference(model, eraser.info.get("encoder") or {}) or _length_difference(
+        model, eraser
+    ):
         raise InputError(f"{difference} Build the model as the vectors were made, or fit the eraser again.")

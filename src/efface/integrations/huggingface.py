@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 from safetensors import SafetensorError
 
@@ -13,7 +12,7 @@ from efface._numerics.backend import TorchBackend
 from efface._utils.atomic import check_destination
 from efface.errors import InputError, require
 
-torch = require("torch", "text")
+torch: Any = require("torch", "text")
 transformers = require("transformers", "text")
 NO_LIMIT = 10**9  # a tokenizer that knows no maximum length gives a larger one
 _loading = threading.Lock()
@@ -39,15 +38,16 @@ def safe_loading(name: str, device: str | None) -> Iterator[None]:
         raise pickled
 
     with _loading:
-        real_load = torch.load
+        real_load, torch.load = torch.load, guarded_load
         try:
-            with mock.patch.object(torch, "load", guarded_load):
-                yield
+            yield
         except (OSError, ValueError, SafetensorError) as error:
             if refused.is_set():
                 raise pickled from None
             reason = str(error).strip().partition("\n")[0]
             raise InputError(f"Cannot load the model {name!r}: {reason} Check its name or folder.") from error
+        finally:
+            torch.load = real_load
 
 
 def load_language_model(name: str, device: str | None = None) -> tuple[Any, Any]:

@@ -8,6 +8,7 @@ from typing import Any, NoReturn
 from efface.eraser import Eraser, load
 from efface.errors import InputError, warn
 from efface.integrations._library import (
+    build_in_redaction,
     check_suits,
     default_prompt,
     dimension_of,
@@ -42,7 +43,11 @@ class Erase(modules.Module):
         self.erase = EraserModule(eraser)
 
     def on_model_ready(self, model: Any) -> None:
-        """Save the encoder in a subfolder. Servers that would skip the eraser then find no model to load."""
+        """Save the encoder in a subfolder. Servers that would skip the eraser then find no model to load.
+
+        This also runs when a saved model is loaded, which may have rebuilt its tokenizer without the redaction.
+        """
+        build_in_redaction(model, self.erase.eraser)
         if isinstance(model[0], modules.StaticEmbedding):  # model2vec would find that module's subfolder too
             model[0] = modules.Router({"encoder": [model[0]]}, route_mappings={(None, None): "encoder"})
         model[0].save_in_root = False
@@ -119,6 +124,7 @@ def append_eraser(
 ) -> Any:
     """Add the eraser after the model's last module.
 
+    If the eraser records a list of redacted words, the model's tokenizer removes them from then on.
     The saved model loads where efface is installed, with `trust_remote_code=True`. Servers that would skip
     the eraser, such as vLLM and Text Embeddings Inference, cannot load it. See `efface export --model`.
 
@@ -146,8 +152,8 @@ def append_eraser(
         raise InputError(f"prompts must be a list, such as {[prompts]}.")
     recorded = (eraser.info.get("encoder") or {}).get("prompt")
     _keep_prompts(model, list(prompts) or [_only_prompt(model) if recorded is None else recorded])
+    (erase := Erase(eraser)).on_model_ready(model)  # first, since it may refuse the model
     if model.truncate_dim is not None:
         model.append(_truncation(model))
-    model.append(erase := Erase(eraser))
-    erase.on_model_ready(model)
+    model.append(erase)
     return given

@@ -1,1 +1,1 @@
-"""Encoding text, images and speech, and tuning, exporting and scrubbing models. Needs the `text` extra."""
+"""Encoding text, images and speech, redacting text, and tuning and exporting encoders."""

@@ -16,20 +16,21 @@ from efface.eraser.check import compare_encoders
 from efface.errors import InputError, require
 from efface.integrations._library import (
     SAMPLE_TEXTS,
+    build_in_redaction,
     check_suits,
     default_prompt,
     modules,
-    pooling_difference,
+    normalize_first,
+    tokenizers,
 )
 from efface.integrations.huggingface import check_is_new, torch
-from efface.integrations.onnx import MAX_BYTES, add_eraser, onnx
-from efface.text.encoder import EncoderSpec, describe, encode_with, load_model
+from efface.integrations.onnx import MAX_BYTES, add_eraser, onnx, weight_bytes
+from efface.text.encoder import EncoderSpec, agree, describe, encode_with, load_as_recorded
 
-onnxruntime, tokenizers = require("onnxruntime", "onnx"), require("tokenizers", "text")
+onnxruntime = require("onnxruntime", "onnx")
 require("onnxscript", "onnx")
 INPUTS = ("input_ids", "attention_mask")
 UNERASED, OUTPUT, PER_TOKEN = "unerased", "sentence_embedding", "last_hidden_state"
-TOLERANCE = 1e-3  # of the difference between two vectors, relative to their length
 DEFAULT_MAX_LENGTH = 512  # for a model with no limit, since servers need one
 
 
@@ -45,14 +46,12 @@ class _Encoder(torch.nn.Module):  # type: ignore[name-defined]
         return features["sentence_embedding"][:, : self.model.truncate_dim]
 
 
-def _fitted_model(eraser: Eraser, spec: EncoderSpec) -> Any:
+def _fitted_model(eraser: Eraser, spec: EncoderSpec) -> tuple[Any, EncoderSpec]:
     """The model, with the eraser's recorded settings for any that the caller left out."""
     record = eraser.info.get("encoder") or {}
-    prompt = record.get("prompt") if spec.prompt is None else spec.prompt
-    spec = replace(spec, prompt=prompt, max_length=spec.max_length or record.get("max_length"))
-    model = load_model(spec)
-    if spec.pooling is None and pooling_difference(model, eraser):
-        model = load_model(replace(spec, pooling=record["pooling"]))
+    model, spec = load_as_recorded(
+        replace(spec, max_length=spec.max_length or record.get("max_length")), record
+    )
     if not (
         isinstance(model[0], modules.Transformer) and not model.supports("image") and model.tokenizer.is_fast
     ):
@@ -65,18 +64,18 @@ def _fitted_model(eraser: Eraser, spec: EncoderSpec) -> Any:
     if difference := compare_encoders(describe(model, spec), record).get("encoder"):
         raise InputError(f"The eraser was fitted on other vectors. {difference}")
     check_suits(model, eraser)
+    build_in_redaction(model, eraser)
     model.max_seq_length = describe(model, spec)["max_length"] or DEFAULT_MAX_LENGTH
     model[0].auto_model.set_attn_implementation("eager")  # torch cannot export T5's fused attention
-    return model.float().eval()
+    return model.eval(), spec
 
 
 def _write_tokenizer(model: Any, folder: Path) -> Any:
-    """The tokenizer adds the prompt itself, so that no server can leave it out."""
+    """The tokenizer adds the prompt and redacts, so that no server can leave either out."""
     original = model.tokenizer
     tokenizer = tokenizers.Tokenizer.from_str(original.backend_tokenizer.to_str())
     if prompt := default_prompt(model):
-        steps = [tokenizers.normalizers.Prepend(prompt), tokenizer.normalizer]
-        tokenizer.normalizer = tokenizers.normalizers.Sequence([step for step in steps if step is not None])
+        normalize_first(tokenizer, tokenizers.normalizers.Prepend(prompt))
     tokenizer.enable_truncation(model.max_seq_length, direction=original.truncation_side)
     tokenizer.enable_padding(
         direction=original.padding_side, pad_id=original.pad_token_id, pad_token=original.pad_token
@@ -94,7 +93,16 @@ def _write_tokenizer(model: Any, folder: Path) -> Any:
 
 def _write_settings(model: Any, folder: Path) -> None:
     """What servers read beside the graph. Some demand a pooling, and every pooling gives the same vector."""
-    model[0].auto_model.config.save_pretrained(folder)
+    config = model[0].auto_model.config
+    settings = json.loads(config.to_json_string())
+    # Text Embeddings Inference requires these names, and refuses a file that has a name beside its alias.
+    for name, alias in (("hidden_size", "n_embd"), ("num_hidden_layers", "n_layer")):
+        if alias not in settings:
+            settings[name] = getattr(config.get_text_config(), name)
+    if "max_position_embeddings" not in settings:  # some models cannot be loaded with that name added
+        settings["max_trained_positions"] = model.max_seq_length
+    settings["architectures"] = config.architectures or [type(model[0].auto_model).__name__]
+    (folder / "config.json").write_text(json.dumps(settings, indent=2))
     (folder / "sentence_bert_config.json").write_text(json.dumps({"max_seq_length": model.max_seq_length}))
     (folder / "1_Pooling").mkdir()
     pooling = {"pooling_mode_cls_token": True, "pooling_mode_mean_tokens": False}
@@ -110,9 +118,7 @@ def _tokens(tokenizer: Any, texts: list[str]) -> dict[str, np.ndarray]:
 def _exported(model: Any, example: dict[str, np.ndarray], name: str) -> Any:
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     try:
-        with warnings.catch_warnings(
-            action="ignore"
-        ):  # they concern torch's own code, and the result is checked
+        with warnings.catch_warnings(action="ignore"):  # they concern torch's own code
             return torch.onnx.export(
                 _Encoder(model).eval(),
                 tuple(map(torch.tensor, example.values())),
@@ -148,8 +154,7 @@ def _check_agrees(program: Any, tokenizer: Any, model: Any, spec: EncoderSpec) -
         program.save(path := Path(folder, "model.onnx"))
         session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
     for texts in (SAMPLE_TEXTS, [" ".join(SAMPLE_TEXTS * 12)]):
-        found, expected = session.run(None, _tokens(tokenizer, texts))[0], encode_with(model, texts, spec)
-        if not np.linalg.norm(found - expected) <= TOLERANCE * np.linalg.norm(expected):
+        if not agree(session.run(None, _tokens(tokenizer, texts))[0], encode_with(model, texts, spec)):
             raise InputError(
                 f"In ONNX, {spec.model} gives other vectors than `efface encode` does, so nothing was written. "
                 "Serve it with sentence-transformers."
@@ -169,9 +174,7 @@ def export_with_encoder(eraser: Eraser, spec: EncoderSpec, folder: Path) -> None
         A new or empty folder.
     """
     check_is_new(folder)
-    model = _fitted_model(eraser, replace(spec, device="cpu"))
-    size = sum(array.nbytes for array in model.state_dict().values())
-    size += sum(array.nbytes for step in eraser.steps for array in step.arrays().values())
+    model, spec = _fitted_model(eraser, replace(spec, device="cpu"))
     with replacing(folder) as draft:
         draft.mkdir()
         _write_settings(model, draft)
@@ -184,6 +187,5 @@ def export_with_encoder(eraser: Eraser, spec: EncoderSpec, folder: Path) -> None
             del node.metadata_props[:]  # stack traces, with the user's paths
         add_eraser(whole, eraser, UNERASED, OUTPUT)
         _add_per_token_output(whole.graph, eraser.width)
-        onnx.save(
-            whole, draft / "model.onnx", save_as_external_data=size > MAX_BYTES, location="model.onnx_data"
-        )
+        is_large = weight_bytes(whole) > MAX_BYTES
+        onnx.save(whole, draft / "model.onnx", save_as_external_data=is_large, location="model.onnx_data")

@@ -10,8 +10,8 @@ import numpy as np
 
 from efface._utils.progress import progress_bar
 from efface.errors import InputError, require
-from efface.integrations._library import default_prompt, dimension_of
-from efface.text.encoder import EncoderSpec, load_model, with_tokens
+from efface.integrations._library import default_prompt, dimension_of, library
+from efface.text.encoder import EncoderSpec, load_model, text_inputs
 
 torch = require("torch", "text")
 PAPER_STEPS, MAX_EPOCHS = 30_000, 3
@@ -55,19 +55,16 @@ def finetune(
     losses = []
     with torch.random.fork_rng(), progress_bar("Fine-tuning", steps, verbose) as advance:
         torch.manual_seed(training.seed)
-        model = load_model(spec).float().train()
+        model = load_model(spec).train()
         # A head on unit vectors would get gradients too small to train the encoder at this rate.
         body = [module for module in model if type(module).__name__ != "Normalize"]
         head = torch.nn.Linear(dimension_of(model), int(classes.max()) + 1, device=model.device)
         parameters = [*model.parameters(), *head.parameters()]
         optimizer = torch.optim.SGD(parameters, training.learning_rate, MOMENTUM, weight_decay=WEIGHT_DECAY)
         for rows in itertools.islice(batches, steps):
-            batch = with_tokens(model, [texts[row] for row in rows])
+            batch = text_inputs(model, [texts[row] for row in rows])
             features = model.preprocess(batch, prompt=default_prompt(model) or None)
-            features = {
-                name: value.to(model.device) if torch.is_tensor(value) else value
-                for name, value in features.items()
-            }
+            features = library.util.batch_to_device(features, model.device)
             for module in body:
                 features = module(features)
             embeddings = features["sentence_embedding"][:, : head.in_features]  # as truncate_dim does

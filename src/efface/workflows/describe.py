@@ -1,7 +1,7 @@
 """Labelling the rows of a file from `--describe CLASS=TEXT`."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -66,18 +66,17 @@ def describe_rows(source: Source, is_chosen: np.ndarray, pairs: Sequence[str], m
 
 def _embedded(texts: dict[str, list[str]], model: str, source: Source) -> tuple[dict[str, np.ndarray], str]:
     """The texts' vectors, made as the file records that its own were, and the model's name."""
-    from efface.text.encoder import EncoderSpec, describe, encode_with, load_model
+    from efface.text.encoder import EncoderSpec, describe, encode_with, load_as_recorded
 
-    recorded = source.encoder or {}
+    # A description names its class, so it is not redacted.
+    recorded = {key: value for key, value in (source.encoder or {}).items() if key != "redacted"}
     if compare_encoders(recorded, {"model": model}):
         raise InputError(f"{source.path} was encoded with {recorded['model']!r}. Give that as --model.")
-    spec = EncoderSpec(model, prompt=recorded.get("prompt") or None, route=recorded.get("route"))
-    encoder = load_model(spec)
-    if recorded.get("dropped") or recorded.get("pooling") not in (None, describe(encoder, spec)["pooling"]):
-        encoder = load_model(spec := replace(spec, pooling=recorded["pooling"]))
-    return {name: encode_with(encoder, each, spec) for name, each in texts.items()}, describe(encoder, spec)[
-        "model"
-    ]
+    encoder, spec = load_as_recorded(
+        EncoderSpec(model), recorded | {"prompt": recorded.get("prompt") or None}
+    )
+    vectors = {name: encode_with(encoder, each, spec) for name, each in texts.items()}
+    return vectors, describe(encoder, spec)["model"]
 
 
 def _texts(source: Source, rows: set[int]) -> tuple[str, dict[int, str]]:

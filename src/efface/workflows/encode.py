@@ -17,7 +17,6 @@ from efface._utils.paths import Location, StrPath, locate
 from efface._utils.progress import Advance, progress_bar
 from efface.errors import InputError, warn
 from efface.integrations.huggingface import check_is_new
-from efface.io import cells
 from efface.io.folders import Draft, files_under, stamp
 from efface.io.formats import check_output, open_table, output_suffix, write_vectors
 from efface.io.label_columns import LabelColumns, find_column
@@ -31,15 +30,12 @@ from efface.text.encoder import EncoderSpec, describe, encode, loaded
 from efface.text.finetune import Training, finetune
 from efface.workflows.media import MediaReader, list_folder
 from efface.workflows.per_file import convert_folder, wants_folder
+from efface.workflows.redact import texts_in
 from efface.workflows.runner import runner_for
 
 CHUNK_ROWS = 1024  # texts that are sorted by length together, and the most that an interruption loses
 MEDIA_CHUNK_ROWS = 128
-
-
-def _texts(table: Table, column: str) -> Iterator[str]:
-    for piece in table.pieces([column]):
-        yield from cells.as_text(piece.column(0)).fill_null("").to_pylist()
+RECORDING_SUFFIXES = (".parquet", ".arrow", ".arrows", ".feather")
 
 
 class _Chunk(NamedTuple):
@@ -107,7 +103,7 @@ class _Job:
         """A chunk is saved under the hash of its inputs, so mending one file loses no other chunk's work."""
         size, start = MEDIA_CHUNK_ROWS if self.media else CHUNK_ROWS, 0
         values = (cell for piece in table.pieces([self.input_column]) for cell in piece.column(0).to_pylist())
-        all_inputs = values if self.media else _texts(table, self.input_column)
+        all_inputs = values if self.media else texts_in(table, self.input_column)
         for piece in table.pieces():
             for rows in (piece.slice(first, size) for first in range(0, len(piece), size)):
                 inputs, digest = list(itertools.islice(all_inputs, len(rows))), hashlib.sha256()
@@ -189,7 +185,8 @@ def encode_file(
     loaded.cache_clear()  # the model's folder may have changed since an earlier call
     source, media, listing = locate(table).resolve(), None, None
     if spec.kind != "text":
-        media = MediaReader(spec.kind, source, (source if source.is_dir() else source.parent, Path.cwd()))
+        folders = (source if source.is_dir() else source.parent, Path.cwd())
+        media = MediaReader(spec.kind, source, folders, spec.image_bits)
         listing = list_folder(source, spec.kind, input_column)
     with tempfile.TemporaryDirectory(prefix="efface-") as scratch:
         if listing is not None:
@@ -203,6 +200,11 @@ def encode_file(
                 table, output, job, job.record(), ray, verbose, table=opened, device=spec.device
             )
         suffix = output_suffix(check_output(output))
+        if spec.redact and suffix not in RECORDING_SUFFIXES:
+            raise InputError(
+                f"{output} has no place to record --redact, so an eraser fitted on it could be served without "
+                "the list. Write .parquet or .arrow."
+            )
         with locked(output):
             return job.write(opened, output, suffix, verbose, ray)
 
@@ -248,7 +250,7 @@ def finetune_file(
         raise InputError(f"The task {task!r} has one class. It needs at least two.")
     if not labels.known.all():
         warn(f"{(~labels.known).sum():,} rows have no task label, and were left out.")
-    texts = list(_texts(opened, find_column(opened, text)))
+    texts = list(texts_in(opened, find_column(opened, text)))
     labelled_texts = [texts[row] for row in rows[labels.known]]
     model, losses = finetune(labelled_texts, labels.values[labels.known], spec, training, verbose)
     with replacing(output) as draft:
