@@ -1,5 +1,6 @@
 """The `efface` command. It parses, calls and prints."""
 
+import functools
 import io
 import signal
 import sys
@@ -56,6 +57,12 @@ def _options(
     pass
 
 
+@functools.cache
+def _command() -> Any:
+    """Typer would build every command again at each call, which takes longer than a small job."""
+    return typer.main.get_command(app)
+
+
 def main(arguments: list[str] | None = None) -> None:
     """Exit with 0 on success, 1 for a failed gate or check, 2 for bad input or a lack of memory or disk,
     3 for a bug, and 130 when interrupted.
@@ -78,7 +85,7 @@ def main(arguments: list[str] | None = None) -> None:
         with warnings.catch_warnings():
             warnings.simplefilter("always", EffaceWarning)
             warnings.showwarning = note
-            app(arguments, prog_name="efface")
+            _command()(arguments, prog_name="efface")
     except (InputError, MissingExtra, OSError) as error:
         say(f"Error: {error}")
         sys.exit(2)
