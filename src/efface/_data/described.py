@@ -52,9 +52,7 @@ def label(X: Any, *, descriptions: Mapping[str, Any]) -> ModelLabels:
         The classes. Sort by its `confidence` to see which rows were labelled most and least surely.
     """
     X = as_matrix(X)
-    return label_batches(
-        (X[start : start + BLOCK_ROWS] for start in range(0, len(X), BLOCK_ROWS)), descriptions
-    )
+    return label_batches(np.split(X, range(BLOCK_ROWS, len(X), BLOCK_ROWS)), descriptions)
 
 
 def label_batches(batches: Iterable[np.ndarray], descriptions: Mapping[str, Any]) -> ModelLabels:

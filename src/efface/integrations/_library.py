@@ -4,6 +4,7 @@ import importlib
 import json
 from typing import Any
 
+import numpy as np
 from sklearn.preprocessing import normalize
 
 from efface._data.word_list import WORD, WordList
@@ -19,6 +20,7 @@ modules: Any = importlib.import_module("sentence_transformers.sentence_transform
 tokenizers = require("tokenizers", "text")
 PROMPT_NAME = "efface"
 POOLING_MODES = {"cls": "cls", "mean": "mean", "last": "lasttoken"}  # ours, and the library's names
+TOLERANCE = 1e-3  # of the difference between two vectors, relative to their length
 SAMPLE_TEXTS = [
     "the nurse",
     "A dog sees this cat.",
@@ -27,6 +29,10 @@ SAMPLE_TEXTS = [
     "She trained in Lagos, moved north, and has run the clinic there for the last twelve years.",
     "See you at six!",
 ]
+
+
+def agree(found: np.ndarray, expected: np.ndarray) -> bool:
+    return bool(np.linalg.norm(found - expected) <= TOLERANCE * np.linalg.norm(expected))
 
 
 def dimension_of(model: Any) -> int:

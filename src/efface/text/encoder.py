@@ -15,8 +15,8 @@ from efface.errors import InputError, require, warn
 from efface.integrations._library import (
     POOLING_MODES,
     SAMPLE_TEXTS,
+    agree,
     default_prompt,
-    dimension_of,
     library,
     modules,
     normalize_first,
@@ -26,9 +26,10 @@ from efface.integrations._library import (
     set_default_prompt,
     tokenizers,
 )
-from efface.integrations.huggingface import NO_LIMIT, is_causal, safe_loading, torch
+from efface.integrations.huggingface import NO_LIMIT, safe_loading, torch
 from efface.media.decoding import Clip
 from efface.media.speech import SpeechEncoder
+from efface.text.pooling import with_pooling
 
 E5_NAME = re.compile(r"(^|[-_])e5[-_]", re.IGNORECASE)
 NOT_FOR = {
@@ -36,7 +37,6 @@ NOT_FOR = {
     "image": ["prompt", "max_length", "redact"],
     "audio": ["pooling", "prompt", "max_length", "route", "image_bits", "redact"],
 }
-TOLERANCE = 1e-3  # of the difference between two vectors, relative to their length
 
 
 @dataclass(frozen=True)
@@ -133,7 +133,7 @@ def _load_transformer(spec: EncoderSpec) -> Any:
         model.append(modules.Normalize())
     elif spec.pooling is not None or not published:
         dropped = [type(each).__name__ for each in list(model)[1:] if not isinstance(each, modules.Pooling)]
-        model = _with_pooling(model, spec)
+        model = with_pooling(model, spec.model, spec.kind, spec.pooling, _samples(spec.kind)[0])
     model.dropped_modules = dropped
     if spec.max_length is not None:
         model.max_seq_length = min(spec.max_length, model.max_seq_length or spec.max_length)
@@ -176,10 +176,6 @@ def _samples(kind: str) -> list[Any]:
     return [SAMPLE_TEXTS[0], SAMPLE_TEXTS[4]]
 
 
-def agree(found: np.ndarray, expected: np.ndarray) -> bool:
-    return bool(np.linalg.norm(found - expected) <= TOLERANCE * np.linalg.norm(expected))
-
-
 def _safe_batch_size(model: Any, spec: EncoderSpec) -> int:
     """1 if a vector depends on its batch, as where padding is not masked. A model that is random is refused."""
     samples = _samples(spec.kind)
@@ -205,66 +201,6 @@ def _check_route(model: Any, spec: EncoderSpec) -> None:
             f"{spec.model} has the routes {', '.join(routes)}, and only its default was used. An eraser works "
             "only on the routes that it was fitted for. Choose one with encode's --route."
         )
-
-
-def _default_pooling(transformer: Any, spec: EncoderSpec) -> str:
-    """The first token, where it stands for the whole input. Elsewhere `cls` is refused."""
-    if spec.kind == "image":
-        names = " ".join(name for name, _ in transformer.auto_model.named_parameters())
-        reason = "" if "cls_token" in names or "class_embedding" in names else "has no class token"
-    elif is_causal(transformer.auto_model):
-        # With padding on the left, a text's positions would depend on its batch.
-        transformer.tokenizer.padding_side = "right"
-        reason = "is a decoder: its first token does not see the rest of the text"
-    else:
-        reason = ""
-    if reason and spec.pooling == "cls":
-        raise InputError(f"{spec.model} {reason}. Use --pooling mean.")
-    return "mean" if reason else "cls"
-
-
-def _with_pooling(model: Any, spec: EncoderSpec) -> Any:
-    """The model's transformer and prompts, under a new pooling module."""
-    transformer = model[0]
-    if (
-        not isinstance(transformer, modules.Transformer)
-        or transformer.module_output_name != "token_embeddings"
-    ):
-        raise InputError(f"{spec.model} has no token vectors to pool. Leave --pooling out.")
-    default = _default_pooling(transformer, spec)
-    mode = POOLING_MODES[spec.pooling or default]
-    include_prompt = all(getattr(module, "include_prompt", True) for module in model)
-    pooling = modules.Pooling(dimension_of(transformer), mode, include_prompt=include_prompt)
-    settings = {"prompts": model.prompts, "default_prompt_name": model.default_prompt_name}
-    model = library.SentenceTransformer(modules=[transformer, pooling], device=spec.device, **settings)
-    if spec.pooling is None:
-        _prefer_own_pooling(model, spec)
-    return model
-
-
-def _prefer_own_pooling(model: Any, spec: EncoderSpec) -> None:
-    """Use the network's pooled output if it differs from ours, as ConvNeXt's and SigLIP's do.
-
-    A dense pooler, as in BERT and ViT, does not count: it served pre-training, and checkpoints often lack it.
-    """
-    transformer, sample = model[0], _samples(spec.kind)[:1]
-    layers = transformer.auto_model.named_modules()
-    if any(name.startswith("pooler") and isinstance(layer, torch.nn.Linear) for name, layer in layers):
-        return
-    ours, usual = _run(model, sample, spec, 1), transformer.modality_config
-    transformer.modality_config = usual | {
-        spec.kind: {"method": "forward", "method_output_name": "pooler_output"}
-    }
-    try:
-        features = library.util.batch_to_device(model.preprocess(sample, default_prompt(model)), model.device)
-        own = transformer(features)["token_embeddings"].numpy(force=True)
-    except AttributeError:  # it has none
-        own = None
-    if own is None or own.shape != ours.shape or agree(own, ours):
-        transformer.modality_config = usual
-    else:
-        transformer.module_output_name = "sentence_embedding"
-        del model[1]
 
 
 def _warn_of_unused_prompts(model: Any, name: str) -> None:

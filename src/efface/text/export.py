@@ -16,6 +16,7 @@ from efface.eraser.check import compare_encoders
 from efface.errors import InputError, require
 from efface.integrations._library import (
     SAMPLE_TEXTS,
+    agree,
     build_in_redaction,
     check_suits,
     default_prompt,
@@ -25,7 +26,7 @@ from efface.integrations._library import (
 )
 from efface.integrations.huggingface import check_is_new, torch
 from efface.integrations.onnx import MAX_BYTES, add_eraser, onnx, weight_bytes
-from efface.text.encoder import EncoderSpec, agree, describe, encode_with, load_as_recorded
+from efface.text.encoder import EncoderSpec, describe, encode_with, load_as_recorded
 
 onnxruntime = require("onnxruntime", "onnx")
 require("onnxscript", "onnx")

@@ -18,7 +18,7 @@ from efface._utils.atomic import StrPath, write_bytes
 from efface._utils.checks import SWITCH, check_settings, seed_from
 from efface.errors import InputError, warn
 from efface.io.text_files import read_text
-from efface.text.word_scores import Corpus, choose_threshold, leans
+from efface.text.word_scores import WordCounts, choose_threshold, leans
 
 MIN_TEXTS_PER_WORD = 10  # a rarer word could identify a person, and the list travels with the eraser
 MAX_TEXTS = 50_000
@@ -141,7 +141,7 @@ class Redactor(TransformerMixin, BaseEstimator):
 
 def _as_texts(X: Any) -> list[str]:
     if isinstance(X, str) or getattr(X, "ndim", 1) != 1:
-        raise InputError("X must be a list of texts, or one column of them.")
+        raise InputError("X must be a list of texts, or a Series of them.")
     texts = X.to_pylist() if hasattr(X, "to_pylist") else list(X)
     for row, text in enumerate(texts):
         if not isinstance(text, str) and not (np.ndim(text) == 0 and is_missing(text)):
@@ -157,7 +157,7 @@ def _without_duplicates(texts: list[str], data: Dataset) -> Dataset:
     return data[list(first.values())]
 
 
-def _read_corpus(texts: list[str], data: Dataset, model: str | None) -> tuple[list[str], Corpus]:
+def _read_corpus(texts: list[str], data: Dataset, model: str | None) -> tuple[list[str], WordCounts]:
     """The words that may be listed, and their counts in the texts."""
     check_word_breaks(texts)
     split = [words_of(text) for text in texts]
@@ -182,5 +182,5 @@ def _read_corpus(texts: list[str], data: Dataset, model: str | None) -> tuple[li
     counts = CountVectorizer(analyzer=list, vocabulary=list(spelled)).transform(tokens)
     data = data.linked_by(np.array([distinct[text] for text in tokens]))
     vectors = None if vocabulary is None else vocabulary.vectors(list(spelled.values()))
-    corpus = Corpus(data, csr_array(counts), sum(map(len, tokens)), vectors)
+    corpus = WordCounts(data, csr_array(counts), sum(map(len, tokens)), vectors)
     return [word.replace("İ", "i").lower() for word in spelled.values()], corpus

@@ -25,7 +25,7 @@ MIN_STANDARD_ERRORS = 3
 
 
 @dataclass(frozen=True)
-class Corpus:
+class WordCounts:
     """Labelled texts. `counts` has a column for each word that may be listed, and `vectors` a row."""
 
     data: Dataset
@@ -57,17 +57,17 @@ class Corpus:
         return csr_array((cosines.clip(0).ravel() ** 2, places), shape=(len(words), len(words)))
 
 
-def _features(corpus: Corpus, is_kept: np.ndarray) -> Any:
+def _features(corpus: WordCounts, is_kept: np.ndarray) -> Any:
     """For each text, which of the kept words it holds, or their mean vector."""
     words = corpus.holds.multiply(is_kept).tocsr()
     return normalize(words if corpus.vectors is None else words @ corpus.vectors)
 
 
-def _probe(corpus: Corpus, features: Any, rows: np.ndarray) -> Any:
+def _probe(corpus: WordCounts, features: Any, rows: np.ndarray) -> Any:
     return Ridge(PROBE_PENALTY).fit(features[rows], corpus.target[rows], corpus.data.weights[rows])
 
 
-def leans(corpus: Corpus, rows: np.ndarray) -> np.ndarray:
+def leans(corpus: WordCounts, rows: np.ndarray) -> np.ndarray:
     """Each word's mean target over the texts that hold it, shrunk towards what its vector predicts."""
     holds, target, weights = corpus.holds[rows], corpus.target[rows], corpus.data.weights[rows]
     mass = holds.T @ weights + 1e-12
@@ -89,7 +89,7 @@ def leans(corpus: Corpus, rows: np.ndarray) -> np.ndarray:
     return np.asarray(trust * observed + (1 - trust) * (predictions @ mix))
 
 
-def choose_threshold(corpus: Corpus, rng: np.random.Generator) -> tuple[float, float, float]:
+def choose_threshold(corpus: WordCounts, rng: np.random.Generator) -> tuple[float, float, float]:
     """The lean beyond which words are removed, and the held-out correlation without and with their removal.
 
     That correlation is between a text's target and what a probe predicts from its remaining words.

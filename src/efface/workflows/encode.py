@@ -159,24 +159,7 @@ def encode_file(
 ) -> int:
     """Write the table with a new column of vectors, and return the number of rows.
 
-    Parameters
-    ----------
-    table : path or URI
-        A table, a folder of tables, or a folder of images or recordings with a subfolder for each class.
-    input_column : str
-        The column of texts, paths or bytes. For a folder of images or recordings, a name for that column.
-    spec : EncoderSpec
-        The model, the kind of its inputs, and how to run it.
-    output : path or URI
-        A file or, for a folder of tables, a folder.
-    column : str, default="embedding"
-        The name of the new column.
-    ray : str, optional
-        The address of a Ray cluster, over which a folder's files are shared.
-    verbose : bool, optional
-        Whether to show a progress bar. By default it shows on a terminal.
-    reading : ReadOptions
-        What the user stated about the table's format.
+    `table` may be a folder of images or recordings. `input_column` is then a name for the column of their paths.
     """
     if ray is not None and spec.device is None:  # the library would take a GPU that Ray gave to another task
         spec = replace(spec, device="cpu")
@@ -220,27 +203,7 @@ def finetune_file(
     verbose: bool | None = None,
     reading: ReadOptions = DEFAULT_READING,
 ) -> list[float]:
-    """Save the tuned encoder as a sentence-transformers folder, and return its losses.
-
-    Parameters
-    ----------
-    table : path or URI
-        A table, or a folder of tables.
-    text, task : str
-        The columns of texts and of their classes.
-    spec : EncoderSpec
-        The model to start from, and how to run it.
-    training : Training
-        How long and how fast to train.
-    output : path
-        A new or empty folder.
-    split_column : str, optional
-        Rows marked "test" here are left out.
-    verbose : bool, optional
-        Whether to show a progress bar. By default it shows on a terminal.
-    reading : ReadOptions
-        What the user stated about the table's format.
-    """
+    """Save the tuned encoder as a sentence-transformers folder, and return its losses."""
     check_is_new(output)
     opened = open_table(table, reading, wanted=[text, task])
     columns = LabelColumns(opened, [task, split_column] if split_column else [task])
