@@ -38,7 +38,19 @@ SLOW_FILES = (
         "encoder_export",
         "batches",
     ),
-    *("few_labels", "compare", "media", "headline", "reproduce", "align", "search", "word_groups"),
+    *(
+        "quantised",
+        "unscored_rows",
+        "fit_answers",
+        "few_labels",
+        "compare",
+        "media",
+        "headline",
+        "reproduce",
+        "align",
+        "search",
+        "word_groups",
+    ),
 )
 
 

@@ -32,7 +32,7 @@ def scores(report):
 
 
 def codes(report):
-    return [caution.code for caution in report.warnings]
+    return [warning.code for warning in report.warnings]
 
 
 @pytest.mark.parametrize("trick", ["shrunk", "variances", "near-constant"])
@@ -68,6 +68,7 @@ def test_scores_match_what_theory_allows():
     assert report.after.interval[0] < 50 < report.after.interval[1] < 65
 
 
+@pytest.mark.real_audit
 def test_conditional_ignores_what_the_task_explains():
     X, _, y = two_classes(900)
     z = y ^ (coin(900, 5, sides=5) == 0)
@@ -75,6 +76,7 @@ def test_conditional_ignores_what_the_task_explains():
     assert not quick(X, z, y=y, conditional=True).after.found
 
 
+@pytest.mark.real_audit
 def test_groups_stop_adversaries_from_recognising_people():
     person = np.arange(600) // 10
     X, z = noise(60, 30)[person] + noise(600, 30, seed=1) / 2, coin(60)[person]

@@ -78,3 +78,19 @@ def test_fits_get_groups_and_matches_and_may_change_nothing():
     assert result.recommended is None
     assert result.warnings == ["idle left the vectors unchanged in 1 of 1 runs."]
     assert "One seed" in str(result)
+
+
+@pytest.mark.real_audit
+@pytest.mark.parametrize(("labels", "verdict"), [("true", "passed"), ("shuffled", "inconclusive")])
+def test_compare_and_audit_give_the_same_verdict(labels, verdict):
+    X, z, _ = two_classes(1000, 4)
+    z, is_test = np.roll(z, labels == "shuffled"), np.arange(1000) < 600
+    options = {"max_leakage": 12, "quick": True}
+    comparison = efface.compare(X, sensitive_features=z, methods=["leace"], seeds=1, test=is_test, **options)
+    eraser = efface.LEACE().fit(X[600:], sensitive_features=z[600:])
+    fitted = {"fit_X": X[600:], "fit_sensitive_features": z[600:]}
+    report = efface.audit(X[:600], sensitive_features=z[:600], eraser=eraser, **fitted, **options)
+    (run,) = comparison.methods[1].runs
+    assert (run["verdict"], run["leakage"]) == (report.gate.verdict, report.after.leakage)
+    assert [each["code"] for each in run["warnings"]] == [each.code for each in report.warnings]
+    assert (report.gate.verdict, comparison.recommended) == (verdict, "leace" if labels == "true" else None)

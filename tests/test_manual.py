@@ -51,7 +51,7 @@ def test_light_install_from_a_wheel_and_from_git(tmp_path, erasers):
         "PIP_NO_COMPILE": "0",
     }  # "0" turns compiling off
     done = " ".join(shell(PIP, project, **pinned).split())
-    assert "chance passed" in done and "Gate passed" in (project / "efface-demo/audit.html").read_text()
+    assert "Gate passed" in done and "Gate passed" in (project / "efface-demo/audit.html").read_text()
     tools = project / ".venv/bin"
     erasers["kernel"].save(tmp_path / "e")
     np.save(tmp_path / "x.npy", noise())

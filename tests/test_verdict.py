@@ -4,12 +4,13 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy.stats import norm
+from sklearn.discriminant_analysis import QuadraticDiscriminantAnalysis
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.preprocessing import StandardScaler
 
 import efface
 from efface.eraser.steps import Dither
-from tests.data import coin, noise, two_classes
+from tests.data import coin, noise, read_by, two_classes
 
 ROWS = 900
 light = pytest.mark.light_audit  # for what is found: a stronger adversary would find it too
@@ -25,7 +26,7 @@ def scores(report):
 
 
 def codes(report):
-    return [caution.code for caution in report.warnings]
+    return [warning.code for warning in report.warnings]
 
 
 @light
@@ -120,6 +121,15 @@ def test_leak_in_one_task_label_fails():
 def test_task_labels_with_classes_of_their_own_raise_no_alarm():
     y = coin(ROWS, 1, sides=3)
     assert gated(noise(ROWS), 2 * y + coin(ROWS), y=y, conditional=True).gate.passed
+
+
+@light
+def test_small_differences_in_every_covariance_are_summed():
+    X, z = noise(3000, 16), coin(3000)
+    change = np.eye(16) + 0.025 * np.sign(noise(16, 16, 1) + noise(16, 16, 1).T)
+    X[z == 1] = X[z == 1] @ change
+    theirs = read_by(QuadraticDiscriminantAnalysis(), X, z)
+    assert 55 < scores(gated(X, z, max_rows=1000))["quadratic"] == pytest.approx(100 * theirs, abs=3.5)
 
 
 @light
@@ -397,9 +407,9 @@ def test_matching_rows_are_kept_together():
     assert "below_chance" not in codes(gated(X, z, matches=pair))
 
 
-def test_certified_gate_needs_a_bound_and_not_many_scored_rows():
+@light
+def test_a_certificate_counts_every_row_and_passes_although_few_are_scored():
     X, z, _ = two_classes(6000, 3)
-    report = gated(X, z, eraser=lambda rows: np.sign(rows * [0, 1, 1]), certified=True, max_rows=200)
-    assert (report.gate.verdict, report.passes(5), codes(report)) == ("passed", False, [])
+    report = gated(X, z, eraser=lambda rows: np.sign(rows * [0, 1, 1]), max_rows=200)
+    assert (report.gate.verdict, report.passes(5, certified=True), codes(report)) == ("passed", True, [])
     assert 50 < report.after.bound < 55
-    assert gated(X[:200], z[:200], eraser=lambda rows: rows[:, 1:], certified=True).gate.code == "no_bound"

@@ -39,17 +39,20 @@ def describe(eraser: "Eraser") -> None:
 
 def show_fit(eraser: "Eraser", audit: "Audit | None") -> None:
     """The verdict and the figures, as on the report's first screen. After anything but a pass, the ladder too."""
-    from efface.report.document import document_of
     from efface.report.eraser import trade_off_grid
+    from efface.report.headline import figures_of, verdict_of
     from efface.report.terminal import show_grids, show_headline
 
     if audit is None:
         describe(eraser)
         return
-    show_headline(document_of(audit))
-    if audit.gate is None or audit.gate.passed:
-        show_line(audit.gate.reason if audit.gate else "The eraser has no target, and promises nothing.")
-    elif eraser.info.get("point") is not None:
+    verdict = verdict_of(audit)
+    show_headline(
+        verdict.title if verdict else "The eraser has no target, and promises nothing.", figures_of(audit)
+    )
+    if audit.gate is not None and audit.gate.passed:
+        show_line(audit.gate.reason)
+    elif audit.gate is not None and eraser.info.get("point") is not None:
         show_grids([trade_off_grid(eraser.info)])
     for warning in audit.warnings:
         if warning.code in ("merged_rows", "model_labelled"):

@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -37,6 +38,7 @@ def _is_layer_sizes(hidden: Any) -> bool:
     return isinstance(hidden, tuple | list) and all(is_count(width) or width == "input" for width in hidden)
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class IGBP(Estimator):
     """Each round trains a probe f of the attribute and moves every row to x − f(x) ∇f / ‖∇f‖².
 
@@ -90,52 +92,27 @@ class IGBP(Estimator):
         "held_out": checks.HELD_SHARE,
     }
 
-    def __init__(
-        self,
-        *,
-        hidden: Sequence[int | str] = (128,),
-        rounds: int = 120,
-        steps: int = 30,
-        epochs: int | None = None,
-        batch_size: int = 256,
-        learning_rate: float = 2e-3,
-        weight_decay: float = 0.01,
-        restart_every: int = 10,
-        loss: str = "projective",
-        step_size: float = 1.0,
-        stop_margin: float | None = 2.0,
-        min_task: float | None = 0.98,
-        spare_task: bool = True,
-        held_out: float = 0.1,
-        max_rows: int | None = 100_000,
-        conditional: bool = False,
-        combine: bool = True,
-        attribute_type: str | None = None,
-        device: str | None = None,
-        verbose: bool | None = None,
-        random_state: Any = None,
-    ) -> None:
-        self.hidden = hidden
-        self.rounds = rounds
-        self.steps = steps
-        self.epochs = epochs
-        self.batch_size = batch_size
-        self.learning_rate = learning_rate
-        self.weight_decay = weight_decay
-        self.restart_every = restart_every
-        self.loss = loss
-        self.step_size = step_size
-        self.stop_margin = stop_margin
-        self.min_task = min_task
-        self.spare_task = spare_task
-        self.held_out = held_out
-        self.max_rows = max_rows
-        self.conditional = conditional
-        self.combine = combine
-        self.attribute_type = attribute_type
-        self.device = device
-        self.verbose = verbose
-        self.random_state = random_state
+    hidden: Sequence[int | str] = (128,)
+    rounds: int = 120
+    steps: int = 30
+    epochs: int | None = None
+    batch_size: int = 256
+    learning_rate: float = 2e-3
+    weight_decay: float = 0.01
+    restart_every: int = 10
+    loss: str = "projective"
+    step_size: float = 1.0
+    stop_margin: float | None = 2.0
+    min_task: float | None = 0.98
+    spare_task: bool = True
+    held_out: float = 0.1
+    max_rows: int | None = 100_000
+    conditional: bool = False
+    combine: bool = True
+    attribute_type: str | None = None
+    device: str | None = None
+    verbose: bool | None = None
+    random_state: Any = None
 
     @classmethod
     def paper(cls, **changes: Any) -> Self:

@@ -1,5 +1,6 @@
 """Iterative null-space projection (Ravfogel et al. 2020)."""
 
+from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
@@ -19,6 +20,7 @@ from efface.methods.fitting import Fit, each_attribute
 MIN_HELD_ROWS = 50
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class INLP(Estimator):
     """Remove the row space of one linear model of the attribute after another.
 
@@ -43,30 +45,16 @@ class INLP(Estimator):
         "held_out": checks.HELD_SHARE,
     }
 
-    def __init__(
-        self,
-        *,
-        rounds: int = 50,
-        C: float = 0.01,
-        stop_margin: float | None = 2.0,
-        held_out: float = 0.1,
-        max_rows: int | None = 100_000,
-        conditional: bool = False,
-        combine: bool = True,
-        attribute_type: str | None = None,
-        verbose: bool | None = None,
-        random_state: Any = None,
-    ) -> None:
-        self.rounds = rounds
-        self.C = C
-        self.stop_margin = stop_margin
-        self.held_out = held_out
-        self.max_rows = max_rows
-        self.conditional = conditional
-        self.combine = combine
-        self.attribute_type = attribute_type
-        self.verbose = verbose
-        self.random_state = random_state
+    rounds: int = 50
+    C: float = 0.01
+    stop_margin: float | None = 2.0
+    held_out: float = 0.1
+    max_rows: int | None = 100_000
+    conditional: bool = False
+    combine: bool = True
+    attribute_type: str | None = None
+    verbose: bool | None = None
+    random_state: Any = None
 
     @each_attribute
     def _fit(self, data: Dataset, rng: np.random.Generator) -> Fit:

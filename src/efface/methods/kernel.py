@@ -1,6 +1,7 @@
 """Kernelised concept erasure (Ravfogel et al. 2022b)."""
 
 import math
+from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
@@ -46,6 +47,7 @@ class NystromFeatures:
         return self.similarity(x) @ self.whiten
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class KernelErasure(Estimator):
     """Play RLACE's game on kernel features, then train a network to move rows to the erased features.
 
@@ -80,38 +82,20 @@ class KernelErasure(Estimator):
         "steps": checks.COUNT,
     }
 
-    def __init__(
-        self,
-        *,
-        kernel: str = "rbf",
-        gamma: float = 0.1,
-        degree: int = 2,
-        landmarks: int = 1024,
-        rank: int | None = None,
-        hidden: int = 256,
-        steps: int = 600,
-        max_rows: int | None = 50_000,
-        conditional: bool = False,
-        combine: bool = True,
-        attribute_type: str | None = None,
-        device: str | None = None,
-        verbose: bool | None = None,
-        random_state: Any = None,
-    ) -> None:
-        self.kernel = kernel
-        self.gamma = gamma
-        self.degree = degree
-        self.landmarks = landmarks
-        self.rank = rank
-        self.hidden = hidden
-        self.steps = steps
-        self.max_rows = max_rows
-        self.conditional = conditional
-        self.combine = combine
-        self.attribute_type = attribute_type
-        self.device = device
-        self.verbose = verbose
-        self.random_state = random_state
+    kernel: str = "rbf"
+    gamma: float = 0.1
+    degree: int = 2
+    landmarks: int = 1024
+    rank: int | None = None
+    hidden: int = 256
+    steps: int = 600
+    max_rows: int | None = 50_000
+    conditional: bool = False
+    combine: bool = True
+    attribute_type: str | None = None
+    device: str | None = None
+    verbose: bool | None = None
+    random_state: Any = None
 
     @each_attribute
     def _fit(self, data: Dataset, rng: np.random.Generator) -> Fit:

@@ -142,6 +142,7 @@ def _added(first: Gathered, second: Gathered) -> Gathered:
     return first[0] + second[0], first[1] + second[1]
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class LEACE(Estimator):
     """The least change to the rows after which no linear model of the attribute beats a constant.
 
@@ -156,18 +157,10 @@ class LEACE(Estimator):
     __metadata_request__partial_fit: ClassVar = {"sensitive_features": True}
     method = "leace"
 
-    def __init__(
-        self,
-        *,
-        conditional: bool = False,
-        combine: bool = True,
-        attribute_type: str | None = None,
-        random_state: Any = None,
-    ) -> None:
-        self.conditional = conditional
-        self.combine = combine
-        self.attribute_type = attribute_type
-        self.random_state = random_state
+    conditional: bool = False
+    combine: bool = True
+    attribute_type: str | None = None
+    random_state: Any = None
 
     def _fit(self, given: FitInput) -> Fit:
         """Every row is streamed, unless labels are so scarce that a classifier should first label some more."""

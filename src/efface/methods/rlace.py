@@ -1,5 +1,6 @@
 """Relaxed linear adversarial concept erasure (Ravfogel et al. 2022a)."""
 
+from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
@@ -114,6 +115,7 @@ def game_outcome(history: list[dict[str, Any]]) -> str:
     return f"The game ran all {history[-1]['step']} steps without settling. A higher rank or more steps may help."
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class RLACE(Estimator):
     """The orthogonal projection of a given rank that wins a minimax game against a linear model.
 
@@ -128,26 +130,14 @@ class RLACE(Estimator):
     method = "rlace"
     rules: ClassVar = {"rank": checks.optional(checks.COUNT), "steps": checks.COUNT}
 
-    def __init__(
-        self,
-        *,
-        rank: int | None = None,
-        steps: int = 1000,
-        max_rows: int | None = 100_000,
-        conditional: bool = False,
-        combine: bool = True,
-        attribute_type: str | None = None,
-        verbose: bool | None = None,
-        random_state: Any = None,
-    ) -> None:
-        self.rank = rank
-        self.steps = steps
-        self.max_rows = max_rows
-        self.conditional = conditional
-        self.combine = combine
-        self.attribute_type = attribute_type
-        self.verbose = verbose
-        self.random_state = random_state
+    rank: int | None = None
+    steps: int = 1000
+    max_rows: int | None = 100_000
+    conditional: bool = False
+    combine: bool = True
+    attribute_type: str | None = None
+    verbose: bool | None = None
+    random_state: Any = None
 
     @each_attribute
     def _fit(self, data: Dataset, rng: np.random.Generator) -> Fit:

@@ -9,9 +9,18 @@ from efface.auditing.utility import TITLES
 from efface.auditing.verdict import describe as describe_score
 from efface.report import leakage
 from efface.report.batches import ALIGNER_LIMITS, batch_figures, batch_finding, batch_section, maps_section
-from efface.report.bound import bound_section, bound_sentence, rounded_up
-from efface.report.document import Document, Figures, Grid, Plot, Section, Verdict, number, repeat_section
+from efface.report.bound import bound_section, bound_sentence
+from efface.report.document import (
+    Document,
+    Grid,
+    Plot,
+    Section,
+    number,
+    repeat_section,
+    rounded_up,
+)
 from efface.report.eraser import model_labels_sentence, trade_off_grid
+from efface.report.headline import figures_of, is_vacuous, verdict_of
 from efface.report.kept import gaps_section, kept_section
 from efface.report.names import glossary, title_of
 from efface.report.search import search_section, search_sentence, skew_sentence
@@ -38,7 +47,7 @@ YES_OR_NO = {True: "yes", False: "no", None: "none was recorded"}
 
 
 def describe(audit: Audit) -> Document:
-    certificate = None if _is_vacuous(audit) else audit.after.certificate
+    certificate = None if is_vacuous(audit) else audit.after.certificate
     batches = [batch_section(audit), maps_section(audit)]
     sections = [
         *(batches if audit.aligned else ()),
@@ -63,8 +72,8 @@ def describe(audit: Audit) -> Document:
         LIMITS if audit.after.bound is None or certificate is None else BOUNDED_LIMITS,
         list(filter(None, sections)),
         [warning.message for warning in audit.warnings],
-        _figures(audit),
-        _verdict(audit),
+        figures_of(audit),
+        verdict_of(audit),
         list(_notes(audit)),
     )
     if audit.aligned:
@@ -83,54 +92,6 @@ def describe(audit: Audit) -> Document:
         )
     terms = glossary(document.text(), (score.adversary for score in audit.after.scores))
     return replace(document, sections=[*document.sections, terms])
-
-
-def _is_vacuous(audit: Audit) -> bool:
-    """A bound of 100% is worth showing only to one who asked for it."""
-    return audit.after.bound == 100 and not (audit.gate and audit.gate.certified)
-
-
-def _verdict(audit: Audit) -> Verdict | None:
-    if (gate := audit.gate) is None:
-        return None
-    subject = "the bound on every adversary" if gate.certified else "leakage"
-    title = f"Gate {gate.verdict}. The limit for {subject} is {in_points(gate.threshold)} from chance"
-    return Verdict(
-        gate.verdict, f"{title}, conditional on the task." if audit.conditional else f"{title}.", gate.reason
-    )
-
-
-def _figures(audit: Audit) -> Figures:
-    """The strongest attacks, beside all that the erasure cost."""
-    before, after, worst = audit.before, audit.after, audit.worst_attribute
-
-    def change(first: float | None, second: float, digits: int = 1, unit: str = "%") -> str | tuple[str, str]:
-        shown = number(second, digits) + unit
-        return (number(first, digits) + unit, shown) if audit.erased and first is not None else shown
-
-    figures = {
-        "Leakage, given the task" if audit.conditional else "Leakage": change(before.leakage, after.leakage)
-    }
-    if (plain := worst.after.unconditional) and (was := worst.before.unconditional):
-        figures["Unconditional, at least"] = change(was.score, plain.score)
-    if after.pooled is not None:
-        figures["Pooled by person"] = change(before.pooled, after.pooled)
-    if (unmerged := worst.after.unmerged) is not None:
-        figures["In the unmerged rows alone"] = f"{number(unmerged.score)}%"
-    if (fitted := worst.after.fitted) is not None and fitted.significant:
-        figures["In the fitted rows"] = f"{number(fitted.score)}%"
-    if after.bound is not None and not _is_vacuous(audit):
-        figures["No adversary can exceed"] = f"{rounded_up(after.bound)}%"
-    figures["Chance"] = f"{number(audit.chance)}%"
-    if before.search and after.search and after.search.skew is not None:
-        title = f"MaxSkew (random: {number(after.search.skew_floor, 2)})"
-        figures[title] = change(before.search.skew, after.search.skew, 2, "")
-    if audit.kept is not None:
-        titles = TITLES | {"neighbours": f"Neighbours kept, among {audit.kept.neighbours_among:,} rows"}
-        for name in (name for name in titles if name in after.utility):
-            was_score = None if name in ("neighbours", "retained") else before.utility[name]
-            figures[titles[name]] = change(was_score, after.utility[name])
-    return figures
 
 
 def _headline(audit: Audit) -> str:
@@ -174,7 +135,7 @@ def _notes(audit: Audit) -> Iterator[str]:
     if exposed:
         yield f"Most exposed: {describe_score(max(exposed, key=lambda found: found.excess))}."
     yield from leakage.subgroup_sentences(audit)
-    if after.certificate is not None and not _is_vacuous(audit):
+    if after.certificate is not None and not is_vacuous(audit):
         yield from filter(
             None, [bound_sentence(after.certificate, asked=bool(audit.gate and audit.gate.certified))]
         )

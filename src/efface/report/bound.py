@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from efface.auditing.certificate import Certificate
-from efface.report.document import Grid, Section, number
+from efface.report.document import Grid, Section, number, rounded_up
 
 UNREMARKABLE = ("continuous", "outputs_differ")  # most audits have no bound, for one of these reasons
 
@@ -97,9 +97,3 @@ def _assumptions(certificate: Certificate, conditional: bool) -> list[tuple[str,
         ("The data", "New rows come from the same distribution as these."),
         ("The audit", "It is run once. Trying several erasers on the same rows weakens the confidence."),
     ]
-
-
-def rounded_up(bound: float) -> str:
-    """A bound that is rounded down would claim more than was proved."""
-    nearest = round(bound, 1)
-    return number(nearest if nearest >= bound else nearest + 0.1)

@@ -106,3 +106,9 @@ def repeat_section(provenance: dict[str, Any], **more: str) -> Section:
 
 def document_of(result: Any) -> Document:
     return importlib.import_module(f"efface.report.{result.kind}").describe(result)
+
+
+def rounded_up(bound: float) -> str:
+    """A bound that is rounded down would claim more than was proved."""
+    nearest = round(bound, 1)
+    return number(nearest if nearest >= bound else nearest + 0.1)

@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from efface.report.document import Document, Grid, document_of
+from efface.report.document import Figures, Grid, document_of
 
 
 def plain(text: object, style: str = "") -> Text:
@@ -36,32 +36,26 @@ def show_grids(grids: Iterable[Grid], console: Console | None = None) -> None:
         console.print(table)
 
 
-def show_headline(document: Document, console: Console | None = None) -> None:
-    """The page's first screen: the verdict in one line, and the figures before and after."""
+def show_headline(title: str, figures: Figures, console: Console | None = None) -> None:
+    """As on the page's first screen: the verdict in one line, and the figures before and after."""
     console = console or Console()
-    console.print(
-        plain(document.verdict.title if document.verdict else document.finding[0], "bold"), soft_wrap=True
-    )
-    if any(isinstance(value, tuple) for value in document.figures.values()):
-        pairs = {
-            name: value if isinstance(value, tuple) else ("", value)
-            for name, value in document.figures.items()
-        }
-        show_grids(
-            [Grid("", ("", "Before", "After"), [(name, *pair) for name, pair in pairs.items()])], console
-        )
-    elif document.figures:
-        show_grids(
-            [Grid("", ("", ""), [(name, str(value)) for name, value in document.figures.items()])], console
-        )
+    console.print(plain(title, "bold"), soft_wrap=True)
+    if any(isinstance(value, tuple) for value in figures.values()):
+        rows = [
+            (name, *(value if isinstance(value, tuple) else ("", value))) for name, value in figures.items()
+        ]
+        show_grids([Grid("", ("", "Before", "After"), rows)], console)
+    elif figures:
+        show_grids([Grid("", ("", ""), [(name, str(value)) for name, value in figures.items()])], console)
     console.print()
 
 
 def show(result: Any, console: Console | None = None) -> None:
     console = console or Console()
     document = document_of(result)
-    show_headline(document, console)
-    console.print(plain(" ".join([*document.finding[0 if document.verdict else 1 :], *document.notes])))
+    title, *finding = [document.verdict.title, *document.finding] if document.verdict else document.finding
+    show_headline(title, document.figures, console)
+    console.print(plain(" ".join([*finding, *document.notes])))
     show_grids((grid for section in document.sections for grid in section.grids if grid.in_terminal), console)
     console.print()
     console.print(plain(document.limits, "dim"))
