@@ -76,14 +76,14 @@ def test_the_eraser_does_not_depend_on_the_number_of_threads():
 def test_fitted_rows_come_with_their_task_and_groups():
     """Adversaries recognise people, so only those who are not audited may be trained on."""
     person = np.arange(600) % 100
-    X, z, y = noise(100, 8)[person] + 0.4 * noise(600, 8, seed=1), coin(100)[person], coin(600, 2)
-    X[:, 0] += 8 * y
+    X, z, y = noise(100, 8)[person] + 0.25 * noise(600, 8, seed=1), coin(100)[person], coin(600, 2)
+    X = np.c_[X, 4 * y + noise(600, 1, seed=2)[:, 0]]
     own = {"sensitive_features": z[:200], "y": y[:200], "groups": person[:200], "quick": True}
     fitted = {"fit_X": X[200:], "fit_sensitive_features": z[200:]}
     unnamed = efface.audit(X[:200], **own, **fitted, fit_y=1 - y[200:])
     named = efface.audit(X[:200], **own, **fitted, fit_y=y[200:], fit_groups=person[200:])
-    assert (unnamed.after.protocol != "fresh", unnamed.after.leakage > 90) == (True, True)
-    assert named.after.leakage < 75
+    assert (unnamed.after.protocol != "fresh", unnamed.after.leakage > 85) == (True, True)
+    assert named.after.leakage < 70
     assert unnamed.after.task.accuracy < 10 < 90 < named.after.task.accuracy
 
 
@@ -91,7 +91,7 @@ def test_certified_flag_applies_the_limit_to_the_bound(run, here):
     X, z, _ = two_classes(700, 3)
     np.savez("d.npz", X=X, z=z)
     np.save("codes.npy", np.sign(X * [0, 1, 1]))
-    np.save("smooth.npy", X * [0, 1, 1])
+    np.save("smooth.npy", X[:, 1:])
     line = "audit d.npz --attribute z --quick --max-leakage 12 --certified -o r.json --erased"
     assert "bound on every adversary" in run(f"{line} codes.npy").out
     assert 50 + 122 / 700**0.5 < json.loads((here / "r.json").read_text())["after"]["bound"] < 62

@@ -83,5 +83,5 @@ def test_every_back_end_gives_the_same_noise():
     ids=["float32", "bits", "a scale for each row", "float32 as float64"],
 )
 def test_only_a_fine_grid_gets_noise(rows, jitters):
-    steps = efface.LEACE().fit(rows, sensitive_features=Z).eraser_.steps
+    steps = efface.INLP().fit(rows, sensitive_features=Z).eraser_.steps
     assert (steps[0].kind == "jitter") == jitters

@@ -12,6 +12,10 @@ from tests.data import coin, noise, two_classes
 pytestmark = pytest.mark.light_audit
 
 
+def without_first(X):
+    return np.where(np.arange(X.shape[1]) == 0, 0, X)
+
+
 def gate_of(here):
     return json.loads((here / "r.json").read_text())["gate"]
 
@@ -22,13 +26,14 @@ def test_a_fit_that_samples_its_rows_still_compares_the_unlabelled_ones():
     shield = efface.Shield(max_leakage=15, max_rows=2400, random_state=0)
     report = shield.fit(X, sensitive_features=[*z[:3000], *[None] * 1000]).report_
     unlabelled = report.attributes[0].unlabelled
-    assert (report.gate.code, unlabelled.rows, unlabelled.share) == ("unlabelled_rows", 1000, 25)
+    assert (unlabelled.rows, unlabelled.share, unlabelled.score > 80) == (1000, 25, True)
+    assert not report.passes(15)
 
 
 @pytest.mark.parametrize("rest", ["raw", "erased"])
 def test_erased_rows_that_match_no_vector_must_look_like_the_others(run, here, rest):
     X, z, _ = two_classes(1400, 4)
-    erased = X * [0, 1, 1, 1]
+    erased = without_first(X)
     shipped = np.r_[erased[:700], (X if rest == "raw" else erased)[700:]]
     pd.DataFrame({"id": range(700), "embedding": list(X[:700]), "z": z[:700]}).to_parquet("d.parquet")
     pd.DataFrame({"id": range(1400), "embedding": list(shipped)}).to_parquet("e.parquet")
@@ -42,7 +47,7 @@ def test_fitted_rows_of_an_erased_file_are_scored_too():
     report = efface.audit(
         X[:600],
         sensitive_features=z[:600],
-        erased=X[:600] * [0, 1, 1, 1],
+        erased=without_first(X[:600]),
         quick=True,
         max_leakage=15,
         **fitted,
@@ -73,9 +78,19 @@ def test_rows_left_uncoded_are_judged_alone():
     X, z = noise(2000, 4), coin(2000)
     is_left = X[:, 1] > 1
     X[:, 0] += 1.6 * (z - 0.5)
-    report = efface.audit(X, sensitive_features=z, erased=X * is_left[:, None], quick=True, max_leakage=8)
+    report = efface.audit(
+        X, sensitive_features=z, erased=np.where(is_left[:, None], X, 0), quick=True, max_leakage=8
+    )
     unmerged = report.attributes[0].after.unmerged
     assert (report.after.leakage < 58, unmerged.rows) == (True, is_left.sum())
     assert unmerged.score == pytest.approx(79, abs=6)  # Φ(0.8)
     assert report.verdict(7).verdict != "passed" and "not merged" in report.verdict(6).reason
     assert report.kept.merged["the attribute is '1'"] == pytest.approx(100 * np.mean(~is_left[z == 1]))
+
+
+def test_unlabelled_fitted_rows_of_an_erased_file_must_look_like_the_others():
+    X, z, _ = two_classes(1500, 4)
+    erased, labels = np.r_[without_first(X[:1100]), X[1100:]], [*z[600:1100], *[None] * 400]
+    fitted = {"fit_X": X[600:], "fit_sensitive_features": labels, "fit_erased": erased[600:]}
+    report = efface.audit(X[:600], sensitive_features=z[:600], erased=erased[:600], quick=True, **fitted)
+    assert report.verdict(20).code == "unlabelled_rows"

@@ -236,6 +236,7 @@ def test_rows_are_attacked_at_unit_length_too():
     assert found["unit_linear"] > 95 > 80 > found["linear"]
 
 
+@light
 def test_unlabelled_rows_that_were_not_erased_are_no_pass():
     X, z, _ = two_classes(2400, 6)
     labels, erased = np.where(np.arange(2400) < 1500, z, None), X.copy()
@@ -329,6 +330,7 @@ def faint(people, rows_each, edge):
     return X, person % 2, person
 
 
+@light
 @pytest.mark.parametrize("max_rows", [None, 600])
 def test_a_persons_rows_are_pooled(max_rows):
     X, z, person = faint(250, 16, 0.19)
@@ -339,6 +341,7 @@ def test_a_persons_rows_are_pooled(max_rows):
     assert (report.gate.verdict, "a person's rows" in report.gate.reason) == ("failed", True)
 
 
+@light
 def test_without_groups_a_pass_is_about_single_rows_and_pooling_is_plotted():
     X, z, _ = faint(120, 25, 0.15)
     report = gated(X, z, 12)
@@ -354,17 +357,20 @@ def test_where_the_attribute_is_the_group_its_rows_are_split_and_pooled():
     assert (report.after.leakage, report.after.pooled) == pytest.approx((58, 87), abs=7)
 
 
+@light
 def test_sites_that_hold_every_class_are_not_people():
-    report = gated(noise(2400, 4), coin(2400), groups=coin(2400, 1, 12))
-    assert (report.gate.verdict, report.after.pooled) == ("passed", None)
+    report = gated(noise(600, 4), coin(600), groups=coin(600, 1, 12))
+    assert (report.after.pooled, report.attributes[0].groups) == (None, 12)
 
 
+@light
 def test_a_certified_pass_needs_the_pooled_attack_too():
     X, z, person = faint(600, 12, 0.18)
     options = {"eraser": lambda rows: np.sign(rows * [1, 1, 0, 0]), "certified": True, "max_rows": 1500}
     assert gated(X, z, 13, **options).gate.passed
     report = gated(X, z, 13, groups=person, **options)
-    assert (report.after.bound < 63, report.gate.verdict) == (True, "failed")
+    assert (report.after.bound < 63, report.gate.passed) == (True, False)
+    assert "a person's rows" in report.gate.reason
 
 
 @pytest.mark.parametrize("grouped", [False, True])

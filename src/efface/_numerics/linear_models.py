@@ -14,9 +14,11 @@ PRIOR_VARIANCE = 4.0  # of a task head's logit, so that its penalty suits any di
 
 
 def fit_logistic(
-    X: np.ndarray, classes: np.ndarray, weights: np.ndarray | None, C: float, intercept: bool = True
+    X: np.ndarray, classes: np.ndarray, weights: np.ndarray | None, C: float
 ) -> LogisticRegression:
-    model = LogisticRegression(C=C, max_iter=200, tol=3e-4, fit_intercept=intercept)
+    model = LogisticRegression(max_iter=200, tol=3e-4)
+    # scikit-learn 1.10 replaced C by its inverse.
+    model.set_params(**({"alpha": 1 / C} if "alpha" in model.get_params() else {"C": C}))
     with ignoring_warnings(ConvergenceWarning):
         return model.fit(X, classes, sample_weight=weights)
 

@@ -29,7 +29,7 @@ from efface.auditing.sample import draw_sample
 from efface.auditing.scorer import Scorer
 from efface.auditing.scores import UNCONDITIONAL, AttributeAudit, Score, ScoreTable
 from efface.auditing.settings import AuditSettings
-from efface.auditing.unscored import compare_unlabelled, score_fitted_rows, unscored_mask
+from efface.auditing.unscored import compare_unlabelled, score_fitted_rows
 from efface.auditing.utility.meter import UtilityMeter
 from efface.auditing.verdict import AuditWarning, rows_needed
 from efface.errors import InputError
@@ -120,16 +120,10 @@ class Auditor:
             after += _unconditional(attack.protocols.test.with_rows(erased.test.X[scored]), seed)
         if erased.train is not None and (erasure.is_given or settings.population is not None):
             after += score_fitted_rows(attribute.of(erased.train), seed)
-        labels, unlabelled = attribute.of(audited.labels), None
-        if audited.unmatched_erased or unscored_mask(labels).any():
-            population, unmatched = (
-                attribute.of(settings.population or audited.labels),
-                audited.unmatched_erased,
-            )
-            unmatched = unmatched and replace(unmatched, original=erasure.served(unmatched.original))
-            unlabelled = compare_unlabelled(
-                labels, erasure.served(erasure.reader), unmatched, population, seed
-            )
+        labels, unlabelled = (
+            attribute.of(audited.labels),
+            compare_unlabelled(attribute, audited, self._fitted, erasure, settings),
+        )
         certificate = certify(
             replace(labels, matches=None, groups=None if attack.protocols.within_groups else labels.groups),
             audited.original,

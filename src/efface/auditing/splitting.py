@@ -78,7 +78,9 @@ def _with_matches(labels: Dataset, rows: np.ndarray, limit: int, rng: np.random.
     matches = labels.matches[rows]
     components = matches.components()
     is_judged = np.bincount(components, matches.relevant_counts()) > 0
-    priority = rng.random(len(is_judged)) - is_judged
+    # Judged rows get about half of the room first, so that the other rows are seen too.
+    priority, judged_rows = rng.random(len(is_judged)), max(int(is_judged[components].sum()), 1)
+    priority -= is_judged & (rng.random(len(is_judged)) < limit / 2 / judged_rows)
     return rows[np.sort(np.lexsort((rng.random(len(rows)), priority[components]))[:limit])]
 
 

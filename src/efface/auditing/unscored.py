@@ -4,43 +4,57 @@ from dataclasses import replace
 
 import numpy as np
 
+from efface._data.attributes import Attribute
 from efface._data.dataset import Dataset, labelled_mask
 from efface._data.labels import Labels
 from efface._data.reader import Reader, Rows
 from efface.auditing.adversaries.attack import quick_scores
 from efface.auditing.adversaries.lineup import FAST_ADVERSARIES, TREES
 from efface.auditing.duplicates import copy_sets
+from efface.auditing.erasure import Erasure
 from efface.auditing.sample import MIN_AUDITED_ROWS
 from efface.auditing.scores import FITTED_ROWS, Score, Unlabelled
+from efface.auditing.settings import AuditSettings
 
 COMPARED_ROWS = 1_500  # with a label, and without
 SCORED_FITTED_ROWS = 3_000
 
 
-def unscored_mask(labels: Dataset) -> np.ndarray:
-    """The rows that should have a label, and lack it. A row that is only a query need not have one."""
-    return np.asarray(~labelled_mask(labels) & (labels.matches is None or labels.matches.is_document))
-
-
 def compare_unlabelled(
-    labels: Dataset, erased: Reader, unmatched: Rows | None, population: Dataset, seed: int
-) -> Unlabelled:
+    attribute: Attribute, audited: Rows, fitted: Rows | None, erasure: Erasure, settings: AuditSettings
+) -> Unlabelled | None:
     """Rows without a label cannot be scored. A verdict speaks for them only if they look like the rows that can.
 
-    `labels` are a sample of the `population`. The `unmatched` rows are erased rows that belong to no label at all.
+    An erased file also holds the fitted rows, and perhaps rows that match no original one.
     """
-    rng, n_unmatched = np.random.default_rng(seed), 0 if unmatched is None else len(unmatched.labels)
-    lacking = np.r_[np.flatnonzero(unscored_mask(labels)), len(labels) + np.arange(n_unmatched)]
-    sides = np.flatnonzero(labelled_mask(labels)), lacking
-    rows = np.sort(np.concatenate([rng.permutation(side)[:COMPARED_ROWS] for side in sides]))
-    own, others = rows[rows < len(labels)], rows[rows >= len(labels)] - len(labels)
-    batches = [*erased(own), *(unmatched.original(others) if unmatched and len(others) else ())]
-    attribute = Labels(np.isin(rows, lacking).astype(int), ("labelled", "unlabelled"))
-    people = np.r_[labels.person_ids[own], -1 - others]
-    data = Dataset(np.concatenate(batches), attribute, linked=people)
-    found = quick_scores(data.linked_by(copy_sets(data)), [*FAST_ADVERSARIES, TREES], seed)
-    count = int(unscored_mask(population).sum()) + n_unmatched
-    return Unlabelled(count, 100 * count / (len(population) + n_unmatched), found.leakage, found.interval[0])
+    labels, population = attribute.of(audited.labels), attribute.of(settings.population or audited.labels)
+    others: list[tuple[Reader, np.ndarray]] = []  # each with a mask of its unlabelled rows
+    if fitted is not None and fitted.erased is not None:
+        others.append((fitted.erased, _unscored(attribute.of(fitted.labels))))
+    if (unmatched := audited.unmatched_erased) is not None:
+        others.append((unmatched.original, np.ones(len(unmatched.labels), bool)))
+    sources = [(erasure.reader, _unscored(labels)), *others]
+    if not (n_lacking := sum(int(mask.sum()) for _, mask in sources)):
+        return None
+    rng, parts, chosen = np.random.default_rng(settings.seed), [], []
+    shares = [COMPARED_ROWS / labelled_mask(labels).sum(), *[COMPARED_ROWS / n_lacking] * len(sources)]
+    for (read, mask), share in zip([(erasure.reader, labelled_mask(labels)), *sources], shares, strict=True):
+        rows = np.flatnonzero(mask & (rng.random(len(mask)) < share))
+        parts += erasure.served(read)(rows) if len(rows) else []
+        chosen.append(rows)
+    # The rows of one person stay on one side of each split. Only the audited rows' groups are known.
+    own = labels.person_ids[np.concatenate(chosen[:2])]
+    X, n_labelled = np.concatenate(parts), len(chosen[0])
+    classes = Labels((np.arange(len(X)) >= n_labelled).astype(int), ("labelled", "unlabelled"))
+    data = Dataset(X, classes, linked=np.r_[own, -1 - np.arange(len(X) - len(own))])
+    found = quick_scores(data.linked_by(copy_sets(data)), [*FAST_ADVERSARIES, TREES], settings.seed)
+    served = np.concatenate([_unscored(population), *(mask for _, mask in others)])
+    return Unlabelled(int(served.sum()), 100 * float(served.mean()), found.leakage, found.interval[0])
+
+
+def _unscored(labels: Dataset) -> np.ndarray:
+    """The rows that should have a label, and lack it. A row that is only a query need not have one."""
+    return np.asarray(~labelled_mask(labels) & (labels.matches is None or labels.matches.is_document))
 
 
 def score_fitted_rows(erased: Dataset, seed: int) -> list[Score]:

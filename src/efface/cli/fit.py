@@ -157,5 +157,6 @@ def _next_steps(context: typer.Context, eraser: "Eraser", audit: "Audit | None")
 def _changed(context: typer.Context, **flags: Any) -> str:
     """This command, with other values for some flags."""
     other = copy.copy(context)
-    other.params = context.params | flags
+    pairs = [pair for pair in context.params["settings"] or () if pair.partition("=")[0] not in flags]
+    other.params = context.params | flags | {"settings": pairs}
     return o.command_line(other)

@@ -48,4 +48,8 @@ class FitRecord:
         target = info.get("target") or {}
         entries = {name: info[name] for name in cls.__dataclass_fields__ if name in info}
         entries.update(target=target.get("max_leakage"), target_met=target.get("met"))
+        if "audit" not in info and info.get("point") is not None and info.get("budget"):  # a picked point
+            point = info["history"][info["point"]]
+            limits = [(point.get(name), floor) for name, floor in info["budget"].items() if floor is not None]
+            entries["budget_met"] = all(kept >= floor for kept, floor in limits if kept is not None)
         return cls(**entries)
