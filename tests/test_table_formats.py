@@ -45,9 +45,8 @@ def test_a_delta_table_gives_its_live_rows(run, refuses):
     assert_clean_fit()
     run("apply e t --keep-attribute -o out.parquet")
     run("apply e t --keep-attribute -o out")
-    live = {
-        row["id"]: row | {"embedding": 0} for row in pa.table(deltalake.DeltaTable("t").scan()).to_pylist()
-    }
+    query = deltalake.QueryBuilder().register("t", deltalake.DeltaTable("t")).execute("select * from t")
+    live = {row["id"]: row | {"embedding": 0} for row in pa.table(query.read_all()).to_pylist()}
     for name in ("out.parquet", "out"):
         rows = sorted(pq.read_table(name).to_pylist(), key=lambda row: row["id"])
         assert [row | {"embedding": 0} for row in rows] == [live[number] for number in range(40)]
@@ -125,7 +124,8 @@ def test_a_class_label_gives_its_names_and_minus_one_is_no_label():
 
 def test_parts_that_store_a_column_in_different_ways_are_one_table(run, here):
     (here / "in").mkdir()
-    kinds = [pa.null(), pa.dictionary(pa.int8(), pa.string()), pa.string_view(), pa.large_string()]
+    view = pa.string_view() if int(pa.__version__.split(".")[0]) >= 21 else pa.string()
+    kinds = [pa.null(), pa.dictionary(pa.int8(), pa.string()), view, pa.large_string()]
     for number, kind in enumerate(kinds):
         part = TABLE[10 * number :][:10]
         note = pa.nulls(10) if number == 0 else part["gender"].cast(kind)
