@@ -121,6 +121,13 @@ def test_the_fields_beside_nested_vectors_are_left_out(run, here, ending):
     assert written == record(7, written["body"]["data"][0]["embedding"])
 
 
+def test_an_id_beside_nested_vectors_is_kept(run, here):
+    (here / "in.json").write_text(json.dumps({"model": "secret", "data": FRAME.to_dict("records")}))
+    run("apply e in.json -o out.json")
+    document = json.loads((here / "out.json").read_text())
+    assert (list(document), list(document["data"][0])) == (["data"], ["id", "v"])
+
+
 def test_the_fields_beside_vectors_in_json_inside_a_struct_are_left_out(run):
     bodies = [{"json": json.dumps({"embedding": v, "text": "secret"})} for v in X.tolist()]
     pq.write_table(pa.table({"body": bodies}), "in.parquet")
@@ -149,6 +156,10 @@ def test_an_h5ad_loses_its_original_vectors(run, here):
     np.testing.assert_allclose(out.obsm["X_pca_erased"], PLAIN(X), atol=1e-5)
     run("apply e in.h5ad --id-column none -o out.h5ad")
     assert anndata.read_h5ad("out.h5ad").obs_names[1] == "1"
+    (here / "parts").mkdir()
+    (here / "parts/0.h5ad").write_bytes((here / "in.h5ad").read_bytes())
+    run("apply e parts -o out")
+    assert anndata.read_h5ad("out/0.h5ad").X is None
     run("apply e in.h5ad --keep all -o out.h5ad")
     np.testing.assert_array_equal(anndata.read_h5ad("out.h5ad").X, X)
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from itertools import islice
 from urllib.parse import unquote
 
+from efface.errors import InputError
 from efface.io import cells, metadata, nested
 from efface.io.join import BY_POSITION, ID_NAME
 from efface.io.label_columns import find_column
@@ -79,6 +80,7 @@ def id_columns(source: Source, named: str | None, attribute: Sequence[str]) -> l
     names = [name for name in table.names if name not in excluded and table.names.count(name) == 1]
     plain = [name for name in names if cells.normalized(name) in ("id", "_id")]
     others = [*filter(ID_NAME.fullmatch, names), *(name for name in names if name == row_names)]
+    others += [name for name, path in table.nested_names.items() if path[-1] == "id"]
     found = plain[:1] or list(islice((name for name in others if _holds_ids(table, name)), 1))
     if table.file.suffix == ".h5ad":  # anndata matches cells by their names
         return list(dict.fromkeys([str(row_names), *found]))
@@ -88,5 +90,8 @@ def id_columns(source: Source, named: str | None, attribute: Sequence[str]) -> l
 def _holds_ids(table: Table, name: str) -> bool:
     """Values that repeat may be the attribute by another name, and others than codes may be the source text."""
     texts = (text for piece in table.pieces([name]) for text in cells.as_text(piece[name]).to_pylist())
-    first = [text.strip() for text in islice(texts, ID_ROWS) if text]
+    try:
+        first = [text.strip() for text in islice(texts, ID_ROWS) if text]
+    except InputError:  # a list of several objects has no one id
+        return False
     return len(set(first)) == len(first) > 0 and all(map(CODE.fullmatch, first))

@@ -89,7 +89,7 @@ def convert_folder(
                 raise
             for name in sidecars:
                 _copy_sidecar(data / name, draft.path / name, review.is_copy)
-        _check_rows(draft.path, parts, table.matrix if review else None)
+        _check_rows(draft.path, parts, table.matrix if review and table.file.suffix != ".h5ad" else None)
         check_lock()
         draft.publish()
     if table.is_delta:
