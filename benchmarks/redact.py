@@ -63,13 +63,16 @@ def quality(table: pd.DataFrame) -> None:
         leakage = f"{report.after.leakage:.1f} ({report.after.adversary})"
         return name, f"{report.before.leakage:.1f}", leakage, *(f"{figure:.1f}" for figure in figures)
 
+    leace = efface.LEACE(conditional=True)
     shield = efface.Shield(max_leakage=None, conditional=True, random_state=0)
-    alone = audit(plain, eraser=shield.fit(plain[~test], **labels).eraser_)
-    eraser = shield.fit(redacted[~test], **labels).eraser_
-    cost = audit(plain, erased=eraser(redacted[test]), fit_erased=eraser(redacted[~test]))
-    lines = [line("Eraser alone", alone, alone), line("Redacted first", audit(redacted, eraser=eraser), cost)]
+    alone = audit(plain, eraser=leace.fit(plain[~test], **labels).eraser_)
+    lines = [line("LEACE alone", alone, alone)]
+    for name, estimator in (("Redaction and LEACE", leace), ("Redaction and Shield", shield)):
+        eraser = estimator.fit(redacted[~test], **labels).eraser_
+        cost = audit(plain, erased=eraser(redacted[test]), fit_erased=eraser(redacted[~test]))
+        lines.append(line(name, audit(redacted, eraser=eraser), cost))
     print(markdown(("", "Before the eraser", "After", "Retained", "Neighbours", "Task", "TPR gap"), lines))
-    print("The task before either:", alone.before.task)
+    print(f"Untouched, the task is {alone.before.task.accuracy:.1f} and the gap {alone.before.task.gap:.1f}.")
 
 
 def main(name: str) -> None:

@@ -18,8 +18,8 @@ N_SIMILAR, MAX_VOTES, NEUTRAL_VOTES = 100, 10, 5  # for pooling the texts of sim
 PROBE_PENALTY = 10
 N_FOLDS = 5
 THRESHOLDS = np.linspace(1, 0.25, 16)  # at the last, a word gives odds of 5 to 3 between two classes
-# Removing 1% of the words must lower the held-out correlation by 0.025, or about one point of accuracy.
-COST_OF_REMOVAL = 2.5
+# Removing 1% of the words must lower the held-out correlation by 0.03, a little over one point of accuracy.
+COST_OF_REMOVAL = 3
 TIE = 0.005  # thresholds this close to the best are as good, and the lowest covers the most unseen words
 MIN_STANDARD_ERRORS = 3
 
