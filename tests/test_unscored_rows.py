@@ -77,14 +77,14 @@ def test_labels_from_another_file_that_read_nothing_do_not_pass(run, here):
 def test_rows_left_uncoded_are_judged_alone():
     X, z = noise(2000, 4), coin(2000)
     is_left = X[:, 1] > 1
-    X[:, 0] += 1.6 * (z - 0.5)
+    X[:, 0] += 9 * (z ^ (coin(2000, 3, sides=5) == 0))  # right in four rows of five
     report = efface.audit(
         X, sensitive_features=z, erased=np.where(is_left[:, None], X, 0), quick=True, max_leakage=8
     )
     unmerged = report.attributes[0].after.unmerged
     assert (report.after.leakage < 58, unmerged.rows) == (True, is_left.sum())
-    assert unmerged.score == pytest.approx(79, abs=6)  # Φ(0.8)
-    assert report.verdict(7).verdict != "passed" and "not merged" in report.verdict(6).reason
+    assert unmerged.score == pytest.approx(80, abs=6)
+    assert not report.gate.passed and "not merged" in report.gate.reason
     assert report.kept.merged["the attribute is '1'"] == pytest.approx(100 * np.mean(~is_left[z == 1]))
 
 
