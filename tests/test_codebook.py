@@ -14,6 +14,7 @@ from efface._data.reader import array_reader
 from efface.auditing.certificate import certify
 from efface.integrations.torch import EraserModule
 from efface.methods.codebook import Codebook
+from efface.methods.codebook.builder import CodeBuilder
 from efface.methods.codebook.cells import Imbalance
 from tests.data import coin, linear_accuracy, noise, two_classes, xor
 
@@ -82,6 +83,18 @@ def test_separate_attributes_are_each_bounded():
     )
     for z in (first, np.digitize(age, np.quantile(age, [0.25, 0.5, 0.75]))):
         assert excess(model.eraser_, X[TEST], z[TEST]) < 7
+
+
+def test_unlabelled_rows_help_to_place_the_codes():
+    X, z, _ = two_classes(5000, 40)
+    labels = np.where(np.arange(4000) < 400, z[:4000], None)
+    errors = []
+    for n_rows in (400, 4000):
+        builder = CodeBuilder.of(read_rows(X[:n_rows], labels[:n_rows]), True, None, np.random.default_rng(0))
+        erased = efface.Eraser(builder.steps(12), 40)(X[4000:])
+        errors.append(np.square(erased - X[4000:])[:, 1:].mean())
+        assert linear_accuracy(erased, z[4000:]) < 0.62
+    assert errors[1] < 0.98 * errors[0]
 
 
 def test_too_few_rows_fail_with_advice():

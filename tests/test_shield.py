@@ -8,12 +8,10 @@ from efface._data.dataset import read_rows
 from efface._numerics.backend import CPU
 from efface._numerics.normalizer import Normalizer
 from efface.methods.shield.smoothing import smoothed_ranks
-from efface.methods.shield.suppression import Suppressor
 from efface.methods.shield.transport import gaussian_transport, transport_step
 from tests.data import (
     clusters,
     coin,
-    few_revealing_rows,
     kernel_accuracy,
     linear_accuracy,
     neighbours_kept,
@@ -46,19 +44,6 @@ def test_transport_equalises_means_and_covariances_although_the_router_errs():
     moved = transport_step(data, Normalizer.of(X), CPU, np.random.default_rng(0))(X)
     np.testing.assert_allclose(moved[z == 0].mean(0), moved[z == 1].mean(0), atol=1e-3)
     assert np.abs(np.cov(moved[z == 0].T) - np.cov(moved[z == 1].T)).max() < 0.3  # it was 3
-
-
-@pytest.mark.parametrize("task", ["none", "classes", "continuous"])
-def test_suppression_replaces_the_revealing_rows_by_means_and_no_others(task):
-    X, age, y, revealing = few_revealing_rows(1600)
-    data = read_rows(X, age, {"none": None, "classes": y, "continuous": X[:, 0]}[task])[:1200]
-    step = Suppressor(data, [data], CPU, np.random.default_rng(0))(0.15)
-    X, y, revealing, output = X[1200:], y[1200:], revealing[1200:], step(X[1200:])
-    replaced = (output != X).any(1)
-    assert replaced[revealing].mean() > 0.9
-    assert replaced.mean() == pytest.approx(0.15, abs=0.05)
-    assert len(np.unique(output[replaced], axis=0)) == {"none": 1, "classes": 2, "continuous": 4}[task]
-    assert task == "none" or np.mean((output[replaced, 0] > 2.5) == y[replaced]) > 0.85
 
 
 def test_smoothed_ranks_are_nearer_to_the_signal_than_the_labels_are():

@@ -17,7 +17,6 @@ from tests.data import ROOT, assert_agrees, two_classes
 FORMS = {  # rows, dimension, whether single pass, and the settings
     "rounds": (600, 30, False, {"level": 3, "restored": 0.5}),
     "single pass": (600, 12, True, {"level": 1}),
-    "suppressing": (600, 12, False, {"level": 1, "suppressed": 0.2}),
     "subspace": (150, 800, False, {"level": 2}),
 }
 

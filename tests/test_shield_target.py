@@ -38,7 +38,7 @@ def clustered():
 def test_the_default_defeats_nearest_neighbours_and_says_what_it_lost(clustered):
     X, z, shield = clustered
     erased, report = shield.transform(X), shield.report_
-    assert (shield.max_leakage, report.gate.verdict, report.gate.threshold) == (5, "passed", 5)
+    assert (report.gate.verdict, report.gate.threshold) == ("passed", 5)
     assert shield.eraser_.info["target"] == {"max_leakage": 5, "met": True}
     assert nearest_accuracy(erased, z, 6000) < 0.56 < 0.9 < nearest_accuracy(X, z, 6000)
     recovered = 100 * LinearRegression().fit(erased[:6000], X[:6000]).score(erased[6000:], X[6000:])
@@ -75,12 +75,12 @@ def test_a_mild_eraser_is_taken_where_it_is_enough():
 
 
 @pytest.mark.light_audit
-def test_a_few_revealing_rows_are_suppressed():
-    X, age, _, _ = few_revealing_rows(3200, 40)
-    shield = fit(X[:2400], age[:2400], max_leakage=3, rounds=2)
+def test_the_few_rows_that_reveal_a_quantity_get_codes():
+    X, age, _, _ = few_revealing_rows(3800, 40)
+    shield = fit(X[:3000], age[:3000], max_leakage=3, rounds=1)
     erased, model = shield.transform(X), KNeighborsRegressor(30, metric="cosine")
     before, after = (
-        model.fit(rows[:2400], age[:2400]).score(rows[2400:], age[2400:]) for rows in (X, erased)
+        model.fit(rows[:3000], age[:3000]).score(rows[3000:], age[3000:]) for rows in (X, erased)
     )
     assert after < 0.03 < 0.2 < before
     assert shield.report_.kept.retained > 60
@@ -113,8 +113,26 @@ def test_too_few_rows_save_a_cautious_eraser_and_exit_1(run, n_rows):
     outcome = run("fit d.npz --attribute z -o e", expect=1)
     eraser = efface.load("e")
     assert "give" in outcome.err and "rows" in eraser.info["failure"] and not eraser.info["target"]["met"]
-    assert "--max-leakage none" in outcome.out and "--goal search" in outcome.out
     assert len(np.unique(eraser(X), axis=0)) <= max(2, n_rows // 70)
+
+
+@pytest.mark.light_audit
+def test_few_rows_pass_by_a_certificate_that_holds_on_other_rows():
+    X, z, _ = two_classes(20_000)
+    shield = fit(X[:600], z[:600], max_leakage=20)
+    shares = pd.crosstab(shield.transform(X[600:])[:, 2], z[600:], normalize="columns")
+    assert shield.report_.gate.passed and len(shares) >= 4
+    assert 100 * shares.max(axis=1).sum() / 2 < shield.report_.after.bound <= 70
+
+
+@pytest.mark.light_audit
+def test_a_mild_eraser_that_the_audit_does_not_pass_gives_way_to_codes(monkeypatch):
+    monkeypatch.setattr("efface.methods.ladder.Validation.accepts", lambda *_: True)
+    X, z = clusters(2400, 12, size=12)
+    shield = fit(X, z, max_leakage=10, stages=["codes"])
+    _, linear, *_, last = shield.eraser_.history
+    assert shield.report_.gate.passed and shield.eraser_.info["point"] == last["point"]
+    assert linear["excess"] > 10 and last["name"].endswith("codes")
 
 
 @pytest.mark.light_audit

@@ -2,54 +2,45 @@
 
 1. Hold out validation rows, and reserve others for the audit. Groups and copies stay together.
 2. Build erasers on the rest, from the mildest to the strongest.
-3. Climb to the first rung that the audit passes on the validation rows, with a margin.
-4. Audit that very eraser on the reserved rows. Return it with its report, or raise `TargetNotMet`.
+3. Climb to the first rung that the validation rows accept.
+4. Audit that very eraser on the reserved rows. If a mild one does not pass, climb on.
 """
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
 from efface._data.dataset import Dataset
 from efface._data.reader import Rows
-from efface._data.split import Split
 from efface._numerics.linear_models import has_task
 from efface._utils.progress import progress_bar
 from efface.auditing.auditor import Auditor
 from efface.auditing.intervals import standard_error
 from efface.auditing.result import Audit
-from efface.auditing.sample import draw_sample
-from efface.auditing.scorer import Scorer
-from efface.auditing.scores import AttributeAudit
+from efface.auditing.scores import UNMERGED, AttributeAudit
 from efface.auditing.settings import AuditSettings
-from efface.auditing.thresholds import DEFAULT_LIMIT
+from efface.auditing.splitting import for_fitting
+from efface.auditing.thresholds import DEFAULT_LIMIT, UNMERGED_LIMIT_FACTOR
 from efface.eraser import Eraser
 from efface.eraser.grid import jitter_for, with_jitter
 from efface.eraser.steps import Step
 from efface.methods import outcome
 from efface.methods.feasibility import warn_of_rare_cell, warn_of_tied_task
 from efface.methods.fitting import Fit, FitInput, Trained
-from efface.methods.holdout import Parts, can_be_judged, hold_out
+from efface.methods.holdout import Parts, hold_out
 
-MARGIN = 1.5  # standard errors
-FAINTNESS_ROWS = 3_000
+MARGIN = 1.0  # standard errors by which a mild eraser must clear the limit. Codes are sized to leave one.
+MAX_MILD_AUDITS = 3  # each look at the reserved rows is another chance of a lucky pass
 
 
 @dataclass(frozen=True)
 class Rung:
-    """An eraser on a ladder. Its `trust` says when to take it, although the rows are too few to pass it.
-
-    "never"      The next rungs cost little more, so the doubt is not worth it.
-    "plausible"  If its leakage is within the rows' noise.
-    "balanced"   If its leakage is within the target. Codes leak little by their construction.
-    "cautious"   Unless it fails, since the next rungs cost far more.
-    """
+    """An eraser on a ladder, with more for its `info`, and how it falls short if it does."""
 
     name: str
     steps: Sequence[Step]
-    trust: Literal["never", "plausible", "balanced", "cautious"] = "plausible"
     record: dict[str, Any] = field(default_factory=dict)
     failure: str | None = None
 
@@ -68,9 +59,9 @@ class Validation:
         self.untouched = self._auditor.untouched
         self.floors = outcome.floors_of(shares, self.untouched)
         self.before = self._auditor.scorer.before()
-        self.error = max(
-            standard_error(each.after.noise, each.chance, self.limit) for each in self.before if each.required
-        )
+        required = [each.after for each in self.before if each.required]
+        self.noise = max(each.noise for each in required)
+        self.error = max(standard_error(each.noise, each.chance, self.limit) for each in required)
 
     def _eraser(self, steps: Sequence[Step]) -> Eraser:
         return Eraser(with_jitter(steps, self._jitter), self.rows.X.shape[1])
@@ -86,33 +77,30 @@ class Validation:
         """The costlier adversaries are left out once the cheaper ones have ruled the rung out."""
         return self._auditor.run(self._eraser(steps), stop_above=self.limit)
 
-    def passes(self, report: Audit) -> bool:
-        """With a margin, which shrinks as the rows grow."""
-        return report.passes(max(self.limit - MARGIN * self.error, 0))
-
-    def cannot_rule_out(self, rung: Rung, report: Audit) -> bool:
-        """Whether to settle for a rung that these rows are too few to pass with a margin."""
+    def accepts(self, report: Audit, margin: float) -> bool:
+        """Whether all the leakage is this many standard errors within the limit, or no more than noise."""
+        limit = self.limit - margin * self.error
+        for score in report.scores:
+            allowed = UNMERGED_LIMIT_FACTOR * limit if score.kind == UNMERGED else limit
+            if score.significant and score.excess > allowed:
+                return False
         levels = [level for each in report.attributes for level in each.after.levels]
-        if any(each.significant and each.excess > self.limit for each in report.scores):
-            return False
-        if rung.trust == "plausible":
-            return all(each.excess <= each.noise for each in levels)
-        if rung.trust == "balanced":
-            return all(each.excess <= self.limit for each in levels)
-        return rung.trust == "cautious"
+        return all(each.excess <= max(limit, each.noise) for each in levels)
 
 
-def is_faint(data: Dataset, seed: int) -> bool:
-    """Whether single rows are surely read less than halfway from chance to 100%."""
-    if not can_be_judged(data):
-        return False
-    sample = draw_sample(Rows.of(data), None, FAINTNESS_ROWS, seed).before.test
-    found = Scorer(Split(replace(sample, groups=None, linked=sample.group_ids)), "", seed).before()
-    return all(each.after.interval[1] < (100 + each.chance) / 2 for each in found if each.required)
+@dataclass(frozen=True)
+class Training:
+    """What a ladder is built from. `rows` are the `labelled` ones and any others."""
+
+    rows: Dataset
+    labelled: Dataset
+    validation: Validation | None
+    n_reserved: int
+    rng: np.random.Generator
 
 
-# Gives the rungs from the mildest. Without validation rows, the first is taken, so it must be a cautious one.
-Ladder = Callable[[Dataset, Validation | None, np.random.Generator], Iterator[Rung]]
+# Gives the mild rungs and the rungs of codes, each from the mildest. Without validation rows, the first is taken.
+Ladder = Callable[[Training], tuple[Iterator[Rung], Iterator[Rung]]]
 
 
 def fit_ladder(given: FitInput, ladder: Ladder, settings: AuditSettings, shares: dict[str, float]) -> Fit:
@@ -124,17 +112,22 @@ def fit_ladder(given: FitInput, ladder: Ladder, settings: AuditSettings, shares:
         if shares.keys() & {"task", "head"}:
             task_leakage = warn_of_tied_task(labels, given.rows.name, target)
     parts = hold_out(data, target, given.rng)
-    train = given.for_training(parts.train.with_binned_conditions(data.task))
-    with progress_bar("Fitting", 1, settings.verbose) as advance:
-        validation = None if parts.validation is None else Validation(given, parts, settings, shares)
-        fit = _climb(ladder(train, validation, given.rng), validation, target is not None, advance)
-        advance()
+    rows = for_fitting(parts.train.with_binned_conditions(data.task))
+    labelled = given.for_training(rows)
+    if given.model_labelled or len(labelled) == len(rows):
+        rows = labelled
+    validation = None if parts.validation is None else Validation(given, parts, settings, shares)
+    mild, codes = ladder(Training(rows, labelled, validation, len(parts.reserved or ()), given.rng))
     # A task says which rows must stay apart, so other clusters may merge.
-    fit.trained = Trained.of(parts.used, given.combine, check_types=not has_task(train))
-    fit.target, fit.shares, fit.task_leakage = target, shares, task_leakage
-    if parts.reserved is not None:
-        fit.audit = _auditor(given, parts.reserved, parts.used, settings).run
-    return fit
+    trained = Trained.of(parts.used, given.combine, check_types=not has_task(labelled))
+    audit = None if parts.reserved is None else _auditor(given, parts.reserved, parts.used, settings).run
+    common = Fit(
+        [], "", trained=trained, audit=audit, target=target, shares=shares, task_leakage=task_leakage
+    )
+    if validation is None:
+        rung = next(mild, None) or next(codes)
+        return replace(common, steps=rung.steps, extra=rung.record, failure=rung.failure)
+    return _Climb(mild, codes, validation, common, settings.verbose).next_fit()
 
 
 def _auditor(given: FitInput, audited: Dataset, fitted: Dataset, settings: AuditSettings) -> Auditor:
@@ -144,46 +137,74 @@ def _auditor(given: FitInput, audited: Dataset, fitted: Dataset, settings: Audit
     return Auditor(own, Rows.of(fitted), settings)
 
 
-def _point(
-    number: int, name: str, attributes: Sequence[AttributeAudit], kept: dict[str, float]
-) -> dict[str, Any]:
-    """An entry of the eraser's history. With "at_least", the attack stopped early, and the rung may leak more."""
-    worst = max(attributes, key=lambda each: each.excess)
-    figures = {"leakage": worst.after.leakage, "chance": worst.chance, "excess": worst.excess}
-    attack = {"adversary": worst.after.adversary, "at_least": not worst.complete}
-    return {"point": number, "name": name, **attack, **figures, **kept}
+class _Climb:
+    """The rungs that have been measured so far. `common` is what the fits of all of them share."""
 
+    def __init__(
+        self,
+        mild: Iterator[Rung],
+        codes: Iterator[Rung],
+        validation: Validation,
+        common: Fit,
+        verbose: bool | None,
+    ) -> None:
+        self._mild, self._codes, self._validation = mild, codes, validation
+        self._common, self._verbose = common, verbose
+        self._rungs, self._audited = [Rung("untouched", [])], list[int]()
+        self._history = [self._entry(0, validation.before, validation.untouched)]
 
-def _climb(ladder: Iterator[Rung], validation: Validation | None, has_target: bool, advance: Any) -> Fit:
-    """The first rung within the budget that passes, or else the best that can be had."""
-    if validation is None:
-        rung = next(ladder)
-        return Fit(rung.steps, "", extra=rung.record, failure=rung.failure)
-    rungs, affordable, taken, finished = [Rung("untouched", [])], [0], False, True
-    history = [_point(0, rungs[0].name, validation.before, validation.untouched)]
-    try:
-        for rung in ladder:
-            advance(0, note=rung.name)
-            report = validation.audit(rung.steps)
-            kept = report.after.utility
-            history.append(_point(len(rungs), rung.name, report.attributes, kept))
-            rungs.append(rung)
-            if validation.affords(kept):
-                affordable.append(len(rungs) - 1)
-                if taken := validation.passes(report) or validation.cannot_rule_out(rung, report):
-                    break
-    except KeyboardInterrupt:
-        if has_target or len(affordable) == 1:
-            raise
-        finished = False
-    chosen = affordable[-1]
-    if not taken and (codes := [each for each in affordable if rungs[each].trust == "balanced"]):
-        # A gain that the rows cannot tell from noise is not worth fewer codes.
-        least = min(history[each]["leakage"] for each in codes)
-        near = least + min(each.after.noise for each in validation.before) / 2
-        chosen = next(each for each in codes if history[each]["leakage"] <= near)
-    extra = {"point": chosen, "chance": history[chosen]["chance"], "budget": validation.floors}
-    points = [rung.steps for rung in rungs]
-    return Fit(
-        points[chosen], "", history, finished, points, extra | rungs[chosen].record, rungs[chosen].failure
-    )
+    def next_fit(self) -> Fit:
+        """The first rung within the budget that is accepted, or else the best that can be had."""
+        try:
+            may_be_mild = len(self._audited) < MAX_MILD_AUDITS
+            if may_be_mild and (point := self._first_accepted(self._mild, MARGIN)):
+                self._audited.append(point)
+                return replace(self._fit(point), fallback=self._after_audit)
+            first_codes = len(self._rungs)
+            return self._fit(self._first_accepted(self._codes, 0) or self._best(first_codes))
+        except KeyboardInterrupt:
+            if self._common.target is not None or not (point := self._best(len(self._rungs))):
+                raise
+            return replace(self._fit(point), finished=False)
+
+    def _after_audit(self, report: Audit) -> Fit | None:
+        point = self._audited[-1]
+        self._history[point] = self._entry(point, report.attributes, report.after.utility)
+        fit = self.next_fit()
+        return fit if fit.extra["point"] > point else None
+
+    def _first_accepted(self, rungs: Iterator[Rung], margin: float) -> int | None:
+        with progress_bar("Fitting", 1, self._verbose) as advance:
+            for rung in rungs:
+                advance(0, note=rung.name)
+                report, point = self._validation.audit(rung.steps), len(self._rungs)
+                self._rungs.append(rung)
+                self._history.append(self._entry(point, report.attributes, report.after.utility))
+                if self._validation.affords(report.after.utility) and self._validation.accepts(
+                    report, margin
+                ):
+                    return point
+        return None
+
+    def _best(self, first_codes: int) -> int:
+        """The strongest rung within the budget. A gain that may be noise is not worth fewer codes."""
+        affordable = [each for each in self._history if self._validation.affords(each)]
+        if not (codes := [each for each in affordable if each["point"] >= first_codes]):
+            return int(affordable[-1]["point"])
+        near = min(each["leakage"] for each in codes) + self._validation.noise / 2
+        return next(int(each["point"]) for each in codes if each["leakage"] <= near)
+
+    def _entry(
+        self, point: int, attributes: Sequence[AttributeAudit], kept: dict[str, float]
+    ) -> dict[str, Any]:
+        """Of the eraser's history. With "at_least", the attack stopped early, and the rung may leak more."""
+        worst = max(attributes, key=lambda each: each.excess)
+        figures = {"leakage": worst.after.leakage, "chance": worst.chance, "excess": worst.excess}
+        attack = {"adversary": worst.after.adversary, "at_least": not worst.complete}
+        return {"point": point, "name": self._rungs[point].name, **attack, **figures, **kept}
+
+    def _fit(self, point: int) -> Fit:
+        rung, points = self._rungs[point], [each.steps for each in self._rungs]
+        extra = {"point": point, "chance": self._history[point]["chance"], "budget": self._validation.floors}
+        fit = replace(self._common, steps=rung.steps, failure=rung.failure, extra=extra | rung.record)
+        return replace(fit, history=self._history, points=points)

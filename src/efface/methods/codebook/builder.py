@@ -4,55 +4,85 @@ With a task, a row first gets a task label, by thresholds that make the classes'
 2016). The rows of each label are then divided into cells.
 """
 
+from dataclasses import dataclass, replace
+from functools import cached_property
+
 import numpy as np
 
 from efface._data.attributes import attributes_of
 from efface._data.dataset import Dataset
-from efface._numerics.linear_models import task_score
+from efface._numerics.linear_models import has_task, task_score
 from efface._utils.threads import parallel_map
 from efface.auditing.utility import floor_for
 from efface.eraser.sketch import row_hashes
 from efface.eraser.steps import Quantize, Step
-from efface.methods.codebook.cells import MIN_CELL, BalancingRound, Cells, balance, cell_means, fit_cells
-from efface.methods.codebook.features import fit_features
+from efface.methods.codebook.cells import (
+    MIN_CELL,
+    BalancingRound,
+    Cells,
+    LinearRule,
+    balance,
+    cell_means,
+    fit_cells,
+)
+from efface.methods.codebook.features import Features, fit_features, has_label
 
+MAX_UNLABELLED_ROWS = 20_000
 TASK_LEVELS = 16  # of a continuous task
 TASK_PENALTIES = (0.25, 0.5, 1, 2, 4, 8, 16, 32)  # on the classes' imbalance over task labels
 LABEL_PRIORITY = 1e3  # the weight of a label's score, so that the choice of a cell does not change the label
 
 
+@dataclass(frozen=True)
 class CodeBuilder:
-    """Fitted once on some rows. `steps` then gives an eraser with any number of codes."""
+    """Fitted once on some rows. `steps` then gives an eraser with any number of codes.
 
-    def __init__(
-        self, data: Dataset, combine: bool, task_share: float | None, rng: np.random.Generator
-    ) -> None:
-        """`task_share` is the share of the task's score to keep."""
-        self._data = data = data.with_rows(data.X.astype(np.float32, copy=False))
-        self._seed = int(rng.integers(2**31))
-        readings = [data] if combine else [each.of(data) for each in attributes_of(data.attribute)]
-        classes = [each.with_attribute(each.attribute.as_classes()) for each in readings]
-        self._features = features = fit_features(classes, rng)
-        self._attributes = [each.labels_only() for each in classes]
-        self._points = features.values @ features.projection
-        # A continuous task's prediction is no probability, so it does not bias the cells.
-        is_continuous = data.task is not None and data.task.is_continuous
-        self._biasing = slice(features.task.stop if is_continuous else features.task.start, None)
-        self._labeller, self._labels = self._fit_labeller(task_share)
-        # A cell must hold enough different rows, and if there are enough people to ask it, enough of those.
-        self._sources = [np.unique(row_hashes(data.X), return_inverse=True)[1]]
-        self._sources += [data.group_ids] * (len(np.unique(data.group_ids)) >= MIN_CELL**2)
+    Rows without a label help to place the cells. `attributes` has the rows' labels for each attribute to
+    balance. `task_share` is the share of the task's score to keep.
+    """
+
+    data: Dataset
+    attributes: list[Dataset]
+    features: Features
+    task_share: float | None
+    seed: int
+
+    @classmethod
+    def of(
+        cls, data: Dataset, combine: bool, task_share: float | None, rng: np.random.Generator
+    ) -> "CodeBuilder":
+        unlabelled = np.flatnonzero(~has_label(list(data.by_attribute().values())))
+        if len(unlabelled) > MAX_UNLABELLED_ROWS:
+            data = data[np.setdiff1d(np.arange(len(data)), rng.permutation(unlabelled)[MAX_UNLABELLED_ROWS:])]
+        data = data.with_rows(data.X.astype(np.float32, copy=False))
+        columns = [data] if combine else [each.of(data) for each in attributes_of(data.attribute)]
+        classes = [each.with_attribute(each.attribute.as_classes()) for each in columns]
+        labels = [each.labels_only() for each in columns]
+        return cls(data, labels, fit_features(classes, rng), task_share, int(rng.integers(2**31)))
+
+    def __getitem__(self, rows: np.ndarray) -> "CodeBuilder":
+        """A builder whose codes are placed and balanced on these rows alone."""
+        features = replace(self.features, values=self.features.values[rows])
+        attributes = [each[rows] for each in self.attributes]
+        return replace(self, data=self.data[rows], attributes=attributes, features=features)
+
+    @cached_property
+    def _classes(self) -> list[Dataset]:
+        return [each.with_attribute(each.attribute.as_classes()) for each in self.attributes]
 
     @property
-    def n_labels(self) -> int:
-        return len(np.unique(self._labels))
+    def fewest_codes(self) -> int:
+        """One for each task label, and at least two."""
+        return max(2, len(np.unique(self._labeller[1])))
 
-    def _fit_labeller(self, task_share: float | None) -> tuple[Cells, np.ndarray]:
-        """Raise the penalty on imbalance for as long as the task's budget allows."""
-        features, data = self._features, self._data
+    @cached_property
+    def _labeller(self) -> tuple[Cells, np.ndarray]:
+        """A cell for each task label, and each row's. They are balanced as far as the task's budget allows."""
+        features, data = self.features, self.data
         points, probabilities = features.values[:, features.task], features.values[:, features.task.stop :]
-        if data.task is None or not points.size:
-            return Cells(np.zeros((1, 0)), np.zeros((probabilities.shape[1], 1))), np.zeros(len(data), int)
+        if data.task is None or not points.size or not has_task(data):
+            one_label = Cells(np.zeros((1, points.shape[1])), np.zeros((probabilities.shape[1], 1)))
+            return one_label, np.zeros(len(data), int)
         centres: np.ndarray = np.eye(points.shape[1])
         values, scale = np.arange(points.shape[1]), 1.0
         if data.task.is_continuous:
@@ -63,63 +93,61 @@ class CodeBuilder:
         def score(cells: Cells) -> float:
             return task_score(data, values[cells.codes(points, probabilities)])
 
-        floor = -np.inf if task_share is None else floor_for(task_share, score(cells))
+        floor = -np.inf if self.task_share is None else floor_for(self.task_share, score(cells))
         for penalty in TASK_PENALTIES:
             rounds = [BalancingRound(0.1, penalty * scale, False)] * 3
-            if score(balanced := balance(cells, points, probabilities, self._attributes, rounds)) < floor:
+            if score(balanced := balance(cells, points, probabilities, self._classes, rounds)) < floor:
                 break
             cells = balanced
-        cells = _without_small(cells, points, probabilities, [np.arange(len(data))])
+        cells = cells[_large_enough(cells.rule, np.c_[points, probabilities], [np.arange(len(data))])]
         return cells, cells.codes(points, probabilities)
 
     def steps(self, n_codes: int) -> list[Step]:
-        """Each label gets its share of the codes, and at least one. Each code is the mean of its cell's rows."""
-        features, labeller = self._features, self._labeller
-        unit = float(np.square(labeller.centres).sum(1).mean()) or 1.0
+        return [*self.features.steps, self.quantizer(n_codes)]
 
-        def layer_of(label: int) -> tuple[np.ndarray, np.ndarray]:
-            rows = np.flatnonzero(self._labels == label)
-            cells = self._fit_cells(rows, round(n_codes * len(rows) / len(self._data)), label)
+    def quantizer(self, n_codes: int) -> Quantize:
+        """From features to codes. Each task label gets its share of them, and each is the mean of its cell's rows."""
+        features, data, (labeller, labels) = self.features, self.data, self._labeller
+        priority = LABEL_PRIORITY / (float(np.square(labeller.centres).sum(1).mean()) or 1.0)
+        # A continuous task's prediction is no probability, so it does not bias the cells.
+        is_continuous = data.task is not None and data.task.is_continuous
+        biasing = slice(features.task.stop if is_continuous else features.task.start, None)
+
+        def rule_of(label: int) -> LinearRule:
+            rows = np.flatnonzero(labels == label)
+            count = np.clip(round(n_codes * len(rows) / len(data)), 1, len(rows) // MIN_CELL or 1)
+            values, attributes = features.values[rows], [each[rows] for each in self._classes]
+            rng = np.random.default_rng([self.seed, label])
+            cells = fit_cells(values @ features.projection, values[:, biasing], attributes, int(count), rng)
             weight = features.projection @ cells.centres.T.astype(np.float64)
-            weight[self._biasing] += cells.biases
-            label_weight = np.r_[labeller.centres[label], labeller.biases[:, label]]
-            weight[features.task.start :] += LABEL_PRIORITY / unit * label_weight[:, None]
-            return weight, cells.offsets + LABEL_PRIORITY / unit * labeller.offsets[label]
+            weight[biasing] += cells.biases
+            weight[features.task.start :] += priority * labeller.rule.weight[:, [label]]
+            return LinearRule(weight, cells.rule.bias + priority * labeller.rule.bias[label])
 
-        weights, offsets = zip(*parallel_map(layer_of, np.unique(self._labels).tolist()), strict=True)
-        # As cells of no coordinates, whose biases are the whole linear layer.
-        cells = Cells(np.zeros((sum(map(len, offsets)), 0)), np.r_[np.hstack(weights), [np.hstack(offsets)]])
-        inputs = np.c_[features.values, np.ones(len(self._data), np.float32)]
-        cells = _without_small(cells, inputs[:, :0], inputs, self._sources)
-        codebook = cell_means(
-            self._data.X, cells.codes(inputs[:, :0], inputs), np.zeros((len(cells.centres), 1))
-        )
-        return [
-            *features.steps,
-            Quantize((cells.biases[:-1], cells.biases[-1]), codebook).converted(np.float32),
-        ]
-
-    def _fit_cells(self, rows: np.ndarray, n_codes: int, label: int) -> Cells:
-        points, probabilities = self._points[rows], self._features.values[rows, self._biasing]
-        attributes, rng = (
-            [each[rows] for each in self._attributes],
-            np.random.default_rng([self._seed, label]),
-        )
-        return fit_cells(
-            points, probabilities, attributes, int(np.clip(n_codes, 1, len(rows) // MIN_CELL or 1)), rng
-        )
+        weights, biases = zip(*parallel_map(rule_of, np.unique(labels).tolist()), strict=True)
+        rule = LinearRule(np.hstack(weights), np.hstack(biases))
+        # Only labelled rows count, since a cell of others could not be balanced.
+        labelled = np.flatnonzero(has_label(self.attributes))
+        rule = rule.among(_large_enough(rule, features.values[labelled], _sources(data, labelled)))
+        codebook = cell_means(data.X, rule.codes(features.values), np.zeros((len(rule.bias), 1)))
+        return Quantize(tuple(rule), codebook).converted(np.float32)
 
 
-def _without_small(
-    cells: Cells, points: np.ndarray, probabilities: np.ndarray, sources: list[np.ndarray]
-) -> Cells:
-    """Drop the cells that hold too few sources, the smallest first, since their rows may fill the others."""
-    while (count := len(cells.centres)) > 1:
-        codes = cells.codes(points, probabilities)
+def _sources(data: Dataset, rows: np.ndarray) -> list[np.ndarray]:
+    """A cell must hold enough different rows, and if there are enough people to ask it, enough of those."""
+    distinct, people = np.unique(row_hashes(data.X)[rows], return_inverse=True)[1], data.group_ids[rows]
+    return [distinct, people] if len(np.unique(people)) >= MIN_CELL**2 else [distinct]
+
+
+def _large_enough(rule: LinearRule, inputs: np.ndarray, sources: list[np.ndarray]) -> np.ndarray:
+    """The cells to keep. Those with too few sources go, the smallest first, since their rows may fill the others."""
+    kept = np.arange(len(rule.bias))
+    while (count := len(kept)) > 1:
+        codes = rule.among(kept).codes(inputs)
         sizes = np.min(
             [np.bincount(np.unique(each * count + codes) % count, minlength=count) for each in sources], 0
         )
         if not (n_small := int((sizes < MIN_CELL).sum())):
             break
-        cells = cells[np.sort(np.argsort(sizes, kind="stable")[(n_small + 1) // 2 :])]
-    return cells
+        kept = kept[np.sort(np.argsort(sizes, kind="stable")[(n_small + 1) // 2 :])]
+    return kept

@@ -39,11 +39,25 @@ MIN_SIZE_SHARE = 0.3  # of the mean size; a smaller cell cannot be balanced reli
 LOPSIDED = 0.3  # Cramér's V², beyond which a cell's mix of classes is past repair
 CANDIDATES = 10  # the cells among which a row can move in one round
 MAX_MOVE = 1.5  # temperatures that a bias may move in a round; further, the candidates would be out of date
-CROWDING = (
-    4.0  # the cost of a large cell. In many dimensions, a few central ones would take most of the rows.
-)
+# The cost of a large cell. In many dimensions, a few central ones would take most of the rows.
+CROWDING = 4.0
 SHAPING_ROWS, SHAPING_ROWS_PER_CODE = 20_000, 80  # the larger count places the centres
 BLOCK_CELLS = 2**20
+
+
+class LinearRule(NamedTuple):
+    """A row goes to the cell with the highest entry of x `weight` + `bias`."""
+
+    weight: np.ndarray
+    bias: np.ndarray
+
+    def among(self, cells: np.ndarray) -> "LinearRule":
+        return LinearRule(self.weight[:, cells], self.bias[cells])
+
+    def codes(self, inputs: np.ndarray) -> np.ndarray:
+        weight, bias = map(np.float32, self)
+        blocks = np.array_split(inputs, len(inputs) * len(self.bias) // BLOCK_CELLS + 1)
+        return np.concatenate(list(parallel_map(lambda block: (block @ weight + bias).argmax(1), blocks)))
 
 
 @dataclass(frozen=True)
@@ -59,14 +73,15 @@ class Cells:
         return Cells(self.centres[kept], self.biases[:, kept])
 
     @property
-    def offsets(self) -> np.ndarray:
-        return np.asarray(-0.5 * np.square(self.centres).sum(1))
+    def rule(self) -> LinearRule:
+        """On a row's point, followed by its probabilities."""
+        return LinearRule(np.r_[self.centres.T, self.biases], -0.5 * np.square(self.centres).sum(1))
 
     def best(
         self, points: np.ndarray, probabilities: np.ndarray, count: int = 1
     ) -> tuple[np.ndarray, np.ndarray]:
         """Each row's highest-scoring cells, and half its squared distance from each, less a constant."""
-        layer = np.r_[self.centres.T, self.biases, [self.offsets]].astype(np.float32)
+        layer = np.vstack(self.rule).astype(np.float32)
 
         def search(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             scores = np.c_[points[rows], probabilities[rows], np.ones(len(rows), np.float32)] @ layer
@@ -97,9 +112,8 @@ class Imbalance:
         self._average = same_condition / same_condition.sum(1, keepdims=True)
         self._sizes = np.bincount(self._stratum)[:, None]
         weights = np.bincount(self._stratum, data.weights)[:, None]
-        weights = weights / np.sqrt(
-            same_condition @ weights + 1e-12
-        )  # the gate judges a small task label on its own too
+        # Small task labels count for more than their rows, since the verdict judges each on its own too.
+        weights = weights / np.sqrt(same_condition @ weights + 1e-12)
         # The distance grows with the classes, and so does the part of it that is only sampling noise.
         self._weights = weights / weights.sum() / np.sqrt(max(data.n_classes - 1, 1))
 
@@ -124,9 +138,9 @@ def fit_cells(
     n_codes: int,
     rng: np.random.Generator,
 ) -> Cells:
-    """Place the centres on a sample, and balance the cells on all the rows."""
+    """Place the centres on a sample that takes labelled rows first, and balance the cells on all the rows."""
     count = max(SHAPING_ROWS, SHAPING_ROWS_PER_CODE * n_codes)
-    rows = np.arange(len(points)) if len(points) <= count else rng.permutation(len(points))[:count]
+    rows = np.lexsort((rng.random(len(points)), ~labelled_mask(attributes[0])))[:count]
     cells = _shaped(points[rows], probabilities[rows], [data[rows] for data in attributes], n_codes, rng)
     # A row pulls its own centre towards it, and a new row does not. The last rounds leave that pull out.
     codes = cells.codes(points, probabilities)

@@ -1,71 +1,25 @@
-"""The Codebook estimator, and its choice of the number of codes."""
+"""The Codebook estimator."""
 
 import math
-from bisect import bisect_left
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from functools import cache, partial
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cache
 from typing import Any, ClassVar
 
-import numpy as np
-
-from efface._data.dataset import Dataset, labelled_mask
 from efface._utils.checks import COUNT, POSITIVE, Rule, optional
-from efface.auditing.bound import Bound, compute_bound
 from efface.auditing.settings import AuditSettings
-from efface.auditing.splitting import for_fitting
-from efface.eraser.eraser import run_steps
-from efface.eraser.sketch import row_hashes
-from efface.eraser.steps import Step
 from efface.errors import InputError
 from efface.methods.base import Estimator
 from efface.methods.codebook.builder import CodeBuilder
-from efface.methods.fitting import Fit, FitInput, Trained, to_erase
-from efface.methods.ladder import Rung, Validation, fit_ladder
+from efface.methods.codebook.sizes import Forecast, codes_for_few_rows, codes_rung, provable_sizes
+from efface.methods.fitting import Fit, FitInput, Trained
+from efface.methods.ladder import Rung, Training, fit_ladder
 
 DEFAULT_LEAKAGE = 7.0
 AUDIT_SHARE = 0.4  # the audit's size, unless it is given, as a share of the given rows
-MIN_ROWS = 10
-MAX_CODES, MIN_ROWS_PER_CODE, SIZES_PER_DOUBLING = 1_024, 20, 2
+MIN_LABELLED_ROWS = 10
 TASK_SHARE = 0.96
-DEVIATION = 0.28  # the standard deviation of a bound, as a share of its margin
-RESERVE = 1.5  # standard deviations by which the expected bound stays under the limit
 LARGE_AUDIT = 100  # times the expected size
-
-
-@dataclass(frozen=True)
-class Forecast:
-    """Each attribute's bound on the validation rows, from which that of a larger audit follows."""
-
-    bounds: list[Bound]
-    n_fitted: int
-
-    def excess(self, audit_rows: int) -> float:
-        """The points by which an audit's bound will exceed chance, for the worst attribute."""
-        forecasts = []
-        for bound in self.bounds:
-            # Cells are balanced on a finite sample, whose noise is real leakage on new rows. The held-out
-            # rows raise that estimate only by what exceeds their own sampling error.
-            seen = replace(bound, memorised=max(bound.memorised - DEVIATION * bound.margin, bound.chance))
-            signal = max(seen.signal, bound.noise * math.sqrt(bound.rows / self.n_fitted))
-            shrink = math.sqrt(bound.rows / audit_rows)
-            excess = (
-                math.hypot(signal, shrink * bound.noise) + (1 + RESERVE * DEVIATION) * shrink * bound.margin
-            )
-            forecasts.append(min(excess, 100 - bound.chance))
-        return max(forecasts)
-
-    def record(self, audit_rows: int, limit: float) -> dict[str, Any]:
-        record: dict[str, Any] = {"audit_rows": audit_rows, "forecast": (excess := self.excess(audit_rows))}
-        if excess > limit:
-            larger = (audit_rows * factor for factor in range(2, LARGE_AUDIT + 1))
-            enough = next((rows for rows in larger if self.excess(rows) <= limit), None)
-            advice = f"audit about {enough:,} rows and set audit_rows" if enough else "fit on more rows"
-            record["failure"] = (
-                f"The bound from an audit of {audit_rows:,} rows would be about {excess:.1f} points above chance, "
-                f"not {limit:g}: {advice}, or raise max_leakage."
-            )
-        return record
 
 
 class Codebook(Estimator):
@@ -126,64 +80,56 @@ class Codebook(Estimator):
 
     def _fit(self, given: FitInput) -> Fit:
         given.check_labels()
-        if (count := int(given.has_label.sum())) < MIN_ROWS:
+        if (count := int(given.has_label.sum())) < MIN_LABELLED_ROWS:
             # scikit-learn's checks look for "n_samples =" in this message.
-            raise InputError(f"Codebook needs at least {MIN_ROWS} labelled rows, but n_samples = {count}.")
+            raise InputError(
+                f"Codebook needs at least {MIN_LABELLED_ROWS} labelled rows, but n_samples = {count}."
+            )
         if self.n_codes and self.n_codes > len(given.has_label):
             raise InputError(
                 f"n_codes is {self.n_codes}, but there are only {len(given.has_label)} rows to train on."
             )
-        if self.audits:
-            ladder = partial(self._ladder, self.audit_rows or math.ceil(AUDIT_SHARE * count))
+        if (target := self._target) is not None:
+            audit_rows = self.audit_rows or math.ceil(AUDIT_SHARE * count)
+            settings = AuditSettings(max_leakage=target, verbose=self.verbose)
             return fit_ladder(
-                given, ladder, AuditSettings(max_leakage=self._target, verbose=self.verbose), {}
+                given, lambda rows: (iter(()), self._rungs(rows, target, audit_rows)), settings, {}
             )
         assert self.n_codes is not None
         data = given.for_training(given.load())
-        steps = CodeBuilder(data.with_binned_conditions(), self.combine, TASK_SHARE, given.rng).steps(
-            self.n_codes
-        )
-        stopped, trained = f"It has {_count(steps)} codes, and no target.", Trained.of(data, self.combine)
-        return Fit(steps, stopped, extra={"codes": _count(steps)}, trained=trained)
+        builder = CodeBuilder.of(data.with_binned_conditions(), self.combine, TASK_SHARE, given.rng)
+        rung = codes_rung(builder.steps(self.n_codes))
+        stopped = f"It has {rung.name}, and no target."
+        return Fit(rung.steps, stopped, extra=rung.record, trained=Trained.of(data, self.combine))
 
-    def _ladder(
-        self, audit_rows: int, train: Dataset, validation: Validation | None, rng: np.random.Generator
-    ) -> Iterator[Rung]:
-        """From the most codes whose forecast meets the target, which bisection finds, down to two."""
-        builder = CodeBuilder(train, self.combine, TASK_SHARE, rng)
-        sizes = [self.n_codes] if self.n_codes else _sizes(len(train))
-        if validation is None:
-            yield _rung(builder.steps(sizes[0]))
+    def _rungs(self, training: Training, target: float, audit_rows: int) -> Iterator[Rung]:
+        builder = CodeBuilder.of(training.rows, self.combine, TASK_SHARE, training.rng)
+        if training.validation is None and not self.n_codes:
+            yield codes_for_few_rows(builder, training, self.combine, target)
             return
 
         @cache
         def rung(size: int) -> Rung:
             steps = builder.steps(size)
-            forecast = Forecast(self._bounds(steps, validation.rows), len(train))
-            return _rung(steps, **forecast.record(audit_rows, validation.limit))
+            return _with_forecast(
+                codes_rung(steps), Forecast.of(steps, training, self.combine), audit_rows, target
+            )
 
-        n_meeting = bisect_left(sizes, True, key=lambda size: rung(size).failure is not None)
-        yield from map(rung, sizes[: max(n_meeting, 1)][::-1])
-
-    def _bounds(self, steps: Sequence[Step], held: Dataset) -> list[Bound]:
-        codes = row_hashes(run_steps(steps, held.X.astype(np.float32, copy=False)))
-        bounds = []
-        for column in to_erase(for_fitting(held).labels_only(), self.combine).values():
-            known = labelled_mask(column)
-            labels = column.with_attribute(column.attribute.as_classes())[known]
-            bounds.append(compute_bound(codes[known], labels, labels.group_ids))
-        return bounds
+        if self.n_codes:
+            yield rung(self.n_codes)
+        else:
+            sizes = provable_sizes(lambda size: rung(size).record["forecast"], target, len(training.labelled))
+            yield from map(rung, sizes)
 
 
-def _count(steps: Sequence[Step]) -> int:
-    return len(steps[-1].arrays()["codebook"])
-
-
-def _rung(steps: list[Step], failure: str | None = None, **record: Any) -> Rung:
-    return Rung(f"{_count(steps)} codes", steps, "balanced", record | {"codes": _count(steps)}, failure)
-
-
-def _sizes(n_rows: int) -> list[int]:
-    most = np.clip(n_rows // MIN_ROWS_PER_CODE, 2, MAX_CODES)
-    exponents = np.arange(SIZES_PER_DOUBLING, SIZES_PER_DOUBLING * math.log2(most) + 1e-9)
-    return sorted({round(2 ** (exponent / SIZES_PER_DOUBLING)) for exponent in exponents})
+def _with_forecast(rung: Rung, forecast: Forecast, audit_rows: int, limit: float) -> Rung:
+    excess, failure = forecast.excess(audit_rows), None
+    if excess > limit:
+        larger = (audit_rows * factor for factor in range(2, LARGE_AUDIT + 1))
+        enough = next((rows for rows in larger if forecast.excess(rows) <= limit), None)
+        advice = f"audit about {enough:,} rows and set audit_rows" if enough else "fit on more rows"
+        failure = (
+            f"The bound from an audit of {audit_rows:,} rows would be about {excess:.1f} points above chance, "
+            f"not {limit:g}: {advice}, or raise max_leakage."
+        )
+    return replace(rung, record=rung.record | {"audit_rows": audit_rows, "forecast": excess}, failure=failure)

@@ -1,13 +1,14 @@
 """What a codebook reads from a row: its principal coordinates, its predicted task, and each class's probability."""
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import scipy.linalg
-from sklearn.utils.extmath import randomized_svd
 
 from efface._data.dataset import Dataset, labelled_mask
+from efface._numerics.linalg import principal_axes
 from efface._numerics.linear_models import TaskHead, has_task
 from efface._numerics.router import cross_fit_router
 from efface.eraser.eraser import run_steps
@@ -31,31 +32,33 @@ class Features:
         No row's probabilities come from a router that was trained on it, so they are like a new row's.
     task : slice
         The task columns: each label's probability, or the prediction of a continuous task. There may be none.
+    classes : list of slice
+        Each attribute's columns.
     projection : array of shape (n_features, n_axes)
-        From features to what the cells should keep: the vector less its class's mean.
+        From features to what the cells should keep: the vector less what its predicted class explains.
     """
 
     steps: list[Step]
     values: np.ndarray
     task: slice
+    classes: list[slice]
     projection: np.ndarray
 
 
 def fit_features(attributes: Sequence[Dataset], rng: np.random.Generator) -> Features:
-    """`attributes` are the same rows, each with one attribute cut into classes."""
+    """`attributes` are the same rows, each with one attribute cut into classes. Some may have no label."""
     data = attributes[0]
-    rows = data.sample_rows(MAX_FIT_ROWS, rng)
+    rows = np.flatnonzero(has_label(attributes))
+    rows = rows[data.labels_only()[rows].sample_rows(MAX_FIT_ROWS, rng)]
     sample, centre = data[rows], data.X[rows].mean(0, dtype=np.float64)
     centred = (sample.X - centre).astype(np.float32)
     classes = np.hstack([_one_hot(each.attribute.values[rows]) for each in attributes])
-    classes -= classes.mean(0)
-    residuals = centred - classes @ (np.linalg.pinv(classes, rtol=1e-4) @ centred)
+    residuals = _unexplained(centred, classes)
     if not (scale := float(np.sqrt(residuals.var(0).sum()))):
         raise InputError(
             "The vectors do not vary within any class, so there is nothing for a codebook to keep."
         )
-    seed = int(rng.integers(2**31))
-    axes = randomized_svd(residuals, min(N_AXES, *residuals.shape), n_iter=2, random_state=seed)[2].T / scale
+    axes = principal_axes(residuals, count=N_AXES)[1] / scale
 
     linear, offset = axes, -centre @ axes
     routes = [np.where(labelled_mask(each), each.attribute.values, -1)[rows] for each in attributes]
@@ -74,11 +77,22 @@ def fit_features(attributes: Sequence[Dataset], rng: np.random.Generator) -> Fea
     values = run_steps(steps, data.X)
     values[rows, len(offset) :] = np.hstack(out_of_fold)
 
-    n_task = out_of_fold[0].shape[1] if len(routes) > len(attributes) else len(offset) - axes.shape[1]
-    projection = np.linalg.lstsq(values[rows].astype(np.float64), residuals @ axes, rcond=1e-4)[0]
-    return Features(
-        steps, values, slice(axes.shape[1], axes.shape[1] + n_task), projection.astype(np.float32)
-    )
+    edges = itertools.accumulate((each.shape[1] for each in out_of_fold), initial=len(offset))
+    columns = [slice(*pair) for pair in itertools.pairwise(edges)][-len(attributes) :]
+    points = _unexplained(centred @ axes, values[rows, columns[0].start :])
+    projection = np.linalg.lstsq(values[rows].astype(np.float64), points, rcond=1e-4)[0]
+    task = slice(axes.shape[1], columns[0].start)
+    return Features(steps, values, task, columns, projection.astype(np.float32))
+
+
+def _unexplained(centred: np.ndarray, inputs: np.ndarray) -> np.ndarray:
+    """The residuals of a linear regression."""
+    inputs = inputs - inputs.mean(0)
+    return np.asarray(centred - inputs @ (np.linalg.pinv(inputs, rtol=1e-4) @ centred))
+
+
+def has_label(attributes: Sequence[Dataset]) -> np.ndarray:
+    return np.asarray(np.any([labelled_mask(each) for each in attributes], axis=0))
 
 
 def _steps(linear: np.ndarray, offset: np.ndarray, routers: Sequence[Layers]) -> list[Step]:

@@ -1,4 +1,4 @@
-"""Shield's continuous erasers: a transport between the classes, then rounds of IGBP, and perhaps suppression."""
+"""Shield's continuous erasers: a transport between the classes, and then rounds of IGBP."""
 
 import itertools
 from collections.abc import Iterator, Sequence
@@ -23,7 +23,6 @@ from efface.methods.rounds import RoundConfig, train_rounds
 from efface.methods.shield.single_pass import train_residual_networks
 from efface.methods.shield.smoothing import smoothed_ranks
 from efface.methods.shield.subspace import Subspace
-from efface.methods.shield.suppression import Suppressor
 from efface.methods.shield.task_basis import TaskBasis
 from efface.methods.shield.transport import regularising_noise, transport_step
 
@@ -58,25 +57,17 @@ class ContinuousBuilder:
         """LEACE."""
         return self._in_whole_rows([leace_step(*map(Moments.of, self._attributes(self._data)))])
 
-    def steps(self, level: int, restored: float = 0.0, suppressed: float = 0.0) -> list[Step]:
+    def steps(self, level: int, restored: float = 0.0) -> list[Step]:
         """The transport, and `level` rounds of IGBP or phases of the single-pass network.
 
-        The share `suppressed` of the rows is replaced first. The task's scores are then taken the share
-        `restored` of the way back to their first values.
+        The task's scores are then taken the share `restored` of the way back to their first values.
         """
         if level not in self._levels:
             self._levels[level] = self._in_turn(level)
-        steps = [*self._start[0], *self._levels[level]]
-        if suppressed:
-            # The rows that are left lean to the other class, which an adversary can read backwards.
-            steps.insert(0, self._suppressor(suppressed))
-            steps.append(self._leace(*self._attributes(self._data.with_rows(run_steps(steps, self._data.X)))))
-        return self._in_whole_rows([*steps, self._basis.exit(restored)], keep_rest=not suppressed)
+        return self._in_whole_rows([*self._start[0], *self._levels[level], self._basis.exit(restored)])
 
-    def _in_whole_rows(self, steps: list[Step], keep_rest: bool = True) -> list[Step]:
-        if (subspace := self._subspace) is None:
-            return steps
-        return [subspace.enter, *steps, subspace.leave if keep_rest else subspace.drop_rest]
+    def _in_whole_rows(self, steps: list[Step]) -> list[Step]:
+        return steps if self._subspace is None else [self._subspace.enter, *steps, self._subspace.leave]
 
     def _attributes(self, data: Dataset) -> list[Dataset]:
         """Each attribute, on the rows that have its label."""
@@ -96,13 +87,6 @@ class ContinuousBuilder:
             else smoothed_ranks(each.with_rows(self._basis.levelled(each.X)), self._rng)
             for each in self._attributes(self._data)
         ]
-
-    @cached_property
-    def _suppressor(self) -> Suppressor:
-        pairs = zip(self._attributes(self._data), self._probe_labels, strict=True)
-        return Suppressor(
-            self._data, [each.with_attribute(labels) for each, labels in pairs], self._backend, self._rng
-        )
 
     @cached_property
     def _start(self) -> tuple[list[Step], Dataset]:

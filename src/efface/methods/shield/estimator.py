@@ -1,32 +1,24 @@
-"""Shield, and its ladder of erasers. `methods/ladder.py` has the procedure that climbs it."""
+"""Shield, the default estimator, and its settings."""
 
 import inspect
-import math
-import time
 from collections.abc import Iterator, Sequence
 from copy import copy
 from dataclasses import replace
-from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from scipy.stats import norm
 
 from efface._data.dataset import Dataset
-from efface._numerics.backend import backend_for
 from efface._numerics.linear_models import has_task
 from efface._utils import checks
 from efface.auditing.settings import AuditSettings
 from efface.auditing.thresholds import DEFAULT_LIMIT
-from efface.eraser.steps import Step
 from efface.errors import InputError
 from efface.methods.base import Estimator
-from efface.methods.codebook.builder import CodeBuilder
 from efface.methods.fitting import Fit, FitInput, Trained
-from efface.methods.ladder import MARGIN, Rung, Validation, fit_ladder, is_faint
+from efface.methods.ladder import Rung, Training, fit_ladder
 from efface.methods.search import fit_for_search
-from efface.methods.shield.continuous import ContinuousBuilder
-from efface.methods.shield.single_pass import PENALTIES
+from efface.methods.shield.ladder import ShieldLadder
 
 STAGES = ("task", "transport", "rounds", "suppress", "codes")
 NOT_FOR_SEARCH = (
@@ -39,21 +31,15 @@ NOT_FOR_SEARCH = (
     "stages",
     "device",
 )
-MIN_ROWS = 8
+MIN_LABELLED_ROWS = 8
 AUTO_NEIGHBOURS_ALONE, AUTO_NEIGHBOURS = 0.45, 0.25  # the first when nothing else says what to keep
-TASK_SPENT = 0.85  # of the loss that min_task allows, since a rung's score is only an estimate
-RESTORED = (0.0, 0.2, 0.5, 1.0)
-FIRST_ROUNDS = 20
-SUPPRESSED, CAUTIOUS_SHARE = (0.1, 0.17, 0.25, 0.5), 0.25  # of the rows
-CODES_AIM = 0.9  # of the target
-MIN_ROWS_PER_CODE, MAX_CODES, FEWER_CODES = 25, 256, 1.5
 
 
 class Shield(Estimator):
     """Builds erasers of rising strength, takes the first that meets a target, and audits it on reserved rows.
 
-    That audit is `report_`. If it fails, `fit` raises `TargetNotMet`. If the rows are too few to tell, the
-    eraser is a cautious one, and a warning and `eraser_.info["failure"]` say how many are needed.
+    That audit is `report_`. If it fails, `fit` raises `TargetNotMet`. With few rows it goes straight to codes,
+    which a certificate can pass. If the audit cannot tell, a warning and `eraser_.info["failure"]` say why.
 
     Parameters
     ----------
@@ -77,7 +63,8 @@ class Shield(Estimator):
     rounds : int
         The most rounds of IGBP.
     stages : sequence of str
-        Which of "task", "transport", "rounds", "suppress" and "codes" to use. The last two need a target.
+        Which of "task", "transport", "rounds", "suppress" and "codes" to use. The last two need a target:
+        "suppress" gives codes to the rows that reveal most, and "codes" to all.
     """
 
     method = "shield"
@@ -166,8 +153,10 @@ class Shield(Estimator):
 
     def _fit(self, given: FitInput) -> Fit:
         given.check_labels()
-        if (count := int(given.has_label.sum())) < MIN_ROWS:
-            raise InputError(f"Shield needs at least {MIN_ROWS} labelled rows, and there are {count}.")
+        if (count := int(given.has_label.sum())) < MIN_LABELLED_ROWS:
+            raise InputError(
+                f"Shield needs at least {MIN_LABELLED_ROWS} labelled rows, and there are {count}."
+            )
         if self.audits:
             settings = AuditSettings(
                 max_leakage=self._target, head=self.head, device=self.device, verbose=self.verbose
@@ -188,108 +177,6 @@ class Shield(Estimator):
         }
         return {name: share for name, share in shares.items() if share is not None}
 
-    def _ladder(
-        self, train: Dataset, validation: Validation | None, rng: np.random.Generator
-    ) -> Iterator[Rung]:
-        has_codes = self.max_leakage is not None and "codes" in self.stages
-        deadline = time.monotonic() + (self.time_limit or math.inf)
-        suppresses = self.max_leakage is not None and "suppress" in self.stages
-        suppresses = suppresses and is_faint(train, int(rng.integers(2**31)))
-        if validation or suppresses or not has_codes:
-            for rung in self._mild_rungs(train, validation, suppresses, rng):
-                yield rung
-                if time.monotonic() > deadline:
-                    break
-        if has_codes:
-            yield from self._code_rungs(train, validation, rng)
-
-    def _mild_rungs(
-        self, train: Dataset, validation: Validation | None, suppresses: bool, rng: np.random.Generator
-    ) -> Iterator[Rung]:
-        backend, levels = backend_for(self.device), self._levels()
-        builder = ContinuousBuilder(train, self.stages, self.combine, self.single_pass, backend, rng)
-
-        def rung(level: int, share: float = 0.0) -> Rung:
-            steps = _with_task(partial(builder.steps, level, suppressed=share), validation)
-            name = self._name(level) + f", {share:.0%} of rows suppressed" * bool(share)
-            return Rung(
-                name, steps, "cautious" if share >= CAUTIOUS_SHARE else "never" if suppresses else "plausible"
-            )
-
-        if validation is None:
-            yield rung(levels[0], SUPPRESSED[-1] * suppresses)
-            return
-        yield Rung("LEACE", builder.linear(), "never" if suppresses else "plausible")
-        for level in levels:
-            yield (latest := rung(level))
-            if level != levels[-1] and not validation.affords(
-                {"neighbours": validation.kept(latest.steps, "neighbours")}
-            ):
-                break  # more rounds keep still fewer
-        yield from (rung(levels[0], share) for share in SUPPRESSED if suppresses)
-
-    def _levels(self) -> list[int]:
-        """How many rounds, or phases of the single-pass network, each rung has."""
-        if "rounds" not in self.stages:
-            return [0]
-        most = len(PENALTIES) if self.single_pass else self.rounds
-        if self.max_leakage is None:
-            return sorted({math.ceil(most * share) for share in (1 / 12, 1 / 3, 2 / 3, 1)})
-        return [min(most, 2 if self.single_pass else FIRST_ROUNDS)]
-
-    def _name(self, level: int) -> str:
-        parts = ["transport"] * ("transport" in self.stages)
-        parts += [f"network, phase {level}" if self.single_pass else f"{level} rounds"] * bool(level)
-        return ", ".join(parts) or "no stage"
-
-    def _code_rungs(
-        self, train: Dataset, validation: Validation | None, rng: np.random.Generator
-    ) -> Iterator[Rung]:
-        assert self._target is not None
-        share = None if self.min_task is None else 1 - TASK_SPENT * (1 - self.min_task)
-        builder = CodeBuilder(
-            train if "task" in self.stages or train.conditional else replace(train, task=None),
-            self.combine,
-            share,
-            rng,
-        )
-        # The first rung aims below the target, and further below if the audit's own noise could carry it over.
-        aim = min(
-            CODES_AIM * self._target,
-            self._target - (MARGIN / 2 * validation.error if validation else 0),
-        )
-        rows_per_code = max(MIN_ROWS_PER_CODE, (_cell_noise(train) / max(aim, 1)) ** 2)
-        fewest = max(2, builder.n_labels)
-        n_codes = int(np.clip(len(train) / rows_per_code, fewest, max(fewest, MAX_CODES)))
-        while True:
-            steps = builder.steps(n_codes)
-            count = len(steps[-1].arrays()["codebook"])
-            yield Rung(f"{count} codes", steps, "balanced")
-            if min(count, n_codes) <= fewest:
-                return
-            n_codes = max(fewest, int(min(count, n_codes) / FEWER_CODES))
-
-
-def _cell_noise(train: Dataset) -> float:
-    """Cells that are balanced on m rows each leak about this many points over √m on new rows.
-
-    An adversary picks each cell's commonest class, so that is the expected largest of the classes' sampling errors.
-    """
-    labels = replace(train.labels_only(), conditional=False)[train.attribute.known]
-    n_classes = max(labels.n_classes, 2)
-    largest = float(norm.ppf((n_classes - 0.375) / (n_classes + 0.25)))  # Blom's approximation
-    rarity = np.mean(labels.weights**2) if len(labels) else 1  # a rare class is balanced on fewer rows
-    return 100 * largest * math.sqrt(rarity / n_classes)
-
-
-def _with_task(steps_for: partial[list[Step]], validation: Validation | None) -> list[Step]:
-    """Restore no more of the task's scores than its budget needs."""
-    name = next((each for each in ("head", "task") if validation and each in validation.floors), None)
-    if validation is None or name is None:
-        return steps_for(0.0)
-    untouched = validation.untouched[name]
-    wanted = untouched - TASK_SPENT * (untouched - validation.floors[name])
-    for restored in RESTORED:
-        if validation.kept(steps := steps_for(restored), name) >= wanted:
-            break
-    return steps
+    def _ladder(self, training: Training) -> tuple[Iterator[Rung], Iterator[Rung]]:
+        ladder = ShieldLadder(self, self._target, training)
+        return ladder.mild_rungs(), ladder.code_rungs()

@@ -9,7 +9,7 @@ from efface._data.dataset import Dataset
 from efface._numerics.linalg import new_directions
 from efface._numerics.linear_models import task_directions
 from efface._numerics.moments import class_contrasts
-from efface.eraser.steps import Affine, EnterSubspace, LeaveSubspace
+from efface.eraser.steps import EnterSubspace, LeaveSubspace
 
 MAX_FULL_DIMENSION = 768
 MIN_ROWS_PER_DIMENSION = 2  # with fewer, new rows lie mostly outside the span of the training rows
@@ -20,11 +20,10 @@ MAX_CONTRASTS = 8
 
 @dataclass(frozen=True)
 class Subspace:
-    """Both ways out take coordinates. `leave` keeps the rest of the row, and `drop_rest` does not."""
+    """The steps into it and out of it. The rest of the row is kept."""
 
     enter: EnterSubspace
     leave: LeaveSubspace
-    drop_rest: Affine
 
     @classmethod
     def of(cls, data: Dataset, attributes: Sequence[Dataset], rng: np.random.Generator) -> "Subspace | None":
@@ -49,8 +48,7 @@ class Subspace:
             rows = attribute.sample(MAX_ROWS, rng)
             basis = _extended(basis, rows.X, mean, class_contrasts(rows), n_spread, rng)
         basis *= varying[:, None]
-        write = np.ascontiguousarray(basis.T)
-        return cls(EnterSubspace(basis, -mean @ basis), LeaveSubspace(write), Affine(write, mean))
+        return cls(EnterSubspace(basis, -mean @ basis), LeaveSubspace(basis.T))
 
 
 def _mean_differences(attribute: Dataset, mean: np.ndarray) -> np.ndarray:
