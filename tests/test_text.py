@@ -73,7 +73,7 @@ def test_on_ray_the_encoder_stays_off_a_gpu_that_it_did_not_ask_for(run, here, m
 def test_finetuning_pulls_the_tasks_classes_apart(run):
     texts = ["a red apple", "a green apple", "a red car", "a green car"]
     pd.DataFrame({"text": texts, "colour": ["red", "green"] * 2}).to_csv("t.csv")
-    run(f"finetune t.csv --text text --task colour --model {MODEL} --steps 40 --learning-rate 0.005 -o tuned")
+    run(f"finetune t.csv --text text --task colour --model {MODEL} --steps 16 --learning-rate 0.01 -o tuned")
     run("encode t.csv --text text --model tuned -o v.npy")
     for vectors, nearest_to_red_apple in (
         (SentenceTransformer(MODEL).encode(texts), 1),
