@@ -183,7 +183,8 @@ def test_images_tutorial(here, capsys, refuses):
 def test_speech_tutorial(here, capsys):
     """A speaker is a pitch, and a word is a length. So few recordings cannot give a verdict."""
     save_tiny_media("whisper", "model")
-    speaker, word, rng = np.arange(120) % 2, np.arange(120) // 2 % 2, np.random.default_rng(0)
+    rng = np.random.default_rng(0)
+    speaker, word = np.divmod(rng.permutation(120) % 4, 2)
     for number in range(120):
         pitch, seconds = (200 + 300 * speaker[number]) * rng.uniform(0.9, 1.1), 0.2 + 0.6 * word[number]
         write_audio(f"{number}.wav", chord(pitch, seconds))
