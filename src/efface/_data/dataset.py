@@ -139,7 +139,9 @@ class Dataset:
     @cached_property
     def group_ids(self) -> np.ndarray:
         """Rows of different numbers are independent: they share no group, and are not linked."""
-        return self.person_ids if self.linked is None else joined(self.person_ids, self.linked)
+        if self.linked is None:
+            return self.person_ids
+        return joined(self.linked) if self.groups is None else joined(self.person_ids, self.linked)
 
     def split(self, held_share: float, rng: np.random.Generator) -> tuple["Dataset", "Dataset"]:
         """The rows to train on, and those held out."""
@@ -172,6 +174,8 @@ def joined(*partitions: np.ndarray) -> np.ndarray:
     for sets in partitions:
         _, first, inverse = np.unique(sets, return_index=True, return_inverse=True)
         firsts.append(first[inverse])
+    if len(firsts) == 1:
+        return np.unique(firsts[0], return_inverse=True)[1]
     size = len(partitions[0])
     links = np.tile(np.arange(size), len(firsts)), np.concatenate(firsts)
     graph = coo_array((np.ones(len(links[0]), bool), links), (size, size))

@@ -1,7 +1,7 @@
 """The work of an audit: every measure, before and after erasure, gathered in one result."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -17,7 +17,7 @@ from efface._utils.checks import COUNT, NOT_NEGATIVE, check_settings, optional
 from efface._utils.progress import progress_bar
 from efface.auditing import provenance, warnings
 from efface.auditing.adversaries.attack import Attack, quick_scores
-from efface.auditing.adversaries.lineup import STAGES
+from efface.auditing.adversaries.lineup import LINEAR, STAGES, Adversary
 from efface.auditing.certificate import certify
 from efface.auditing.compression import compression
 from efface.auditing.erasure import Erasure
@@ -116,8 +116,8 @@ class Auditor:
             return replace(result, before=before, after=after)
         original, erased = self._sample.before, erasure.of(self._sample)
         if audited.labels.conditional:
-            before += _unconditional(attack.protocols.test.with_rows(original.test.X[scored]), seed)
-            after += _unconditional(attack.protocols.test.with_rows(erased.test.X[scored]), seed)
+            before += _unconditional(attack.protocols.test.with_rows(original.test.X[scored]), [LINEAR], seed)
+            after += _unconditional(attack.protocols.test.with_rows(erased.test.X[scored]), STAGES[0], seed)
         if erased.train is not None and (erasure.is_given or settings.population is not None):
             after += score_fitted_rows(attribute.of(erased.train), seed)
         labels, unlabelled = (
@@ -242,7 +242,7 @@ def _numbered(table: ScoreTable, numbers: np.ndarray) -> ScoreTable:
     )
 
 
-def _unconditional(data: Dataset, seed: int) -> list[Score]:
-    """What the fastest adversaries read, with what the task label explains."""
-    best = quick_scores(replace(data, conditional=False), STAGES[0], seed).best
+def _unconditional(data: Dataset, adversaries: Sequence[Adversary], seed: int) -> list[Score]:
+    """What these adversaries read, with what the task label explains."""
+    best = quick_scores(replace(data, conditional=False), adversaries, seed).best
     return [replace(best, kind=UNCONDITIONAL, significant=False, suspected=False)]

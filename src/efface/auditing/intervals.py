@@ -16,17 +16,23 @@ NOISE_ERRORS = 3.2  # standard errors above chance, which the best of all the ad
 
 
 def score_outputs(
-    data: Dataset, outputs: Outputs, parts: np.ndarray, required: bool = True, is_coarse: bool = False
+    data: Dataset,
+    outputs: Outputs,
+    parts: np.ndarray,
+    required: bool = True,
+    is_coarse: bool = False,
+    tests: int = 0,
 ) -> list[Score]:
-    """Each adversary's score. The intervals hold for all of them at once.
+    """Each adversary's score. The intervals hold for all of them at once, or for that many `tests`.
 
     Cross-validated scores fall slightly below chance on noise, because each row is missing from its own
     training fold. For people, or a few repeated values, they can fall far. `is_coarse` says so.
     """
     scores, size = [], effective_size(data, outputs)
-    least, noise = resolution(data, size, len(outputs)), noise_level(data, size)
+    tests = tests or len(outputs)
+    least, noise = resolution(data, size, tests), noise_level(data, size)
     for (name, protocol), output in outputs.items():
-        deviations = _deviations(len(outputs), protocol)
+        deviations = _deviations(tests, protocol)
         blank = Score(ALL, name, protocol, 0, (0, 0), data.chance, len(data), False, required, least, noise)
         if data.n_classes:
             predictions = predicted_classes(data, output)

@@ -71,12 +71,11 @@ class People:
 
 def summed(data: Dataset, outputs: Outputs, averaging: csr_array) -> Outputs:
     """Each adversary's mean output over each bag. Its bias towards one class goes first, since pooling magnifies it."""
-    return {key: averaging @ _centred(data, output) for key, output in outputs.items()}
-
-
-def _centred(data: Dataset, output: np.ndarray) -> np.ndarray:
     members = csr_array((data.weights, (data.conditions, np.arange(len(data)))))
-    return np.asarray(output - (members @ output / members.sum(1).clip(1e-30)[:, None])[data.conditions])
+    totals = members.sum(1).clip(1e-30)[:, None]
+    return {
+        key: averaging @ (each - (members @ each / totals)[data.conditions]) for key, each in outputs.items()
+    }
 
 
 def random_bags(data: Dataset, size: int, rng: np.random.Generator) -> People | None:

@@ -12,7 +12,14 @@ from efface.auditing import pooling
 from efface.auditing.adversaries.evidence import Evidence, Vectors
 from efface.auditing.adversaries.lineup import FAST_ADVERSARIES, MEAN_ROW_ADVERSARIES, Adversary
 from efface.auditing.adversaries.outputs import labelled_rows, outputs_of
-from efface.auditing.adversaries.targets import RANK, VALUE, Outputs, calibrated, training_targets
+from efface.auditing.adversaries.targets import (
+    RANK,
+    VALUE,
+    Outputs,
+    calibrated,
+    predicted_classes,
+    training_targets,
+)
 from efface.auditing.exposure import MIN_LABEL_ROWS, find_exposures, unmerged_score
 from efface.auditing.intervals import score_outputs
 from efface.auditing.pooling import Means, People
@@ -195,9 +202,9 @@ class Attack:
             bags = pooling.random_bags(test, size, np.random.default_rng(self.protocols.seed))
             if bags is not None:
                 outputs = self._outputs if size == 1 else pooling.summed(test, self._outputs, bags.averaging)
-                best = strongest(
-                    score_outputs(test if size == 1 else bags.labels, outputs, self.protocols.parts)
-                )
+                labels = test if size == 1 else bags.labels
+                key = max(outputs, key=lambda key: labels.score(predicted_classes(labels, outputs[key])))
+                (best,) = score_outputs(labels, {key: outputs[key]}, self.protocols.parts, tests=len(outputs))
                 points.append(CurvePoint(size, best.score, best.interval))
         return points
 

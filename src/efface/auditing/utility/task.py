@@ -1,5 +1,8 @@
 """How well a linear head predicts the task."""
 
+from collections.abc import Callable
+from functools import cached_property
+
 import numpy as np
 
 from efface._data.dataset import Dataset
@@ -8,6 +11,10 @@ from efface._numerics.linear_models import TaskHead, has_task
 from efface._utils.threads import parallel_map
 from efface.auditing.utility.base import FOLDS, Measurement, Utility
 from efface.auditing.utility.fairness import HeadResult, evaluate_head
+
+Heads = list[
+    tuple[Callable[[np.ndarray], np.ndarray], np.ndarray]
+]  # each with the test rows that it predicts
 
 
 class Task(Utility):
@@ -24,27 +31,34 @@ class Task(Utility):
         return has_task(original.test)
 
     def measure(self, erased: Split) -> Measurement:
-        head = self._evaluate(erased, erased.test)
-        return Measurement(head.accuracy, head)
+        heads = self._original_heads if erased is self._original else self._train(erased)
+        result = _evaluate(heads, erased.test)
+        return Measurement(result.accuracy, result)
 
     def frozen(self, erased: Split) -> HeadResult:
         """A head that was trained before erasure, given the erased rows."""
-        return self._evaluate(self._original, erased.test)
+        return _evaluate(self._original_heads, erased.test)
 
-    def _evaluate(self, source: Split, test: Dataset) -> HeadResult:
-        if source.train is not None and not has_task(source.train):
-            source = Split(source.test)
-        parts = source.parts(FOLDS, self._seed)
-        predictions = np.zeros(len(test))
-        results = parallel_map(lambda part: _predict(part[0], test.X[part[1]]), parts)
-        for (_, test_mask), result in zip(parts, results, strict=True):
-            predictions[test_mask] = result
-        return evaluate_head(test, predictions)
+    @cached_property
+    def _original_heads(self) -> Heads:
+        return self._train(self._original)
+
+    def _train(self, rows: Split) -> Heads:
+        if rows.train is not None and not has_task(rows.train):
+            rows = Split(rows.test)
+        return list(parallel_map(lambda part: (_head(part[0]), part[1]), rows.parts(FOLDS, self._seed)))
 
 
-def _predict(train: Dataset, X_test: np.ndarray) -> np.ndarray:
+def _head(train: Dataset) -> Callable[[np.ndarray], np.ndarray]:
     if has_task(train):
-        return TaskHead(train).predict(X_test)
+        return TaskHead(train).predict
     assert train.task is not None
     known = train.task.values[train.task.known]  # one value, or none, when a rare label missed this fold
-    return np.full(len(X_test), known[0] if len(known) else 0)
+    return lambda X: np.full(len(X), known[0] if len(known) else 0)
+
+
+def _evaluate(heads: Heads, test: Dataset) -> HeadResult:
+    predictions = np.zeros(len(test))
+    for predict, mask in heads:
+        predictions[mask] = predict(test.X[mask])
+    return evaluate_head(test, predictions)
