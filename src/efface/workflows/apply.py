@@ -187,7 +187,7 @@ class _Application:
         if names:
             own = LabelColumns(table, ids if self.options.labels else ids + names)
             labels = self._label_columns(names) if self.options.labels else own
-            if check_order(own, ids, labels, names, min(self.targets)):
+            if check_order(own, ids, labels, names, min(self.targets)) and len(names) >= len(attribute):
                 return
         check_file_names(table, words)
         self.announce(

@@ -104,7 +104,7 @@ def _is_sorted(classes: np.ndarray) -> bool:
     """Whether each class is one run, where chance would not do that. It shows in too few rows for `_excess`."""
     counts = np.unique(classes, return_counts=True)[1]
     log_chance = lgamma(len(counts) + 1) + sum(map(lgamma, counts + 1)) - lgamma(len(classes) + 1)
-    return np.count_nonzero(np.diff(classes)) < len(counts) and log_chance < log(SORTED_BY_CHANCE)
+    return int(np.count_nonzero(np.diff(classes))) < len(counts) and log_chance < log(SORTED_BY_CHANCE)
 
 
 def _excess(groups: np.ndarray, classes: np.ndarray) -> float:
