@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from efface._numerics.backend import backend_for
-from efface.auditing.thresholds import DEFAULT_LIMIT, UNMERGED_LIMIT_FACTOR, WHOLLY_EXPOSED
+from efface.auditing.thresholds import UNMERGED_LIMIT_FACTOR, WHOLLY_EXPOSED
 from efface.eraser.steps import Step
 from efface.methods.codebook.builder import CodeBuilder
 from efface.methods.codebook.sizes import codes_for_few_rows, codes_leaking, codes_rung
@@ -104,7 +104,7 @@ class ShieldLadder:
 
     def _dial_rungs(self, mild: Sequence[Step], validation: Validation) -> Iterator[Rung]:
         """From the fewest coded rows that the router's forecast allows, a tenth more at a time."""
-        limit, labelled = validation.limit, self._training.labelled
+        limit = validation.limit
         # The mild eraser gets credit for the uncoded rows only as far as the validation rows can check it.
         allowed = UNMERGED_LIMIT_FACTOR * limit + max(limit - validation.noise, 0)
 
@@ -114,10 +114,10 @@ class ShieldLadder:
             return bool(is_within and surest < WHOLLY_EXPOSED and dial.is_coded.any())
 
         dials = list(itertools.takewhile(is_plausible, (Dial.at(each, self._codes) for each in CODED_SHARES)))
+        # A point of leakage buys far more when it is spent on uncoded rows, so the codes get only half of it.
+        n_codes = codes_leaking(limit / 2, self._training.labelled)
         for dial in dials[::-2]:
-            # A point of leakage buys far more when it is spent on uncoded rows, so the codes are few.
-            n_codes = dial.share * codes_leaking(min(limit, DEFAULT_LIMIT) / 2 / dial.share, labelled)
-            steps = dial.steps(mild, max(2, round(n_codes)))
+            steps = dial.steps(mild, max(2, round(dial.share * n_codes)))
             if self._uses("codes"):
                 gain = validation.kept(steps, "retained") - validation.kept(
                     self._most_codes.steps, "retained"
