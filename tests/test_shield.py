@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import scipy.linalg
 
 import efface
 from efface._data.dataset import read_rows
@@ -30,7 +31,7 @@ def fit(X, z, y=None, matches=None, **settings):
 
 def test_gaussian_transport_is_the_symmetric_map_between_covariances():
     source, target = (np.cov(noise(30, 6, seed).T.astype(float)) for seed in (0, 1))
-    move = gaussian_transport(source, target)
+    move = gaussian_transport(source, scipy.linalg.sqrtm(target))
     np.testing.assert_allclose(move @ source @ move, target, atol=1e-10)
     np.testing.assert_allclose(move, move.T, atol=1e-10)
     assert np.linalg.eigvalsh(move).min() > 0

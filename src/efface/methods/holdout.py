@@ -24,7 +24,7 @@ MANY_ROWS = 5_000  # from here on, a fit without a target holds out one fold few
 # Validation rows whose noise is above this many times the target could not check a mild eraser.
 MAX_NOISE = 2.0
 SCORES = 2 * len(ADVERSARIES)  # about, since most are trained on two sets of rows
-SLACK = 0.9  # for the reserved rows being worth less than expected
+SLACK = 0.95  # copies and rounding make the reserved rows worth a little less than expected
 
 
 @dataclass(frozen=True)
@@ -79,7 +79,7 @@ def _sizes(data: Dataset, target: float) -> tuple[int, int]:
         larger = range(MAX_RESERVED_FOLDS + 1, CERTIFICATE_FOLDS)
         return next(filter(suit_adversaries, larger), CERTIFICATE_FOLDS), 0
     counts = range(RESERVED_FOLDS, MAX_RESERVED_FOLDS)
-    enough = (count for count in counts if noise(count) <= SLACK * target and suit_adversaries(count))
+    enough = (count for count in counts if noise(count) <= 0.9 * target and suit_adversaries(count))
     return next(enough, MAX_RESERVED_FOLDS), VALIDATION_FOLDS
 
 

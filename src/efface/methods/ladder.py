@@ -19,7 +19,7 @@ from efface._utils.progress import progress_bar
 from efface.auditing.auditor import Auditor
 from efface.auditing.intervals import standard_error
 from efface.auditing.result import Audit
-from efface.auditing.scores import UNMERGED, AttributeAudit
+from efface.auditing.scores import FITTED_ROWS, UNMERGED, AttributeAudit
 from efface.auditing.settings import AuditSettings
 from efface.auditing.splitting import for_fitting
 from efface.auditing.thresholds import DEFAULT_LIMIT, UNMERGED_LIMIT_FACTOR
@@ -54,6 +54,8 @@ class Validation:
         assert parts.validation is not None
         self.rows = parts.validation
         self.limit = DEFAULT_LIMIT if settings.max_leakage is None else settings.max_leakage
+        # The last audit scores these same fitted rows, diluted by the validation rows, so they need no margin.
+        self._fitted_limit = self.limit * len(parts.used) / len(parts.train)
         self._auditor = _auditor(given, parts.validation, parts.train, settings)
         self._jitter = jitter_for(parts.train.X)
         self.untouched = self._auditor.untouched
@@ -80,10 +82,9 @@ class Validation:
     def accepts(self, report: Audit, margin: float) -> bool:
         """Whether all the leakage is this many standard errors within the limit, or no more than noise."""
         limit = self.limit - margin * self.error
-        for score in report.scores:
-            allowed = UNMERGED_LIMIT_FACTOR * limit if score.kind == UNMERGED else limit
-            if score.significant and score.excess > allowed:
-                return False
+        allowed = {UNMERGED: UNMERGED_LIMIT_FACTOR * limit, FITTED_ROWS: self._fitted_limit}
+        if any(each.significant and each.excess > allowed.get(each.kind, limit) for each in report.scores):
+            return False
         levels = [level for each in report.attributes for level in each.after.levels]
         return all(each.excess <= max(limit, each.noise) for each in levels)
 

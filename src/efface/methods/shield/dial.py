@@ -93,16 +93,13 @@ class _Thresholds:
     def __init__(
         self, labels: Dataset, features: np.ndarray, columns: slice, n_labels: int, share: float
     ) -> None:
-        self.readout, classes = (
-            np.eye(features.shape[1], dtype=np.float32)[:, columns],
-            labels.attribute.values,
-        )
-        if (
-            not labels.n_classes
-        ):  # only the ends of a quantity reveal it, so its ranges are joined into halves
+        self.readout = np.eye(features.shape[1], dtype=np.float32)[:, columns]
+        classes = labels.attribute.as_classes().values
+        # Only the ends of a quantity reveal it, so its ranges are joined into halves.
+        if not labels.n_classes:
             count = self.readout.shape[1]
             self.readout = self.readout @ np.eye(2, dtype=np.float32)[2 * np.arange(count) // count]
-            classes = 2 * labels.attribute.as_classes().values // count
+            classes = 2 * classes // count
         n_classes, probabilities = self.readout.shape[1], features @ self.readout
         conditions = labels.conditions if n_labels > 1 else np.zeros(len(labels), int)
         self._rows = labelled_mask(labels) & (conditions < n_labels) & (classes < n_classes)
@@ -110,19 +107,13 @@ class _Thresholds:
         self._counts = np.bincount(self._cells, minlength=n_labels * n_classes).reshape(n_labels, n_classes)
         self._priors = self._counts / self._counts.sum(1, keepdims=True).clip(1)
         self._share, self._above = share, share * self._priors
-        # The last entry, 1, is a threshold that no row is above.
-        self._sorted = [
-            np.sort(np.r_[probabilities[self._rows & (conditions == label)], np.ones((1, n_classes))], axis=0)
-            for label in range(n_labels)
-        ]
+        # A last row of ones gives thresholds that no row is above.
+        parts = (probabilities[self._rows & (conditions == label)] for label in range(n_labels))
+        self._sorted = [np.sort(np.r_[part, np.ones((1, n_classes))], axis=0) for part in parts]
 
     def values(self) -> np.ndarray:
-        return np.array(
-            [
-                ordered[((1 - above) * (len(ordered) - 1)).astype(int), np.arange(len(above))]
-                for ordered, above in zip(self._sorted, self._above, strict=True)
-            ]
-        )
+        ranks = ((1 - self._above) * self._counts.sum(1, keepdims=True)).astype(int)
+        return np.vstack([np.take_along_axis(part, ranks[[at]], 0) for at, part in enumerate(self._sorted)])
 
     def adjust(self, is_coded: np.ndarray) -> None:
         """Lower the threshold of a class that has too few coded rows, and raise that of one with too many."""

@@ -67,10 +67,10 @@ class ShieldLadder:
         yield Rung("LEACE", self._mild.linear())
         for level in levels:
             yield Rung(self._name(level), steps := self._with_task(level, validation))
-            if level != levels[-1] and not validation.affords(
-                {"neighbours": validation.kept(steps, "neighbours")}
-            ):
-                break  # more rounds keep still fewer
+            # More rounds keep still fewer neighbours.
+            floor = validation.floors.get("neighbours")
+            if floor and level != levels[-1] and validation.kept(steps, "neighbours") < floor:
+                break
         if self._uses("suppress"):
             yield from self._dial_rungs(steps, validation)
 
@@ -114,16 +114,15 @@ class ShieldLadder:
             return bool(is_within and surest < WHOLLY_EXPOSED and dial.is_coded.any())
 
         dials = list(itertools.takewhile(is_plausible, (Dial.at(each, self._codes) for each in CODED_SHARES)))
+        least = -math.inf
+        if dials and self._uses("codes"):
+            least = validation.kept(self._most_codes.steps, "retained") + MIN_GAIN
         # A point of leakage buys far more when it is spent on uncoded rows, so the codes get only half of it.
         n_codes = codes_leaking(limit / 2, self._training.labelled)
         for dial in dials[::-2]:
             steps = dial.steps(mild, max(2, round(dial.share * n_codes)))
-            if self._uses("codes"):
-                gain = validation.kept(steps, "retained") - validation.kept(
-                    self._most_codes.steps, "retained"
-                )
-                if gain < MIN_GAIN:
-                    return
+            if validation.kept(steps, "retained") < least:
+                return
             yield Rung(f"codes for {dial.share:.0%} of rows", steps)
 
     @cached_property

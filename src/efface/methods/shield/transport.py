@@ -21,12 +21,8 @@ MIN_PROBABILITY = 1e-3  # below this, a row is left out of a class's sums
 MIN_SEPARATION = 0.05  # a contrast of classes that the router tells apart less well is not shifted
 
 
-def gaussian_transport(source: np.ndarray, target: np.ndarray) -> np.ndarray:
-    """A = T^½ (T^½ S T^½)^−½ T^½: the map between these covariances that moves rows least."""
-    return _transport_to(matrix_power(target, 0.5), source)
-
-
-def _transport_to(target_root: np.ndarray, source: np.ndarray) -> np.ndarray:
+def gaussian_transport(source: np.ndarray, target_root: np.ndarray) -> np.ndarray:
+    """A = T^½ (T^½ S T^½)^−½ T^½: the map from the covariance S to T that moves rows least."""
     middle = matrix_power(target_root @ source @ target_root, -0.5, floor=1e-14)
     return np.asarray(target_root @ middle @ target_root)
 
@@ -107,7 +103,7 @@ class _ClassMaps:
             # The fewer its rows, the more a class's covariance is drawn towards the pooled one.
             shrinkage = max(MIN_SHRINKAGE, count / (count + self._sizes[number]))
             source = ((1 - shrinkage) * covariance + shrinkage * pooled)[:count, :count]
-            self._apply(number, _transport_to(roots[count], source) - np.eye(count))
+            self._apply(number, gaussian_transport(source, roots[count]) - np.eye(count))
         self._match_means()
 
     def _covariance(self, number: int, width: int) -> np.ndarray:
