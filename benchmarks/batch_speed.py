@@ -8,35 +8,27 @@ import time
 
 import numpy as np
 
-import efface
-from benchmarks.batches import Rows, harmony
+from benchmarks.batches import Rows, align, harmony, scores
 from benchmarks.tools import in_new_process, markdown, megabytes
-from efface._data.dataset import read_rows
-from efface._data.split import Split
-from efface.auditing.utility import batch_utilities_for, measure_all
 
-DIMENSION, N_BATCHES, N_KINDS = 50, 20, 15
-SCORED_ROWS = 20_000
+DIMENSION, N_BATCHES, N_TYPES = 50, 20, 15
+SCORED_ROWS = 10_000
 
 
 def synthetic_cells(n_rows: int) -> Rows:
-    """Batches hold the kinds in their own proportions, and shift each kind in their own way."""
+    """Batches hold the types in their own proportions, and shift each type in their own way."""
     rng = np.random.default_rng(0)
     decay = np.arange(1, DIMENSION + 1) ** -0.5  # as principal components do
-    means = 3 * rng.standard_normal((N_KINDS, DIMENSION)) + 0.6 * rng.standard_normal(
+    means = 3 * rng.standard_normal((N_TYPES, DIMENSION)) + 0.6 * rng.standard_normal(
         (N_BATCHES, 1, DIMENSION)
     )
     means = (means + 0.3 * rng.standard_normal(means.shape)) * decay
-    shares = rng.dirichlet(np.full(N_KINDS, 2), N_BATCHES) / N_BATCHES
-    batch, kind = np.divmod(rng.choice(shares.size, n_rows, p=shares.ravel()), N_KINDS)
+    shares = rng.dirichlet(np.full(N_TYPES, 2), N_BATCHES) / N_BATCHES
+    batch, cell_type = np.divmod(rng.choice(shares.size, n_rows, p=shares.ravel()), N_TYPES)
     X = rng.standard_normal((n_rows, DIMENSION), np.float32)
     X *= np.sqrt(decay / 2).astype(np.float32)
-    X += means.astype(np.float32)[batch, kind]
-    return X, batch, kind
-
-
-def align(X: np.ndarray, batch: np.ndarray) -> np.ndarray:
-    return efface.Align(random_state=0).fit_transform(X, sensitive_features=batch)
+    X += means.astype(np.float32)[batch, cell_type]
+    return X, batch, cell_type
 
 
 METHODS = {"Align": align, "harmonypy": harmony}
@@ -44,17 +36,14 @@ METHODS = {"Align": align, "harmonypy": harmony}
 
 def measure(method: str, n_rows: int) -> tuple[float, float, float, str]:
     """Seconds on the clock and of the processors, the process's peak megabytes, and the quality."""
-    X, batch, kind = synthetic_cells(n_rows)
+    X, batch, cell_type = synthetic_cells(n_rows)
     METHODS[method](X[:2_000], batch[:2_000])  # imports are not the method's cost
     clock, processor = time.perf_counter(), time.process_time()
     corrected = METHODS[method](X, batch)
     cost = time.perf_counter() - clock, time.process_time() - processor, megabytes()
-    before, after = (
-        Split(read_rows(each[:SCORED_ROWS], batch[:SCORED_ROWS], kind[:SCORED_ROWS]))
-        for each in (X, corrected)
+    return *cost, scores(
+        (X[:SCORED_ROWS], batch[:SCORED_ROWS], cell_type[:SCORED_ROWS]), corrected[:SCORED_ROWS]
     )
-    found = measure_all(batch_utilities_for(before, 0), after)
-    return *cost, " / ".join(f"{each.score:.1f}" for each in found.values())
 
 
 def main() -> None:

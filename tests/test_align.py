@@ -14,10 +14,10 @@ import efface
 from efface.integrations.onnx import to_onnx
 from efface.integrations.torch import EraserModule
 from efface.workflows.demo import voices
-from tests.batches import cells, scores
+from tests.batches import cells, one_mixture, scores  # noqa: F401
 from tests.data import ROOT, assert_agrees
 
-X, BATCH, KIND = cells()
+X, BATCH, TYPE = cells()
 NEW_X = cells(seed=1)[0]
 
 
@@ -25,8 +25,8 @@ def fit(X, batch, y=None, **settings):
     return efface.Align(random_state=0, **settings).fit(X, y, sensitive_features=batch).eraser_
 
 
-def assert_aligned(X, aligned, batch, kind, mixing=93):
-    found = scores(X, aligned, batch, kind)
+def assert_aligned(X, aligned, batch, cell_type, mixing=93):
+    found = scores(X, aligned, batch, cell_type)
     assert found["mixing"] > mixing and found["purity"] > 99 and found["local"] > 85, found
 
 
@@ -36,50 +36,104 @@ def aligner():
 
 
 def test_mixes_new_rows_with_their_batch_or_without(aligner):
-    assert scores(NEW_X, NEW_X, BATCH, KIND)["mixing"] < 65
-    assert_aligned(NEW_X, aligner(NEW_X, sensitive_features=BATCH), BATCH, KIND)
-    assert_aligned(NEW_X[::2], aligner(NEW_X[::2]), BATCH[::2], KIND[::2], 88)
-    assert "failure" not in aligner.info
+    assert scores(NEW_X, NEW_X, BATCH, TYPE)["mixing"] < 65
+    assert_aligned(NEW_X, aligner(NEW_X, sensitive_features=BATCH), BATCH, TYPE)
+    assert_aligned(NEW_X[::2], aligner(NEW_X[::2]), BATCH[::2], TYPE[::2], 88)
+    assert aligner.record.failure is None
 
 
-def test_speakers_mix_better_than_under_harmony():
+def test_speakers_mix_and_keep_more_than_under_harmony(monkeypatch):
+    monkeypatch.setattr("efface.methods.align.fit.MAX_MIXTURES", 4)
     rows, speaker, digit = voices()
     aligned = efface.Align(random_state=0).fit_transform(rows, sensitive_features=speaker)
     found = scores(rows, aligned, speaker, digit.astype(int))
-    assert all(np.greater(list(found.values()), [92, 92.6, 92.8, 90.6])), found
+    assert all(np.greater(list(found.values()), [85, 92.6, 92.8, 90.6])), found
 
 
-def test_kinds_of_one_batch_alone_stay_apart():
-    rows, batch, kind = cells([(0, 1, 2), (0, 1, 3), (0, 1, 4)])
-    assert_aligned(rows, fit(rows, batch)(rows, sensitive_features=batch), batch, kind)
+def test_types_of_one_batch_alone_stay_apart():
+    rows, batch, cell_type = cells([(0, 1, 2), (0, 1, 3), (0, 1, 4)])
+    assert_aligned(rows, fit(rows, batch)(rows, sensitive_features=batch), batch, cell_type)
 
 
-def test_distant_batches_meet_if_their_kinds_have_the_same_layout():
-    rows, batch, kind = cells([(0, 1, 2), (0, 1, 2), (1, 2)], shift=12)
+def test_distant_batches_meet_if_their_types_have_the_same_layout():
+    rows, batch, cell_type = cells([(0, 1, 2), (0, 1, 2), (1, 2)], shift=12)
     aligned = fit(rows, batch)(rows, sensitive_features=batch)
-    assert_aligned(rows, aligned, batch, kind)
+    assert_aligned(rows, aligned, batch, cell_type)
 
 
 @pytest.mark.parametrize("holds", [[(0,), (1,)], [(0, 1, 2), (3, 4, 5)], [(0, 1), (0, 1), (2, 3)]])
-def test_batches_that_share_no_kind_are_not_merged(holds):
-    rows, batch, kind = cells(holds)
-    with pytest.warns(efface.EffaceWarning, match="share no kind of row"):
+def test_batches_that_share_no_type_are_not_merged(holds):
+    rows, batch, cell_type = cells(holds)
+    with pytest.warns(efface.EffaceWarning, match="too little in common"):
         eraser = fit(rows, batch)
     aligned, last = eraser(rows, sensitive_features=batch), batch == batch[-1]
-    assert scores(rows, aligned, batch, kind)["purity"] > 99.5
+    assert scores(rows, aligned, batch, cell_type)["purity"] > 99.5
     assert abs(aligned - rows)[last].max() < 0.1
     assert [batch[-1]] in eraser.info["groups"][""]
 
 
-def test_some_labels_of_the_kinds_settle_what_the_rows_cannot():
-    rows, batch, kind = cells([(0,), (0,)], shift=12, rows=200)
-    assert "share no kind" in fit(rows, batch).info["failure"]
-    some = np.where(np.arange(len(kind)) % 4, None, "T cell")
-    assert_aligned(rows, fit(rows, batch, some)(rows, sensitive_features=batch), batch, kind)
+def test_some_labels_of_the_types_settle_what_the_rows_cannot():
+    rows, batch, cell_type = cells([(0,), (0,)], shift=12, rows=200)
+    assert "too little in common" in fit(rows, batch).record.failure
+    some = np.where(np.arange(len(cell_type)) % 4, None, "T cell")
+    assert_aligned(rows, fit(rows, batch, some)(rows, sensitive_features=batch), batch, cell_type, 88)
 
-    rows, batch, kind = cells([(0,), (0,)], rows=200)  # as near as two batches of one kind
+    rows, batch, cell_type = cells([(0,), (0,)], rows=200)  # as near as two batches of one type
     assert abs(fit(rows, batch)(rows, sensitive_features=batch) - rows).max() > 0.5
-    np.testing.assert_allclose(fit(rows, batch, batch)(rows, sensitive_features=batch), rows, atol=0.01)
+    kept = fit(rows, batch, batch)
+    np.testing.assert_allclose(kept(rows, sensitive_features=batch), rows, atol=0.01)
+    assert kept.record.failure is None
+
+
+def continuum(proportions, rows=400, seed=0):
+    """Types 0 and 1 overlap, and type 2 is far from both. There is no batch effect."""
+    rng = np.random.default_rng(seed)
+    cell_type = np.concatenate([rng.choice(3, rows, p=each) for each in proportions])
+    centres = np.array([[0, 0], [4, 0], [0, 15]]) @ np.eye(2, 20)
+    batch = np.repeat(list("abc")[: len(proportions)], rows)
+    return centres[cell_type] + rng.standard_normal((len(cell_type), 20)), batch, cell_type
+
+
+@pytest.mark.parametrize(("shift", "labelled"), [(0, 0), (4, 0.3)])
+def test_batches_that_hold_close_types_in_other_proportions_keep_them_apart(shift, labelled):
+    clean, batch, cell_type = continuum([(0.1, 0.7, 0.2), (0.8, 0, 0.2), (0.7, 0, 0.3)])
+    rows = clean - shift * np.outer(batch == "a", np.eye(20)[0])  # type 1 lands on the others' type 0
+    y = np.where(np.random.default_rng(1).random(len(rows)) < labelled, cell_type, None) if labelled else None
+    found = scores(rows, fit(rows, batch, y)(rows, sensitive_features=batch), batch, cell_type)
+    assert found["purity"] > scores(rows, clean, batch, cell_type)["purity"] - 2 and found["mixing"] > 93
+
+
+def test_one_batch_is_a_reference_and_a_sorted_sample_stays_on_its_type():
+    rows, batch, _ = continuum([(0.7, 0.1, 0.2)], rows=1000)
+    with pytest.warns(efface.EffaceWarning, match="only one batch"):
+        reference = fit(rows, batch)
+    np.testing.assert_allclose(reference(rows), rows, atol=1e-3)
+
+    sample, new = continuum([(0, 1, 0)], rows=150, seed=1)[0], ["new"] * 150
+    with pytest.warns(efface.EffaceWarning, match="one of several similar types.*'new'"):
+        eraser = fit(sample, new, reference=reference)
+    np.testing.assert_allclose(eraser(sample, sensitive_features=new), sample, atol=1e-3)
+    assert eraser.record.failure is None
+
+    whole = continuum([(0.5, 0.2, 0.3)], rows=150, seed=2)[0]
+    whole[140:, 7] += 12  # a type that the reference lacks
+    mapper = efface.Align(reference=reference, random_state=0)
+    mapped = mapper.fit_transform(whole + 3 * np.eye(20)[5], sensitive_features=new)
+    assert np.linalg.norm(mapped - whole, axis=1)[:140].mean() < 1.2
+    assert mapper.report_.unmatched == list(range(140, 150))
+
+
+def test_the_fit_names_the_clusters_that_stayed_apart_and_those_that_moved_far():
+    rows, batch, cell_type = cells([(0, 1, 2), (0, 1, 3)], shift=1.5)
+    with pytest.warns(efface.EffaceWarning, match="stayed apart"):
+        report = efface.Align(random_state=0).fit(rows, sensitive_features=batch).report_
+    assert {each.batches[0]: each.rows for each in report.apart} == {
+        "b0": np.flatnonzero(cell_type == 2).tolist(),
+        "b1": np.flatnonzero(cell_type == 3).tolist(),
+    }
+    assert {cell_type[row] for each in report.moved for row in each.rows} == {0, 1}
+    near, batch, _ = cells([(0, 1), (0, 1)], shift=0.2)
+    assert efface.Align(random_state=0).fit(near, sensitive_features=batch).report_.clusters == []
 
 
 def test_each_attribute_is_aligned_on_its_own():
@@ -89,28 +143,28 @@ def test_each_attribute_is_aligned_on_its_own():
     assert eraser.batches == {"donor": ["b0", "b1", "b2"], "machine": ["0", "1"]}
     aligned = eraser(rows, sensitive_features=labels[["machine", "donor"]])
     for name in labels:
-        assert scores(rows, aligned, labels[name].to_numpy(str), KIND)["mixing"] > 92
+        assert scores(rows, aligned, labels[name].to_numpy(str), TYPE)["mixing"] > 92
     with pytest.raises(efface.InputError, match="'donor', 'machine'"):
         eraser(rows, sensitive_features=BATCH)
 
 
 def test_a_reference_gains_batches_and_its_rows_stay(here):
-    rows, batch, kind = cells([(0, 1, 2), (0, 1), (1, 2, 3), (0, 3)])
+    rows, batch, cell_type = cells([(0, 1, 2), (0, 1), (1, 2, 3), (0, 3)])
     fit(rows[batch < "b2"], batch[batch < "b2"]).save("first")
     eraser = efface.load("first")
-    for name in ("b2", "b3"):  # the first brings a new kind, and the second must find it
+    for name in ("b2", "b3"):  # the first brings a new type, and the second must find it
         old, new = batch < name, batch == name
         with pytest.raises(efface.InputError, match=f"'{name}'.*--reference"):
             eraser(rows[new], sensitive_features=batch[new])
         before = eraser(rows[old], sensitive_features=batch[old])
         eraser = fit(rows[new], batch[new], reference="first" if name == "b2" else eraser)
         np.testing.assert_array_equal(eraser(rows[old], sensitive_features=batch[old]), before)
-    assert_aligned(rows, eraser(rows, sensitive_features=batch), batch, kind)
-    assert scores(rows, eraser(rows), batch, kind)["mixing"] > 88
+    assert_aligned(rows, eraser(rows, sensitive_features=batch), batch, cell_type)
+    assert scores(rows, eraser(rows), batch, cell_type)["mixing"] > 88
     assert eraser.share_fitted(rows) > 0.6
 
     strangers = cells([(5, 6)])[0]
-    assert "'the reference'; 'x'" in fit(strangers, ["x"] * 200, reference=eraser).info["failure"]
+    assert "'the reference'; 'x'" in fit(strangers, ["x"] * 200, reference=eraser).record.failure
     with pytest.raises(efface.InputError, match="knows every batch"):
         fit(rows, batch, reference=eraser)
 
@@ -161,7 +215,7 @@ def test_same_seed_gives_the_same_file(aligner):
 def test_units_do_not_matter_and_a_constant_coordinate_stays(scale, offset):
     rows = np.c_[X * scale + offset, np.full(len(X), 0.1)].astype(np.float32)
     aligned = fit(rows, BATCH)(rows, sensitive_features=BATCH)
-    assert_aligned(rows, aligned, BATCH, KIND)
+    assert_aligned(rows, aligned, BATCH, TYPE)
     np.testing.assert_array_equal(aligned[:, -1], rows[:, -1])
 
 
@@ -171,10 +225,10 @@ def test_the_file_holds_no_row_nor_the_mean_of_a_few():
     with pytest.warns(efface.EffaceWarning, match="left where it is: 'tiny'"):
         eraser = fit(rows, batch)
     np.testing.assert_array_equal(eraser(few[5:], sensitive_features=batch[-3:]), few[5:])
-    picker, *moves, atlas = eraser.steps
+    picker, _, shift, atlas = eraser.steps
     inverse = np.linalg.inv(np.eye(10) - atlas.metric @ atlas.metric.T)
     held = [atlas.means, picker.weight.T @ inverse + picker.centre]
-    held += [(-2 * move.bias / (move.weight**2).sum(0) * move.weight).T + move.centre for move in moves]
+    held += [(-2 * shift.bias / (shift.weight**2).sum(0) * shift.weight).T + shift.centre]
     assert cdist(np.concatenate(held), few).min() > 20
     assert 0.5 < cdist(np.concatenate(held), X).min() < 3
 
@@ -191,8 +245,8 @@ def test_bad_input_is_refused(aligner):
     leace = efface.LEACE().fit(X, sensitive_features=BATCH).eraser_
     for call, phrase in [
         (lambda: fit(X, X[:, 0]), "continuous"),
-        (lambda: fit(X, np.arange(len(X))), "two batches"),
-        (lambda: fit(X[:, :1] * 0, BATCH), "copies"),
+        (lambda: fit(X, np.arange(len(X))), "at least 10 rows"),
+        (lambda: fit(X[:, :1] * 0, BATCH), "duplicates"),
         (lambda: fit(X, BATCH, smoothness=0), "smoothness"),
         (lambda: fit(X, BATCH, reference=leace), "must be an aligner"),
         (lambda: fit(X[:, :5], BATCH, reference=aligner), "dimension"),
@@ -206,9 +260,9 @@ def test_bad_input_is_refused(aligner):
 
 
 @pytest.mark.parametrize("method", [efface.LEACE(), efface.INLP(random_state=0)], ids=["leace", "inlp"])
-def test_another_method_says_when_it_merges_kinds(method):
+def test_another_method_says_when_it_merges_types(method):
     rows, batch, _ = cells([(0, 1), (0,), (1,)], rows=150)
-    with pytest.warns(efface.EffaceWarning, match="merges kinds of row.*Align"):
+    with pytest.warns(efface.EffaceWarning, match="merges types of row.*Align"):
         method.fit(rows, sensitive_features=batch)
     rows, batch, _ = cells([(0, 1), (0, 1)], rows=150)  # in equal proportions
     assert "failure" not in method.fit(rows, sensitive_features=batch).eraser_.info

@@ -11,26 +11,25 @@ import efface
 from benchmarks.batches import write
 from efface._data.dataset import read_rows
 from efface._data.split import Split
-from efface.auditing.utility import batch_utilities_for, measure_all, utilities_for
-from tests.batches import cells, scores
+from efface.auditing.utility import BATCH_UTILITIES, UTILITIES
+from tests.batches import cells, one_mixture, scores  # noqa: F401
 from tests.data import code_blocks, coin, noise
 
-X, BATCH, KIND = cells(rows=40, width=6)
+X, BATCH, TYPE = cells(rows=40, width=6)
 
 
-def measured(X, aligned, batch, kind=None):
-    original = Split(read_rows(X, batch, kind))
-    found = measure_all(batch_utilities_for(original, 0), Split(original.test.with_rows(aligned)))
-    return {name: each.score for name, each in found.items()}
+def measured(X, aligned, batch, cell_type=None, utilities=BATCH_UTILITIES):
+    before, after = (Split(read_rows(each, batch, cell_type)) for each in (X, aligned))
+    return {each.name: each(before, 0).measure(after).score for each in utilities if each.applies(before)}
 
 
 def test_measures_follow_their_definitions():
     blurred = X + 3 * noise(*X.shape)
-    assert measured(X, blurred, BATCH, KIND) == pytest.approx(scores(X, blurred, BATCH, KIND), abs=0.05)
-    untyped = scores(X, blurred, BATCH, 0 * KIND)
+    assert measured(X, blurred, BATCH, TYPE) == pytest.approx(scores(X, blurred, BATCH, TYPE), abs=0.05)
+    untyped = scores(X, blurred, BATCH, 0 * TYPE)
     assert measured(X, blurred, BATCH) == pytest.approx({name: untyped[name] for name in ("mixing", "local")})
-    both = measured(X, blurred, {"batch": BATCH, "coin": coin(len(X))}, KIND)
-    assert both["mixing"] == pytest.approx(scores(X, blurred, BATCH, KIND)["mixing"], abs=0.05)
+    both = measured(X, blurred, {"batch": BATCH, "coin": coin(len(X))}, TYPE)
+    assert both["mixing"] == pytest.approx(scores(X, blurred, BATCH, TYPE)["mixing"], abs=0.05)
     assert measured(X, X, X[:, 0]) == {}
 
 
@@ -51,21 +50,17 @@ def test_few_distinct_rows_are_scored_as_in_their_own_space():
     """Codes in 200 dimensions, of which only 12 are used, and the same codes in those 12."""
     rows, code = noise(600, 12), coin(600, sides=40)
     rows += 2 * noise(40, 12, seed=1)[code]
-    original, narrow = Split(read_rows(rows, coin(600, 2))), noise(40, 12, seed=1)[code]
-    small, large = (
-        measure_all(utilities_for(original, 0), Split(original.test.with_rows(each)))
-        for each in (narrow, np.c_[narrow, np.zeros((600, 188), np.float32)])
-    )
-    assert large["retained"].score == pytest.approx(small["retained"].score, abs=1e-3)
-    assert large["neighbours"].score == pytest.approx(
-        small["neighbours"].score, abs=1.5
-    )  # ties are arbitrary
+    narrow = noise(40, 12, seed=1)[code]
+    wide = np.c_[narrow, np.zeros((600, 188), np.float32)]
+    small, large = (measured(rows, each, coin(600, 2), utilities=UTILITIES) for each in (narrow, wide))
+    assert large["retained"] == pytest.approx(small["retained"], abs=1e-3)
+    assert large["neighbours"] == pytest.approx(small["neighbours"], abs=1.5)  # ties are arbitrary
 
 
 def test_the_tutorial(run, here, monkeypatch):
     monkeypatch.setattr("efface.auditing.maps.BATCH_ROWS", 60)
-    write(here / "synovium.h5ad", (X, BATCH, KIND))
-    write(here / "new.h5ad", (X[:120] + 1, np.full(120, "late"), KIND[:120]))
+    write(here / "synovium.h5ad", (X, BATCH, TYPE))
+    write(here / "new.h5ad", (X[:120] + 1, np.full(120, "late"), TYPE[:120]))
     blocks = code_blocks("docs/batches.md")
     for line in "".join(code for language, code in blocks if language == "sh").splitlines():
         run(line.removeprefix("efface "))
@@ -76,9 +71,9 @@ def test_the_tutorial(run, here, monkeypatch):
     np.testing.assert_allclose(output.obsm["X_pca_erased"], names["cells"].obsm["X_aligned"], atol=1e-4)
     assert efface.load("more.safetensors").batches == {"batch": ["b0", "b1", "b2", "late"]}
 
-    page, found = (here / "audit.html").read_text(), scores(X, output.obsm["X_pca_erased"], BATCH, KIND)
+    page, found = (here / "audit.html").read_text(), scores(X, output.obsm["X_pca_erased"], BATCH, TYPE)
     assert (
-        f"Mixing of batch went from {scores(X, X, BATCH, KIND)['mixing']:.1f}% to {found['mixing']:.1f}%"
+        f"Mixing of batch went from {scores(X, X, BATCH, TYPE)['mixing']:.1f}% to {found['mixing']:.1f}%"
         in page
     )
     assert re.findall("<h2>(.*?)</h2>", page)[:2] == ["Batches", "Maps"]
@@ -101,9 +96,9 @@ def test_apply_takes_batches_from_a_table_a_folder_or_labels(run, refuses, here)
         ("parts", "b"),
         ("bare.parquet --labels labels.csv --id-column id", "c.parquet"),
     ]:
-        run(f"apply e {data} --attribute site -o {output}")
+        run(f"apply e {data} -o {output}")
         np.testing.assert_allclose(np.stack(pd.read_parquet(output).v), expected, atol=1e-5)
-    assert "is predicted" in run("apply e d.parquet -o guessed.parquet").err
+    assert "is predicted" in run("apply e d.parquet --attribute none -o guessed.parquet").err
     guessed = pd.read_parquet("guessed.parquet")
     np.testing.assert_allclose(np.stack(guessed.v), efface.load("e")(X), atol=1e-5)
     assert guessed.site.equals(table.site) and pd.read_parquet("b").site.equals(table.site)
@@ -117,7 +112,7 @@ def test_apply_takes_batches_from_a_table_a_folder_or_labels(run, refuses, here)
     run("export e --with-batches -o e.onnx")
 
 
-def test_fits_that_merge_kinds_or_cannot_merge_batches_exit_1(run):
+def test_fits_that_merge_types_or_cannot_merge_batches_exit_1(run):
     rows, batch, _ = cells([(0, 1), (0,), (1,)], rows=150)
     np.savez("all.npz", X=rows, batch=batch)
     np.savez("pure.npz", X=rows[300:], batch=batch[300:])
@@ -126,23 +121,23 @@ def test_fits_that_merge_kinds_or_cannot_merge_batches_exit_1(run):
     run("fit all.npz --attribute batch --method align -o e")
 
 
-def test_an_audit_warns_of_merged_kinds(here):
+def test_an_audit_warns_of_merged_types(here):
     rows, batch, _ = cells([(0,), (0,)], shift=1, width=16)
     aligner = efface.Align(random_state=0).fit(rows, sensitive_features=batch)
     report = efface.audit(rows, sensitive_features=batch, y=batch, eraser=aligner, quick=True)
     assert "kinds_merged" in [each.code for each in report.warnings]
-    assert str(report).startswith("Alignment merged rows of different kinds")
+    assert str(report).startswith("Alignment merged rows of different types")
     assert report.after.mixing is None
 
 
 def test_compare_includes_align_and_gives_it_the_batches():
-    rows, batch, kind = cells([(0, 1), (0,), (1,)], rows=60, width=6)
+    rows, batch, cell_type = cells([(0, 1), (0,), (1,)], rows=60, width=6)
     result = efface.compare(
-        rows, sensitive_features=batch, y=kind, methods=["leace", "align"], seeds=1, quick=True
+        rows, sensitive_features=batch, y=cell_type, methods=["leace", "align"], seeds=1, quick=True
     )
     _, leace, align = (each.mean for each in result.methods)
     assert align["mixing"] > 90 and align["transfer"] > 99 > 80 > leace["transfer"]
-    assert "Batch mixing" in str(result) and "merges kinds" in result.warnings[0]
+    assert "Batch mixing" in str(result) and "merges types" in result.warnings[0]
     assert "align" in efface.compare.__kwdefaults__["methods"]
 
 

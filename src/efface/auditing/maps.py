@@ -9,7 +9,7 @@ from sklearn.manifold import TSNE
 from efface._data.dataset import Dataset
 from efface._utils.threads import parallel_map
 
-OVERALL_ROWS, LABEL_ROWS, MIN_ROWS, MAX_LABELS = 400, 200, 20, 4
+OVERALL_ROWS, LABEL_ROWS, MIN_MAP_ROWS, MAX_LABELS = 400, 200, 20, 4
 BATCH_ROWS = 1_000
 
 
@@ -56,18 +56,18 @@ def draw_maps(before: Dataset, after: Dataset, seed: int) -> list[Map]:
 
 
 def draw_batch_maps(before: Dataset, after: Dataset, seed: int) -> list[Map]:
-    """One larger map, which can be coloured by batch and by kind."""
+    """One larger map, which can be coloured by batch and by type."""
     rows = before.sample_rows(BATCH_ROWS, np.random.default_rng(seed))
     maps = _drawn(before, after, {None: rows}, seed)
     if before.task is None or not before.task.known.any():
         return maps
-    kinds = before.task.as_classes()
-    return [replace(each, kinds=kinds.values[rows].tolist(), kind_names=list(kinds.names)) for each in maps]
+    types = before.task.as_classes()
+    return [replace(each, kinds=types.values[rows].tolist(), kind_names=list(types.names)) for each in maps]
 
 
 def _drawn(before: Dataset, after: Dataset, chosen: dict[str | None, np.ndarray], seed: int) -> list[Map]:
     groups = before.attribute.as_classes()
-    chosen = {label: rows for label, rows in chosen.items() if len(rows) >= MIN_ROWS}
+    chosen = {label: rows for label, rows in chosen.items() if len(rows) >= MIN_MAP_ROWS}
     sides = [before] if after is before else [before, after]
     jobs = [side.X[rows] for rows in chosen.values() for side in sides]
     points = list(parallel_map(lambda X: _embed(X, seed), jobs))

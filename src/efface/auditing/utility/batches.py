@@ -1,60 +1,55 @@
-"""How well batches are mixed, and what that cost. The attribute is the batch, and the task is each row's kind.
+"""How well batches are mixed, and what that cost. The attribute is the batch, and the task is each row's type.
 
-Distances are Euclidean. Of several attributes, each is scored on its own, and the lowest score counts.
+Distances are Euclidean. Of several attributes, each is scored on its own, and the lowest score counts. A
+measurement's `detail` is the score of each type.
 """
 
 from collections.abc import Iterator
-from typing import ClassVar
+from operator import attrgetter
 
 import numpy as np
 
 from efface._data.dataset import Dataset
 from efface._data.split import Split
-from efface._numerics.neighbours import largest, queries_per_block
+from efface._numerics.neighbours import nearest
 from efface.auditing.utility.base import Measurement, Utility
 
 N_NEIGHBOURS, N_VOTERS, N_LOCAL = 30, 15, 10
-MIN_ROWS = 10  # of a kind, or of a kind in a batch, for it to be scored
+MIN_TYPE_ROWS = 10  # of a type, or of a type in a batch, for it to be scored
 # Every row can be a neighbour. Beyond this many products of coordinates, only some rows' neighbours are found.
 MAX_WORK, MIN_QUERIES = 4e9, 1_000
 
 
 class _BatchMeasure(Utility):
-    needs_kinds: ClassVar[bool] = False
-
     def __init__(self, original: Split, seed: int) -> None:
         # Shuffled, so that ties among equal rows favour no batch.
         self._order = np.random.default_rng(seed).permutation(len(original.test))
         labels = original.test.labels_only()[self._order]
-        self._batches, self._kinds = _batches(labels), _kinds(labels)
+        self._batches, self._types = _batches(labels), _types(labels)
+        self._names = labels.task.names if labels.task is not None and self._types.any() else ()
         work = len(labels) * (original.test.X.shape[1] + 64)  # picking the nearest costs about 64 coordinates
         self._is_query = np.arange(len(labels)) < max(MIN_QUERIES, MAX_WORK / work)
 
     @classmethod
     def applies(cls, original: Split) -> bool:
-        kinds, batches = _kinds(original.test), _batches(original.test)
-        has_kinds = np.sum(np.bincount(kinds[kinds >= 0]) >= MIN_ROWS) > 1
-        return any(len(np.unique(each[each >= 0])) > 1 for each in batches.values()) and (
-            bool(has_kinds) or not cls.needs_kinds
-        )
+        return bool(_batches(original.test))
 
     def _rows(self, split: Split) -> np.ndarray:
-        X = split.test.X[self._order].astype(np.float64)
-        X -= X.mean(0)
-        return np.asarray(X / (np.abs(X).max() or 1), np.float32)
+        return centred(split.test.X[self._order])
 
-    def _by_kind(self, queries: np.ndarray, values: np.ndarray) -> float:
-        """The mean in percent, with the same weight for each kind that has enough rows."""
-        kinds, sizes = self._kinds[queries], np.bincount(self._kinds[self._kinds >= 0])
-        return 100 * float(
-            np.mean([values[kinds == k].mean() for k in np.unique(kinds) if sizes[k] >= MIN_ROWS])
-        )
+    def _measurement(self, types: np.ndarray, values: np.ndarray, balanced: bool) -> Measurement:
+        """The values' mean in percent. If `balanced`, each type that has enough rows weighs the same."""
+        sizes = np.bincount(self._types[self._types >= 0])
+        scored = [each for each in np.unique(types[types >= 0]) if sizes[each] >= MIN_TYPE_ROWS]
+        scores = {each: 100 * float(values[types == each].mean()) for each in scored}
+        score = np.mean(list(scores.values())) if balanced else 100 * values.mean()
+        return Measurement(float(score), {self._names[each]: scores[each] for each in scored if self._names})
 
 
 class Mixing(_BatchMeasure):
-    """Of each row's 30 nearest rows of its kind, the share from other batches, over what an even mix would give.
+    """Of each row's 30 nearest rows of its type, the share from other batches, over what an even mix would give.
 
-    Each batch weighs the same in each kind, and is capped at 100%. Without a task, all rows are of one kind.
+    Each batch weighs the same in each type, and is capped at 100%. Without a task, all rows are of one type.
     """
 
     name = "mixing"
@@ -62,66 +57,71 @@ class Mixing(_BatchMeasure):
 
     @classmethod
     def applies(cls, original: Split) -> bool:
-        kinds = _kinds(original.test)
-        return any(next(_shared_cells(batch, kinds), None) for batch in _batches(original.test).values())
+        types = _types(original.test)
+        return any(next(_shared_types(batch, types), None) for batch in _batches(original.test).values())
 
     def measure(self, erased: Split) -> Measurement:
-        X, scores = self._rows(erased), []
+        X, found = self._rows(erased), []
         for batch in self._batches.values():
-            ratios = []
-            for kind, cells in _shared_cells(batch, self._kinds):
-                among = np.flatnonzero(kind)
-                queries = among[self._is_query[among] | (np.arange(len(among)) < N_NEIGHBOURS)]
-                seen = (batch[nearest_rows(X, queries, among, N_NEIGHBOURS)] != batch[queries, None]).mean(1)
-                for number in np.intersect1d(cells, batch[queries]):
+            types, ratios = [], []
+            for among, scored in _shared_types(batch, self._types):
+                queries = among[: max(N_NEIGHBOURS, self._is_query[among].sum())]
+                seen = (
+                    batch[_neighbours(X, among, len(queries), N_NEIGHBOURS)] != batch[queries, None]
+                ).mean(1)
+                for number in np.intersect1d(scored, batch[queries]):
                     even = np.sum(batch[among] != number) / (len(among) - 1)
+                    types.append(self._types[among[0]])
                     ratios.append(min(seen[batch[queries] == number].mean() / even, 1))
-            scores += [100 * float(np.mean(ratios))] if ratios else []
-        return Measurement(min(scores, default=0.0))
+            if ratios:
+                found.append(self._measurement(np.array(types), np.array(ratios), balanced=False))
+        return min(found, key=attrgetter("score"), default=Measurement(0.0, {}))
 
 
 class Purity(_BatchMeasure):
-    """Of each row's 30 nearest rows, the share of its own kind."""
+    """Of each row's 30 nearest rows, the share of its own type."""
 
     name = "purity"
-    title = "Purity of kinds"
-    needs_kinds = True
-
-    def measure(self, erased: Split) -> Measurement:
-        among = np.flatnonzero(self._kinds >= 0)
-        queries = among[: self._is_query.sum()]
-        found = self._kinds[nearest_rows(self._rows(erased), queries, among, N_NEIGHBOURS)]
-        return Measurement(self._by_kind(queries, (found == self._kinds[queries, None]).mean(1)))
-
-
-class Transfer(_BatchMeasure):
-    """The balanced accuracy of each row's kind, as voted by its 15 nearest rows of other batches."""
-
-    name = "transfer"
-    title = "Transfer between batches"
-    needs_kinds = True
+    title = "Purity of types"
 
     @classmethod
     def applies(cls, original: Split) -> bool:
-        typed = _kinds(original.test) >= 0
-        return super().applies(Split(original.test.labels_only()[typed])) if typed.any() else False
+        types = _types(original.test)
+        has_types = np.sum(np.bincount(types[types >= 0]) >= MIN_TYPE_ROWS) > 1
+        return bool(has_types) and super().applies(original)
 
     def measure(self, erased: Split) -> Measurement:
-        X, kinds, scores = self._rows(erased), self._kinds, []
+        among = np.flatnonzero(self._types >= 0)
+        found = self._types[_neighbours(self._rows(erased), among, self._is_query.sum(), N_NEIGHBOURS)]
+        own = self._types[among[: len(found)]]
+        return self._measurement(own, (found == own[:, None]).mean(1), balanced=True)
+
+
+class Transfer(_BatchMeasure):
+    """The balanced accuracy of each row's type, as voted by its 15 nearest rows of other batches."""
+
+    name = "transfer"
+    title = "Transfer between batches"
+
+    @classmethod
+    def applies(cls, original: Split) -> bool:
+        batches = _batches(original.test.labels_only()[_types(original.test) >= 0]).values()
+        return Purity.applies(original) and any(len(np.unique(each[each >= 0])) > 1 for each in batches)
+
+    def measure(self, erased: Split) -> Measurement:
+        X, types, found = self._rows(erased), self._types, []
         for batch in self._batches.values():
-            among = np.flatnonzero((kinds >= 0) & (batch >= 0))
+            among = np.flatnonzero((types >= 0) & (batch >= 0))
             if len(np.unique(batch[among])) < 2:
                 continue
             queries = among[: self._is_query.sum()]
-            right = np.zeros(len(queries))
+            voted = np.empty(len(queries), int)
             for number in np.unique(batch[queries]):
-                own = batch[queries] == number
-                voters = kinds[nearest_rows(X, queries[own], among[batch[among] != number], N_VOTERS)]
-                right[own] = (
-                    np.array([np.bincount(votes).argmax() for votes in voters]) == kinds[queries[own]]
-                )
-            scores.append(self._by_kind(queries, right))
-        return Measurement(min(scores))
+                own, others = batch[queries] == number, among[batch[among] != number]
+                voters = types[others[nearest(X[queries[own]], X[others], N_VOTERS, euclidean=True)]]
+                voted[own] = [np.bincount(votes).argmax() for votes in voters]
+            found.append(self._measurement(types[queries], voted == types[queries], balanced=True))
+        return min(found, key=attrgetter("score"))
 
 
 class Local(_BatchMeasure):
@@ -129,43 +129,35 @@ class Local(_BatchMeasure):
 
     name = "local"
     title = "Neighbours kept within batches"
+    of_vectors = True
 
     def __init__(self, original: Split, seed: int) -> None:
         super().__init__(original, seed)
-        self._cells = original.test.attribute.as_classes().values[self._order]
-        self._before = self._neighbours(original)
+        batch = original.test.attribute.as_classes().values[self._order]
+        members = (np.flatnonzero(batch == each) for each in np.unique(batch[self._is_query & (batch >= 0)]))
+        self._members = [among for among in members if len(among) > 1]
+        self._before = self._search(original)
 
-    def _neighbours(self, split: Split) -> list[np.ndarray]:
-        X, cells = self._rows(split), self._cells
-        members = (
-            np.flatnonzero(cells == number) for number in np.unique(cells[self._is_query & (cells >= 0)])
-        )
-        return [
-            nearest_rows(X, among[self._is_query[among]], among, N_LOCAL)
-            for among in members
-            if len(among) > 1
-        ]
+    def _search(self, split: Split) -> list[np.ndarray]:
+        X = self._rows(split)
+        return [_neighbours(X, among, self._is_query[among].sum(), N_LOCAL) for among in self._members]
 
     def measure(self, erased: Split) -> Measurement:
-        pairs = zip(self._before, self._neighbours(erased), strict=True)
-        kept = [(before[:, :, None] == after[:, None]).any(2).ravel() for before, after in pairs]
-        return Measurement(100 * float(np.concatenate(kept).mean()) if kept else 100.0)
+        if not self._members:
+            return Measurement(100.0, {})
+        pairs = zip(self._before, self._search(erased), strict=True)
+        kept = [(before[:, :, None] == after[:, None]).any(2).mean(1) for before, after in pairs]
+        queries = np.concatenate([among[self._is_query[among]] for among in self._members])
+        return self._measurement(self._types[queries], np.concatenate(kept), balanced=False)
 
 
 BATCH_UTILITIES: tuple[type[Utility], ...] = (Mixing, Purity, Transfer, Local)
 
 
-def nearest_rows(X: np.ndarray, queries: np.ndarray, among: np.ndarray, count: int) -> np.ndarray:
-    """For each query, its nearest rows other than itself, in no order. `among` has all the queries, or none."""
-    rows, is_among = X[among], bool(np.isin(queries[:1], among).any())
-    count, lengths, found = min(count, len(among) - is_among), np.vecdot(rows, rows) / 2, []
-    for block in np.array_split(queries, -(-len(queries) // queries_per_block(len(among)))):
-        closeness = X[block] @ rows.T
-        closeness -= lengths
-        if is_among:
-            closeness[np.arange(len(block)), np.searchsorted(among, block)] = -np.inf
-        found.append(among[largest(closeness, count)])
-    return np.concatenate(found)
+def centred(X: np.ndarray) -> np.ndarray:
+    """And scaled, so that distances in single precision are accurate."""
+    X = X - X.mean(0, dtype=np.float64)
+    return np.asarray(X / (np.abs(X).max() or 1), np.float32)
 
 
 def _batches(data: Dataset) -> dict[str, np.ndarray]:
@@ -173,16 +165,22 @@ def _batches(data: Dataset) -> dict[str, np.ndarray]:
     return {name: each.attribute.values for name, each in columns.items() if each.n_classes}
 
 
-def _kinds(data: Dataset) -> np.ndarray:
+def _types(data: Dataset) -> np.ndarray:
     if data.task is None or data.task.is_continuous or not data.task.known.any():
         return np.zeros(len(data), int)
     return data.task.values
 
 
-def _shared_cells(batch: np.ndarray, kinds: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """For each kind that several batches hold: a mask of its rows, and the batches that have enough of them."""
-    for number in np.unique(kinds[kinds >= 0]):
-        rows = (kinds == number) & (batch >= 0)
+def _neighbours(X: np.ndarray, among: np.ndarray, n_queries: int, count: int) -> np.ndarray:
+    """For each of the first rows of `among`, its nearest others there."""
+    queries = X[among[:n_queries]]
+    return np.asarray(among[nearest(queries, X[among], count, np.arange(len(queries)), euclidean=True)])
+
+
+def _shared_types(batch: np.ndarray, types: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """For each type that several batches hold: its rows, and the batches that have enough of them."""
+    for number in np.unique(types[types >= 0]):
+        rows = np.flatnonzero((types == number) & (batch >= 0))
         sizes = np.bincount(batch[rows])
-        if np.count_nonzero(sizes) > 1 and sizes.max() >= MIN_ROWS:
-            yield rows, np.flatnonzero(sizes >= MIN_ROWS)
+        if np.count_nonzero(sizes) > 1 and sizes.max() >= MIN_TYPE_ROWS:
+            yield rows, np.flatnonzero(sizes >= MIN_TYPE_ROWS)

@@ -1,6 +1,6 @@
 """The estimator that removes a batch effect. `fit.py` has the algorithm."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar
 
@@ -11,31 +11,35 @@ from efface._data.alignment import aligned_columns
 from efface._data.attributes import with_any_label
 from efface._data.dataset import Dataset
 from efface._data.labels import Labels
-from efface._data.split import Split
+from efface._numerics.clusters import MIN_MEAN_ROWS
 from efface._utils import checks
 from efface._utils.messages import some
-from efface.auditing.utility.batches import Local, Mixing
+from efface.auditing.aligned import with_aligned
+from efface.auditing.alignment import AlignmentReport, alignment_report
 from efface.eraser import Eraser, load
 from efface.eraser.batches import PREDICT
 from efface.eraser.eraser import run_steps
 from efface.eraser.rows import in_given_order
 from efface.eraser.steps import Atlas, PickBatch, Step
 from efface.errors import InputError, warn
-from efface.methods.align.clusters import MIN_ROWS, UNTYPED
+from efface.methods.align.batches import UNTYPED
 from efface.methods.align.fit import Alignment, align
-from efface.methods.align.reference import draw_rows
+from efface.methods.align.reference import draw_rows, unmatched_mask
 from efface.methods.base import Estimator
 from efface.methods.fitting import Fit, FitInput, Trained
 
-FITTED_ROWS, BATCH_ROWS = 20_000, 1_000  # in all, unless that leaves a batch fewer than the second
-MEASURED_ROWS = 2_000
+FITTED_ROWS, FITTED_BATCH_ROWS = 20_000, 1_000  # in all, unless that leaves a batch fewer than the second
+MEASURED_ROWS = 3_000
 
 
 class Align(Estimator):
-    """Removes a batch effect: rows of one kind come to lie together, whichever site, donor or speaker they are from.
+    """Removes a batch effect: rows of one type come to lie together, whichever site, donor or speaker they are from.
 
-    Batches may hold different kinds, in any proportions. The kinds need no labels. If `y` gives some, only rows
-    of the same label are compared. Several attributes are aligned in turn. The aim is not to hide the batch.
+    Batches may hold different types, in any proportions. The types need no labels. If `y` gives some, rows of
+    different labels are kept apart. Several attributes are aligned in turn. The aim is not to hide the batch.
+
+    After a fit, `report_` has its `scores`, the `clusters` that stayed apart or were moved far, and the
+    `unmatched` rows that resemble nothing in the reference.
 
     Parameters
     ----------
@@ -91,7 +95,7 @@ class Align(Estimator):
         X : array of shape (n_samples, dimension)
             The vectors.
         y : array of shape (n_samples,), optional
-            Each row's kind, such as its cell type. None and NaN are unknown.
+            Each row's type, such as its cell type. None and NaN are unknown.
         sensitive_features : array or data frame
             Each row's batch, which is required: one column, or several.
         **more
@@ -107,9 +111,10 @@ class Align(Estimator):
                 "A batch is a class, and this attribute is continuous. If its numbers name batches, set "
                 "attribute_type='classes' (--attribute-type classes)."
             )
-        reference, rng = self._reference(), given.rng
-        data = given.with_model_labels(given.rows.load(_sampled(labels, rng)))
-        data = data[with_any_label(data)]
+        reference, rng = self._reference(), np.random.default_rng(given.seed)
+        numbers = _sampled(labels, self.max_rows, given.rng)
+        data = given.with_model_labels(given.rows.load(numbers))
+        data, numbers = data[usable := with_any_label(data)], numbers[usable]
         X = data.X.astype(np.float32)
         types = np.full(len(X), UNTYPED) if data.task is None else data.task.as_classes().values
         steps: list[Step] = []
@@ -126,14 +131,17 @@ class Align(Estimator):
             raise InputError(
                 "The reference knows every batch of these rows. Apply it, or name the new batches anew."
             )
-        if too_small := [name for each in found.values() for name in each.too_small]:
-            warn(f"A batch of fewer than {MIN_ROWS} rows is left where it is: {some(too_small)}.")
-        apart = " ".join(_apart(name, each.groups) for name, each in found.items() if len(each.groups) > 1)
+        self.report_ = report = _report(given, data, numbers, Eraser(steps, X.shape[1]), reference)
+        for message in _warnings(found, report, data.task is not None):
+            warn(message)
         extra = {"groups": {name: each.groups for name, each in found.items()}}
         if reference is not None and not columns:
             extra["attribute_columns"] = reference.info.get("attribute_columns", [])
-        stopped, trained = _outcome(data, X, given.seed), _trained(data, reference, rng)
-        return Fit(steps, stopped, extra=extra, failure=apart or None, trained=trained, hides=False)
+        failure = " ".join(_failures(found)) or None
+        trained = _trained(data, reference, rng)
+        return Fit(
+            steps, " ".join(report.summary()), extra=extra, failure=failure, trained=trained, hides=False
+        )
 
     def _reference(self) -> Eraser | None:
         if self.reference is None:
@@ -157,14 +165,14 @@ def _trained(data: Dataset, reference: Eraser | None, rng: np.random.Generator) 
     return Trained(len(data), classes, sketch, np.r_[data.X, draw_rows(atlas, len(data), rng)])
 
 
-def _sampled(data: Dataset, rng: np.random.Generator) -> np.ndarray:
+def _sampled(labels: Dataset, max_rows: int | None, rng: np.random.Generator) -> np.ndarray:
     """Row numbers. A small batch keeps all of its rows, and large ones the same number each."""
-    order, chosen = rng.permutation(len(data)), np.zeros(len(data), bool)
-    for column in data.labels_only().by_attribute().values():
-        values, limit = (
-            column.attribute.values[order],
-            max(BATCH_ROWS, FITTED_ROWS // max(column.n_classes, 1)),
-        )
+    order, chosen = rng.permutation(len(labels)), np.zeros(len(labels), bool)
+    for column in labels.by_attribute().values():
+        values, count = column.attribute.values[order], max(column.n_classes, 1)
+        limit = max(FITTED_BATCH_ROWS, FITTED_ROWS // count)
+        if max_rows is not None and max_rows < len(labels):
+            limit = min(limit, max(max_rows // count, MIN_MEAN_ROWS))
         for value in np.unique(values):
             chosen[order[values == value][:limit]] = True
     return np.flatnonzero(chosen)
@@ -197,23 +205,45 @@ def _numbers(picker: PickBatch, batch: Labels) -> np.ndarray:
     return batch.numbered_like(Labels(batch.values, tuple(picker.batches))).values.clip(PREDICT)[:, None]
 
 
-def _apart(attribute: str, groups: list[list[str]]) -> str:
-    listed = "; ".join(some(group, 3) for group in groups[:5]) + "; and more" * (len(groups) > 5)
-    return (
-        f"These {len(groups)} groups of batches{f' of {attribute}' * bool(attribute)} share no kind of row that the "
-        f"fit could find, so they were not merged: {listed}. If they do share kinds, label some rows of each with "
-        "their kind, as y (--task)."
-    )
+def _report(
+    given: FitInput, data: Dataset, numbers: np.ndarray, eraser: Eraser, reference: Eraser | None
+) -> AlignmentReport:
+    """`numbers` are those of `data` among the given rows."""
+    rows = given.rows
+    names = np.arange(len(rows.labels)) if rows.numbers is None else rows.numbers
+    scored = np.sort(given.rng.permutation(len(data))[:MEASURED_ROWS])
+    read = with_aligned(rows, eraser, rows.name).erased
+    assert read is not None
+    versions = {"after": np.concatenate(list(read(numbers[scored]))), "predicted": eraser(data.X[scored])}
+    report = alignment_report(rows.name, data[scored], versions, names[numbers[scored]], given.seed)
+    if reference is None:
+        return report
+    atlas = next(step for step in reversed(reference.steps) if isinstance(step, Atlas))
+    is_unmatched = unmatched_mask(atlas, read(np.arange(len(names))), given.rng)
+    return replace(report, unmatched=names[is_unmatched].tolist())
 
 
-def _outcome(data: Dataset, aligned: np.ndarray, seed: int) -> str:
-    rows = data.sample_rows(MEASURED_ROWS, np.random.default_rng(seed))
-    before, after = (Split(replace(data[rows], X=X[rows])) for X in (data.X, aligned))
-    kept = f"{Local(before, seed).measure(after).score:.0f}% of each row's nearest neighbours in its batch were kept."
-    if not Mixing.applies(before):
-        return f"On {len(rows):,} of the fitted rows, {kept}"
-    mixing = Mixing(before, seed)
-    return (
-        f"On {len(rows):,} of the fitted rows, mixing went from {mixing.measure(before).score:.0f}% to "
-        f"{mixing.measure(after).score:.0f}%, and {kept}"
-    )
+def _warnings(found: dict[str, Alignment], report: AlignmentReport, has_types: bool) -> Iterator[str]:
+    for each in found.values():
+        if each.too_small:
+            yield f"A batch of fewer than {MIN_MEAN_ROWS} rows is left where it is: {some(each.too_small)}."
+        if each.held:
+            yield (
+                "A batch that holds just one of several similar types is left where it is, because its batch "
+                f"effect cannot be told from its type: {some(each.held)}."
+            )
+        if sum(map(len, each.groups)) + len(each.held) == 1 and not each.too_small:
+            yield "There is only one batch, so no row is moved. The aligner can serve as a reference."
+    if report.apart and not has_types and all(len(each.groups) == 1 for each in found.values()):
+        yield report.apart_sentence()
+
+
+def _failures(found: dict[str, Alignment]) -> Iterator[str]:
+    for attribute, each in found.items():
+        if each.is_split:
+            listed = "; ".join(some(group, 3) for group in each.groups[:5])
+            yield (
+                f"The fit found too little in common between these {len(each.groups)} groups of "
+                f"{attribute or 'batches'}, so it did not merge them: {listed}. If they share types, "
+                "fit them together and label some rows of each with their type, as y (--task)."
+            )

@@ -1,11 +1,7 @@
 """Aligning the batches of one attribute.
 
-1. Shift each batch by a stiff field, from wide clusters to narrow ones, until like kinds meet.
-2. In each cluster, scale and rotate each batch towards the pooled shape.
-3. Shift each batch by a suppler field, for what is left.
-
-Batches are compared only within clusters, so they may hold the kinds in any proportions. If some then overlap
-no others, and one shift explains that, the three steps are taken again after it.
+Mixtures say where each row should lie. The saved steps then approximate that: a scaled rotation of each batch,
+which changes none of its neighbours, and a shift that varies smoothly, which changes few.
 """
 
 from collections.abc import Sequence
@@ -14,32 +10,36 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from efface._data.labels import Labels
-from efface.eraser.eraser import run_steps
-from efface.eraser.steps import Atlas, BatchShift, PickBatch, Step
+from efface._numerics.clusters import MIN_MEAN_ROWS, k_means, nearness
+from efface._numerics.neighbours import nearest
+from efface.eraser.steps import Atlas, BatchShift, BatchTurn, PickBatch, Step
 from efface.errors import InputError
-from efface.methods.align.clusters import CLUSTER_ROWS, MIN_ROWS, UNTYPED, Batches, Clusters, k_means
-from efface.methods.align.groups import Cells, far_shifts, linked_groups
-from efface.methods.align.moves import fit_shift, fit_turn
-from efface.methods.align.reference import atlas_of, draw_rows, metric_of, with_cells
+from efface.methods.align.batches import UNTYPED, Batches, leading_axes, softmax
+from efface.methods.align.mixture import Mixture
+from efface.methods.align.reference import atlas_of, draw_rows, with_batches
 
 REFERENCE = "the reference"
-REFERENCE_ROWS = 6_000, 30_000  # the fewest and the most that stand in for it
-N_CLUSTERS, MAX_CLUSTERS = 24, 192
-MIN_PARTED = 0.15  # of neighbours, that lie in different clusters
-# The soft clusters' variances: a share of a row's squared length, and of that between neighbours.
-WIDE, NARROW = 0.04, 0.2
-STIFF, SUPPLE = 30.0, 1.5  # the penalty on neighbours that move apart, in the first shift and in the last
-DAMPING = 0.15
-N_PASSES, N_TURNS = 6, 2
+HELD = -1  # the group of batches that are left where they are
+REFERENCE_ROWS = 3_000, 15_000  # the fewest and the most that stand in for it
+MAX_MIXTURES, MIXTURE_ROWS = 8, 20_000  # a mixture of few rows depends on its start, so several are averaged
+N_NEIGHBOURS, SEARCHED_ROWS = 5, 1_024
+N_GATES, GATE_HEAT = 50, 4.0
+NEIGHBOUR_PENALTY, RIDGE = 3.0, 0.1
 
 
 @dataclass(frozen=True)
 class Alignment:
-    """`steps` go from a `PickBatch` to an `Atlas`. `groups` are the names of batches that overlap."""
+    """`steps` go from a `PickBatch` to an `Atlas`. The rest are names of batches.
+
+    Each of the `groups` shares types. Those that are `held` or `too_small` are left where they are. If
+    `is_split`, there are several groups, and no labels say that they should stay apart.
+    """
 
     steps: Sequence[Step]
     groups: list[list[str]]
+    held: list[str]
     too_small: list[str]
+    is_split: bool
 
 
 def align(
@@ -52,129 +52,123 @@ def align(
     rng: np.random.Generator,
 ) -> Alignment:
     """Fit the batches that the `reference` steps lack. Without any, that is all of them."""
-    picker, *earlier = reference or [_empty_picker(attribute, X)]
-    atlas = earlier.pop() if earlier else None
-    assert isinstance(picker, PickBatch)
-    sizes = np.bincount(batch.values[batch.known], minlength=len(batch.names))
-    new = [number for number, name in enumerate(batch.names) if sizes[number] and name not in picker.batches]
-    fitted = [number for number in new if sizes[number] >= MIN_ROWS]
-    too_small = [batch.names[number] for number in new if sizes[number] < MIN_ROWS]
-    if len(fitted) + bool(reference) < 2:
-        wanted = "a new batch" if reference else "two batches"
-        raise InputError(f"Align needs {wanted} of at least {MIN_ROWS} rows.")
-
-    rows = [rng.permutation(np.flatnonzero(batch.values == number)) for number in fitted]
-    parts, names = [(X[each], types[each]) for each in rows], [batch.names[number] for number in fitted]
-    if isinstance(
-        atlas, Atlas
-    ):  # random rows stand in for the earlier batches, as one that stays where it is
-        drawn = draw_rows(atlas, np.clip(3 * sizes[fitted].sum(), *REFERENCE_ROWS), rng)
+    centre = X.mean(0, dtype=np.float64).astype(np.float32)
+    empty = PickBatch(attribute, [], centre, np.empty((len(centre), 0)), np.empty(0), np.empty((0, 1)))
+    picker, *earlier, atlas = reference or [empty, None]
+    assert isinstance(picker, PickBatch) and isinstance(atlas, Atlas | None)
+    new = {name: np.flatnonzero(batch.values == number) for number, name in enumerate(batch.names)}
+    new = {name: rng.permutation(rows) for name, rows in new.items() if name not in picker.batches}
+    too_small = [name for name, rows in new.items() if len(rows) < MIN_MEAN_ROWS]
+    fitted = {name: rows for name, rows in new.items() if name not in too_small}
+    if not fitted and (reference or len(X) < MIN_MEAN_ROWS or len(new) > len(X) / 2):
+        raise InputError(f"Align needs a new batch of at least {MIN_MEAN_ROWS} rows.")
+    fitted = fitted or {too_small[0]: np.arange(len(X))}  # as one batch, they all stay where they are
+    start = len(picker.batches)
+    picker, metric = with_batches(picker, [X[rows] for rows in fitted.values()], atlas, rng)
+    picker = replace(picker, batches=list(dict.fromkeys([*picker.batches, *fitted, *too_small])))
+    parts = [(X[rows], types[rows]) for rows in fitted.values()]
+    if atlas is not None:  # random rows stand in for the earlier batches
+        drawn = draw_rows(atlas, np.clip(3 * len(X), *REFERENCE_ROWS), rng)
         parts.insert(0, (drawn, np.full(len(drawn), UNTYPED)))
-    X, types = (np.concatenate(each) for each in zip(*parts, strict=True))
-    batches = Batches(np.repeat(np.arange(len(parts)), [len(part) for part, _ in parts]), types, len(parts))
-    moving = range(bool(reference), batches.count)
-
-    centre, neighbours = X.mean(0, dtype=np.float64).astype(np.float32), batches.neighbours(X)
-    scale = _scale(X, neighbours)
-    Y = (X - centre) / scale
-    cells = Cells.of(Y, batches, rng)
-    moves, aligned, groups = _moves(Y, batches, moving, neighbours, cells, smoothness, rng)
-
-    means, is_new, start = cells.means(Y), cells.owners >= moving.start, len(picker.batches)
-    metric = atlas.metric if isinstance(atlas, Atlas) else metric_of(Y - means[cells.member])
-    owners = start + cells.owners[is_new] - moving.start
-    picker = with_cells(picker, means[is_new] * scale + centre, owners, metric)
-    steps = [
-        replace(picker, batches=[*picker.batches, *names, *too_small]),
-        *earlier,
-        *(_in_given_units(move, centre, scale, start) for move in moves),
-        atlas_of(aligned * scale + centre, metric, rng),
-    ]
-    members = np.array([REFERENCE] * moving.start + names, object)
-    return Alignment(steps, [members[groups == each].tolist() for each in np.unique(groups)], too_small)
+    moves, aligned, groups = _moves(parts, atlas is not None, smoothness, rng)
+    names = np.array([REFERENCE, *fitted], object)[-len(parts) :]
+    distinct = np.unique(groups[groups != HELD])
+    has_labels = np.array([(own != UNTYPED).any() for _, own in parts])
+    return Alignment(
+        [picker, *earlier, *(replace(move, start=start) for move in moves), atlas_of(aligned, metric, rng)],
+        [names[groups == each].tolist() for each in distinct],
+        names[groups == HELD].tolist(),
+        too_small,
+        len(distinct) > 1 and not np.isin(distinct, groups[has_labels]).all(),
+    )
 
 
 def _moves(
-    X: np.ndarray,
-    batches: Batches,
-    moving: range,
-    neighbours: np.ndarray,
-    cells: Cells,
+    parts: list[tuple[np.ndarray, np.ndarray]],
+    has_reference: bool,
     smoothness: float,
     rng: np.random.Generator,
 ) -> tuple[list[BatchShift], np.ndarray, np.ndarray]:
-    """The steps, the rows after them, and each batch's group."""
-    moves, aligned = _local_moves(X, batches, moving, neighbours, smoothness, rng)
-    groups = linked_groups(aligned, cells)
-    anchor = 0 if moving.start else int(np.bincount(batches.numbers).argmax())
-    if (shifts := far_shifts(aligned, batches, groups, neighbours, anchor, rng)).any():
-        zeros = np.zeros(X.shape[1], np.float32)
-        far = BatchShift(moving.start, zeros, zeros[:, None], zeros[:1], shifts[moving, None])
-        moves, aligned = _local_moves(_moved(far, X, batches), batches, moving, neighbours, smoothness, rng)
-        moves, groups = [far, *moves], linked_groups(aligned, cells)
-    return moves, aligned, groups
-
-
-def _local_moves(
-    X: np.ndarray,
-    batches: Batches,
-    moving: range,
-    neighbours: np.ndarray,
-    smoothness: float,
-    rng: np.random.Generator,
-) -> tuple[list[BatchShift], np.ndarray]:
-    # Kinds that lie far from the centre lie far from each other too, so wider clusters still tell them apart.
-    wide = np.maximum(WIDE * np.vecdot(X, X), NARROW)[:, None]
-    narrowing = [*np.geomspace(wide, NARROW, N_PASSES, dtype=np.float32)[:-1], NARROW]
-    count = _enough_clusters(X, batches, neighbours, rng)
-    clusters = Clusters.of(X, batches.types, count, rng)
-    moves = [fit_shift(X, batches, moving, neighbours, clusters, narrowing, STIFF * smoothness)]
-    X = _moved(moves[-1], X, batches)
-    for _ in range(N_TURNS):
-        clusters = Clusters.of(X, batches.types, count // 2, rng)
-        moves.append(fit_turn(X, batches, moving, clusters, NARROW, DAMPING * smoothness))
-        X = _moved(moves[-1], X, batches)
-    clusters = Clusters.of(X, batches.types, count, rng)
-    moves.append(
-        fit_shift(X, batches, moving, neighbours, clusters, [NARROW] * N_PASSES, SUPPLE * smoothness)
-    )
-    return moves, _moved(moves[-1], X, batches)
-
-
-def _enough_clusters(
-    X: np.ndarray, batches: Batches, neighbours: np.ndarray, rng: np.random.Generator
-) -> int:
-    """Clusters that seldom part neighbours are whole kinds, or several. It takes enough to cut through the kinds."""
-    centred = np.concatenate([X[rows] - X[rows].mean(0) for rows in batches.slices])
-    count = N_CLUSTERS
-    while count < min(MAX_CLUSTERS, len(X) // CLUSTER_ROWS):
-        member = k_means(centred, count, rng)[1]
-        if np.mean(member[neighbours] != member[:, None]) >= MIN_PARTED:
-            break
-        count *= 2
-    return count
-
-
-def _moved(step: BatchShift, X: np.ndarray, batches: Batches) -> np.ndarray:
-    steps = [_empty_picker("", X[:1]), step.converted(np.float32)]
-    return run_steps(steps, X, batches=[batches.numbers[:, None]])
-
-
-def _scale(X: np.ndarray, neighbours: np.ndarray) -> float:
-    """The typical distance between neighbours, over √2: about the radius of one kind of row."""
-    gaps = np.linalg.norm((X - X[neighbours[:, 0]]).astype(np.float64), axis=1)
-    if not gaps.any():
-        raise InputError(
-            "Within each batch the vectors are copies of a few, so their shapes cannot be compared."
-        )
-    return float(np.median(gaps[gaps > 0]) / np.sqrt(2))
-
-
-def _empty_picker(attribute: str, X: np.ndarray) -> PickBatch:
+    """From each batch's rows and types: the steps, the rows after them, and each batch's group."""
+    X, types = (np.concatenate(each) for each in zip(*parts, strict=True))
+    numbers = np.repeat(np.arange(len(parts)), [len(part) for part, _ in parts])
     centre = X.mean(0, dtype=np.float64).astype(np.float32)
-    return PickBatch(attribute, [], centre, np.empty((X.shape[1], 0)), np.empty(0), np.empty((0, 1)))
+    X -= centre
+    axes = leading_axes(X)
+    scale = float(np.std(X @ axes, dtype=np.float64))
+    X /= scale
+    batches = Batches(X, numbers, types, _neighbours(X @ axes, numbers), has_reference)
+    targets, groups = _targets(batches, axes, rng)
+    rotation, rotated = _fit_rotation(batches, targets, axes)
+    shift, aligned = _fit_shift(replace(batches, X=rotated), targets, axes, smoothness, rng)
+    moves = [
+        replace(move, centre=centre, weight=move.weight / scale, shifts=move.shifts * scale)
+        for move in (rotation, shift)
+    ]
+    return [move.converted(np.float32) for move in moves], aligned * scale + centre, groups
 
 
-def _in_given_units(move: BatchShift, centre: np.ndarray, scale: float, start: int) -> BatchShift:
-    """Its `turns` are ratios, and need no change."""
-    return replace(move, start=start, centre=centre, weight=move.weight / scale, shifts=move.shifts * scale)
+def _neighbours(Z: np.ndarray, batch: np.ndarray) -> np.ndarray:
+    """Each row's nearest rows, among a part of its own batch."""
+    found = []
+    for rows in np.split(np.arange(len(Z)), np.cumsum(np.bincount(batch))[:-1]):
+        for part in np.array_split(rows, -(-len(rows) // SEARCHED_ROWS)):
+            found.append(part[nearest(Z[part], Z[part], N_NEIGHBOURS, np.arange(len(part)), euclidean=True)])
+    return np.concatenate(found)
+
+
+def _targets(batches: Batches, axes: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """Where each row should lie, and each batch's group. Groups that share no type are aligned separately."""
+    if len(batches.slices) == 1:
+        return batches.X, np.zeros(1, int)
+    first = Mixture(batches, axes, rng)
+    linked = first.groups()
+    linked[first.ambiguous() & (np.bincount(linked)[linked] > 1)] = HELD
+    if not linked.any():
+        count = np.clip(MIXTURE_ROWS // len(batches.X), 1, MAX_MIXTURES)
+        others = (Mixture(batches, axes, rng).targets() for _ in range(count - 1))
+        return sum(others, first.targets()) / int(count), linked
+    targets, groups = batches.X.copy(), np.full(len(linked), HELD)
+    for each in np.unique(linked[linked != HELD]):
+        rows = linked[batches.numbers] == each
+        targets[rows], parts = _targets(batches.only(rows), axes, rng)
+        groups[linked == each] = np.where(parts == HELD, HELD, groups.max() + 1 + parts)
+    return targets, groups
+
+
+def _fit_rotation(batches: Batches, targets: np.ndarray, axes: np.ndarray) -> tuple[BatchTurn, np.ndarray]:
+    """The rotation, scale and shift along the axes that take each batch nearest to its targets (Procrustes)."""
+    X, identity, shifts, changes = batches.X.copy(), np.eye(axes.shape[1]), [], []
+    for rows in batches.slices[batches.has_reference :]:
+        Z, wanted = X[rows] @ axes, targets[rows] @ axes
+        centred = Z - Z.mean(0)
+        # The identity settles the axes along which a small batch does not vary.
+        left, singular, right = np.linalg.svd(centred.T @ wanted + RIDGE * identity)
+        near = batches.neighbours[rows, 0] - rows.start
+        before, after = (np.median(np.linalg.norm(each - each[near], axis=1)) + 1e-3 for each in (Z, wanted))
+        overall = singular.sum() / (np.square(centred).sum() + RIDGE * len(identity))
+        # A batch is scaled only as far as its noise and its layout agree.
+        matrix = left @ right * np.median([1, after / before, overall])
+        changes.append(matrix - identity)
+        shifts.append([wanted.mean(0) - Z.mean(0) @ matrix])
+        X[rows] += (Z @ changes[-1] + shifts[-1]) @ axes.T
+    zeros = np.zeros(X.shape[1])
+    return BatchTurn(0, zeros, zeros[:, None], zeros[:1], np.array(shifts), axes, np.array(changes)), X
+
+
+def _fit_shift(
+    batches: Batches, targets: np.ndarray, axes: np.ndarray, smoothness: float, rng: np.random.Generator
+) -> tuple[BatchShift, np.ndarray]:
+    """Least squares of what is left on each row's soft clusters, with a penalty on neighbours that move apart."""
+    X, Z, shifts = batches.X.copy(), targets @ axes, []
+    centres, member = k_means(Z, N_GATES, rng)
+    width = GATE_HEAT * max(float(np.square(Z - centres[member]).mean()), 1e-3)
+    gates = softmax(nearness(X @ axes, centres) / width)
+    for rows in batches.slices[batches.has_reference :]:
+        left, jumps = targets[rows] - X[rows], gates[rows] - gates[batches.neighbours[rows, 0]]
+        penalty = smoothness * NEIGHBOUR_PENALTY * jumps.T @ jumps + RIDGE * np.eye(len(centres))
+        local = np.linalg.solve(gates[rows].T @ gates[rows] + penalty, gates[rows].T @ (left - left.mean(0)))
+        shifts.append(left.mean(0) + local)
+        X[rows] += gates[rows] @ shifts[-1]
+    weight, bias = axes @ centres.T / width, -np.vecdot(centres, centres) / (2 * width)
+    return BatchShift(0, np.zeros(X.shape[1]), weight, bias, np.array(shifts)), X

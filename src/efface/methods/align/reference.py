@@ -1,36 +1,53 @@
 """What an aligner remembers of its rows: a classifier of the batch, and an atlas for adding batches later."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
 
+from efface._numerics.clusters import k_means
 from efface._numerics.linalg import principal_axes
+from efface._numerics.neighbours import nearest
 from efface.eraser.steps import Atlas, PickBatch
-from efface.methods.align.clusters import k_means
-from efface.methods.align.moves import AXES_ROWS, leading_axes
+from efface.errors import InputError
+from efface.methods.align.batches import AXES_ROWS, MAX_AXES, leading_axes
 
 MAX_COMPONENTS, COMPONENT_ROWS = 64, 60
-METRIC_AXES = 64
+MAX_CLUSTERS = 32  # of each batch, in the classifier
+DRAWN_ROWS, UNMATCHED = 2_000, 1.5  # the second multiplies a distance that 99% of drawn rows are within
 
 
-def metric_of(deviations: np.ndarray) -> np.ndarray:
-    """A, where I − A Aᵀ is in proportion to the inverse covariance, with its smaller variances taken as equal."""
-    variances, axes = principal_axes(deviations[:: max(1, len(deviations) // (2 * AXES_ROWS))])
-    variances, axes = variances[-METRIC_AXES:], axes[:, -METRIC_AXES:]
-    floor = max(variances.min(), 0.01 * variances.mean())
-    return np.asarray(axes * np.sqrt(1 - floor / variances.clip(floor)), np.float32)
-
-
-def with_cells(picker: PickBatch, means: np.ndarray, owners: np.ndarray, metric: np.ndarray) -> PickBatch:
-    """The classifier with more cells. It picks the owner of the nearest, by the Mahalanobis distance."""
-    centred = means - picker.centre
-    weight = centred - centred @ metric @ metric.T
-    return replace(
+def with_batches(
+    picker: PickBatch, parts: list[np.ndarray], atlas: Atlas | None, rng: np.random.Generator
+) -> tuple[PickBatch, np.ndarray]:
+    """The classifier with the clusters of more batches, and its metric. It picks the batch of the nearest."""
+    means, owners, deviations = [], [], []
+    for number, X in enumerate(parts, len(picker.batches)):
+        centres, member = k_means(X - picker.centre, MAX_CLUSTERS, rng)
+        means.append(centres)
+        owners += [[number]] * len(centres)
+        deviations.append(X - picker.centre - centres[member])
+    metric = _metric(np.concatenate(deviations)) if atlas is None else atlas.metric
+    centres = np.concatenate(means)
+    weight = centres - centres @ metric @ metric.T
+    picker = replace(
         picker,
         weight=np.c_[picker.weight, weight.T],
-        bias=np.r_[picker.bias, -np.vecdot(weight, centred) / 2],
-        owners=np.r_[picker.owners, owners[:, None]],
-    ).converted(np.float32)
+        bias=np.r_[picker.bias, -np.vecdot(weight, centres) / 2],
+        owners=np.r_[picker.owners, owners],
+    )
+    return picker.converted(np.float32), metric
+
+
+def _metric(deviations: np.ndarray) -> np.ndarray:
+    """A, where I − A Aᵀ is in proportion to the inverse covariance, with its smaller variances taken as equal."""
+    variances, axes = principal_axes(deviations[:: max(1, len(deviations) // AXES_ROWS)], count=MAX_AXES)
+    if not len(variances):
+        raise InputError(
+            "Within each batch the vectors are duplicates of a few, so there is nothing to compare."
+        )
+    floor = max(variances.min(), 0.01 * variances.mean())
+    return np.asarray(axes * np.sqrt(1 - floor / variances.clip(floor)), np.float32)
 
 
 def atlas_of(X: np.ndarray, metric: np.ndarray, rng: np.random.Generator) -> Atlas:
@@ -54,3 +71,17 @@ def draw_rows(atlas: Atlas, count: int, rng: np.random.Generator) -> np.ndarray:
         along = rng.standard_normal((size, len(root)), np.float32) @ root @ atlas.axes.T
         parts.append(mean + along + rng.standard_normal((size, len(mean)), np.float32) * spread)
     return rng.permutation(np.concatenate(parts))
+
+
+def unmatched_mask(atlas: Atlas, parts: Iterable[np.ndarray], rng: np.random.Generator) -> np.ndarray:
+    """Which aligned rows lie much further from the atlas's rows than those do from each other."""
+    drawn, others = (draw_rows(atlas, DRAWN_ROWS, rng) for _ in range(2))
+    centre = drawn.mean(0)
+    drawn -= centre
+
+    def distances(X: np.ndarray) -> np.ndarray:
+        X = np.float32(X - centre)
+        return np.asarray(np.linalg.norm(X - drawn[nearest(X, drawn, 1, euclidean=True)[:, 0]], axis=1))
+
+    limit = UNMATCHED * np.quantile(distances(others), 0.99)
+    return np.concatenate([distances(X) > limit for X in parts])
