@@ -116,7 +116,7 @@ def test_one_batch_is_a_reference_and_a_sorted_sample_stays_on_its_type():
     assert eraser.record.failure is None
 
     whole = continuum([(0.5, 0.2, 0.3)], rows=150, seed=2)[0]
-    whole[140:, 7] += 12  # a type that the reference lacks
+    whole[140:, 7] += 15  # a type that the reference lacks
     mapper = efface.Align(reference=reference, random_state=0)
     mapped = mapper.fit_transform(whole + 3 * np.eye(20)[5], sensitive_features=new)
     assert np.linalg.norm(mapped - whole, axis=1)[:140].mean() < 1.2

@@ -1,8 +1,10 @@
 """The measures of mixing, an aligner's report, and its commands."""
 
+import json
 import re
 
 import anndata
+import h5py
 import numpy as np
 import pandas as pd
 import pytest
@@ -60,11 +62,14 @@ def test_few_distinct_rows_are_scored_as_in_their_own_space():
 def test_the_tutorial(run, here, monkeypatch):
     monkeypatch.setattr("efface.auditing.maps.BATCH_ROWS", 60)
     write(here / "synovium.h5ad", (X, BATCH, TYPE))
+    write(here / "blood.h5ad", (X, np.char.add(np.resize(["ctrl", "stim"], len(X)), BATCH), TYPE))
     write(here / "new.h5ad", (X[:120] + 1, np.full(120, "late"), TYPE[:120]))
     blocks = code_blocks("docs/batches.md")
     for line in "".join(code for language, code in blocks if language == "sh").splitlines():
         run(line.removeprefix("efface "))
     exec(dict(blocks)["python"], names := {})
+    assert "Mixing of batch went from" in (here / "fit.html").read_text()
+    assert json.loads((here / "fit.json").read_text())["unmatched"] == []
 
     output = anndata.read_h5ad("aligned.h5ad")
     assert output.obs["batch"].tolist() == BATCH.tolist()
@@ -76,8 +81,33 @@ def test_the_tutorial(run, here, monkeypatch):
         f"Mixing of batch went from {scores(X, X, BATCH, TYPE)['mixing']:.1f}% to {found['mixing']:.1f}%"
         in page
     )
-    assert re.findall("<h2>(.*?)</h2>", page)[:2] == ["Batches", "Maps"]
-    assert re.findall('alt="t-SNE map. (.*?)"', page) == ["By batch.", "By kind."]
+    titles = re.findall("<h2>(.*?)</h2>", page)
+    assert titles[0] == "Batches" and "Maps" in titles and not any("eakage" in each for each in titles)
+    assert re.findall('alt="t-SNE map. (.*?)"', page) == ["By batch.", "By type."]
+
+
+def test_an_audit_scores_given_and_predicted_batches_by_type():
+    aligner = efface.Align(random_state=0).fit(X, sensitive_features=BATCH).eraser_
+    report = efface.audit(X, sensitive_features=BATCH, y=TYPE, eraser=aligner, quick=True).alignment
+    for version, rows in {"after": aligner(X, sensitive_features=BATCH), "predicted": aligner(X)}.items():
+        assert report.scores[version] == pytest.approx(scores(X, rows, BATCH, TYPE), abs=0.1)
+        own = TYPE == 1
+        alone = scores(X[own], rows[own], BATCH[own], TYPE[own])
+        assert report.by_type[version]["mixing"]["1"] == pytest.approx(alone["mixing"], abs=0.1)
+    assert report.scores["predicted"]["local"] < report.scores["after"]["local"] - 5
+
+
+def test_another_tools_output_gets_the_same_report_and_adversaries_when_asked(run, here):
+    write(here / "cells.h5ad", (X, BATCH, TYPE))
+    clean = cells(shift=0, rows=40, width=6)[0]
+    with h5py.File("cells.h5ad", "a") as stored:
+        anndata.io.write_elem(stored["obsm"], "X_other", clean)
+    line = "audit cells.h5ad --vectors X_pca --erased-vectors X_other --attribute batch --task type --quick"
+    plain, asked = run(line).out, run(f"{line} --no-batches").out
+    assert (
+        f"to {scores(X, clean, BATCH, TYPE)['mixing']:.1f}%" in plain.splitlines()[0] and "By type" in plain
+    )
+    assert "Adversary" in asked and "Adversary" not in plain
 
 
 def test_apply_takes_batches_from_a_table_a_folder_or_labels(run, refuses, here):

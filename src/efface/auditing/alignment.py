@@ -43,14 +43,12 @@ class AlignmentReport(Result):
     """
 
     kind: ClassVar[str] = "alignment"
-    gate: ClassVar[None] = None  # it has no target
     attribute: str
     rows: int
     scores: dict[str, dict[str, float]]
     by_type: dict[str, dict[str, dict[str, float]]]
     clusters: list[Cluster]
     unmatched: list[int] | None = None
-    warnings: list[Any] = field(default_factory=list)
     provenance: dict[str, Any] = field(default_factory=dict)
 
     @property

@@ -45,6 +45,7 @@ def audit(
     certified: bool = False,
     normalize: bool = False,
     quick: bool = False,
+    batches: bool | None = None,
     max_rows: int | None = MAX_ROWS,
     name: str | None = None,
     device: str | None = None,
@@ -96,6 +97,9 @@ def audit(
         Scale the erased rows to unit length, to score them as a cosine index serves them.
     quick : bool
         Leave out compression, the curves and the t-SNE maps. Leakage and the verdict are the same.
+    batches : bool, optional
+        Report on the removal of a batch effect, as `alignment`, in place of the tables of adversaries. By default
+        it does, without `max_leakage`, for an aligner and for `erased` rows if "batch" is in the attribute's name.
     max_rows : int or None
         How many rows to score. Larger inputs are sampled.
     name : str, optional
@@ -131,6 +135,7 @@ def audit(
         seed=seed_from(random_state),
         normalize=normalize,
         quick=quick,
+        batches=batches,
         max_rows=max_rows,
         max_leakage=max_leakage,
         certified=certified,

@@ -18,6 +18,7 @@ from efface._utils.progress import progress_bar
 from efface.auditing import provenance, warnings
 from efface.auditing.adversaries.attack import Attack, quick_scores
 from efface.auditing.adversaries.lineup import LINEAR, STAGES, Adversary
+from efface.auditing.alignment import alignment_report
 from efface.auditing.certificate import certify
 from efface.auditing.compression import compression
 from efface.auditing.erasure import Erasure
@@ -30,6 +31,7 @@ from efface.auditing.scorer import Scorer
 from efface.auditing.scores import UNCONDITIONAL, AttributeAudit, Score, ScoreTable
 from efface.auditing.settings import AuditSettings
 from efface.auditing.unscored import compare_unlabelled, score_fitted_rows
+from efface.auditing.utility.batches import Local
 from efface.auditing.utility.meter import UtilityMeter
 from efface.auditing.verdict import AuditWarning, rows_needed
 from efface.errors import InputError
@@ -147,7 +149,7 @@ class Auditor:
             *warnings.about_merged_rows(float(merged.mean()), kept.merged if kept else {}),
             *self._warnings(attributes, erasure),
             *warnings.about_search(before.utility, after.utility),
-            *(warnings.about_alignment(before.utility, after.utility) if erasure.is_aligned else ()),
+            *(warnings.about_alignment(before.utility, after.utility) if self._aligns(erasure) else ()),
         ]
         counts = {
             "given": len(labels),
@@ -193,6 +195,12 @@ class Auditor:
             message = "The eraser failed on new rows, so the adversaries that call it were left out."
             yield AuditWarning("eraser_not_callable", message)
 
+    def _aligns(self, erasure: Erasure) -> bool:
+        """Whether the aim was to remove a batch effect. Of another tool's output, only the name can show it."""
+        is_batch = erasure.is_given and "batch" in self._audited.name.lower()
+        has_classes = Local.applies(self._sample.before)
+        return has_classes and (erasure.is_aligned or is_batch or bool(self._settings.batches))
+
     def _with_extras(self, audit: Audit, attack: Attack, erasure: Erasure) -> Audit:
         """What no verdict rests on: the provenance, the curves, compression and the maps."""
         settings, protocols, seed = self._settings, attack.protocols, self._settings.seed
@@ -207,6 +215,17 @@ class Auditor:
         )
         eraser = erasure.eraser
         audit = audit if eraser is None else audit.with_record_of(eraser)
+        if self._aligns(erasure) and (
+            settings.batches or (settings.batches, settings.max_leakage) == (None, None)
+        ):
+            versions = {"after": sides[1].X}
+            if eraser is not None and erasure.is_aligned:
+                versions["predicted"] = erasure.as_served(eraser)(sides[0].X)
+            numbers, names = self._sample.scored, self._audited.numbers
+            numbers = numbers if names is None else names[numbers]
+            audit = replace(
+                audit, alignment=alignment_report(audit.attribute, sides[0], versions, numbers, seed)
+            )
         if settings.quick:
             return audit
         before, after = (
@@ -218,7 +237,7 @@ class Auditor:
             if audit.erased
             else second
         )
-        draw = draw_batch_maps if erasure.is_aligned else draw_maps
+        draw = draw_batch_maps if audit.alignment else draw_maps
         return replace(
             audit,
             before=first,

@@ -91,9 +91,9 @@ class Erasure:
         if self.transform is None or not self.takes_new_rows:
             return None, None
         noiseless = self.eraser and without_noise(self.eraser)
-        return self._as_served(self.transform), noiseless and self._as_served(noiseless)
+        return self.as_served(self.transform), noiseless and self.as_served(noiseless)
 
-    def _as_served(self, transform: Transform) -> Transform:
+    def as_served(self, transform: Transform) -> Transform:
         return (lambda X: unit_rows(np.asarray(transform(X)))) if self._normalize else transform
 
 

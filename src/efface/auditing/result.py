@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 
 from efface._utils.checks import NOT_NEGATIVE, SWITCH, check_settings
 from efface.auditing.adversaries.attack import CurvePoint
+from efface.auditing.alignment import AlignmentReport
 from efface.auditing.certificate import Certificate
 from efface.auditing.maps import Map
 from efface.auditing.reportable import Result
@@ -115,7 +116,8 @@ class Audit(Result):
     search_control: SearchResult | None = None  # of the original rows, only centred
     fit: FitRecord | None = None
     gate: Gate | None = None
-    aligned: bool = False  # whether an aligner was given each row's batch; the report then leads with mixing
+    aligned: bool = False  # whether an aligner was given each row's batch
+    alignment: AlignmentReport | None = None  # if there is one, the report is about it, and not about leakage
 
     @property
     def scores(self) -> list[Score]:

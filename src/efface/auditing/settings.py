@@ -20,6 +20,7 @@ class AuditSettings:
     max_rows: int | None = MAX_ROWS
     max_leakage: float | None = None
     certified: bool = False
+    batches: bool | None = None
     head: Any = None
     device: str | None = None
     verbose: bool | None = None

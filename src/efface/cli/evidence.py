@@ -39,6 +39,17 @@ def audit(
     qrels: o.Qrels = None,
     eraser: Annotated[Any, o.path_option("An eraser file to apply first.")] = None,
     erased: Annotated[Any, o.path_option("The same rows after erasure by any tool.")] = None,
+    erased_vectors: Annotated[
+        str | None, o.option("Their column or obsm key. Without --erased, it is in DATA itself.")
+    ] = None,
+    batches: Annotated[
+        bool | None,
+        o.option(
+            "Report on batch mixing, not on adversaries. The default for an aligner, and for erased rows of an "
+            ".h5ad or of an attribute named batch.",
+            "--batches/--no-batches",
+        ),
+    ] = None,
     max_leakage: Annotated[
         float | None,
         o.option("Exit 1 unless every attribute and class is within this many points of chance.", min=0),
@@ -68,6 +79,7 @@ def audit(
         seed=seed,
         normalize=normalize,
         quick=quick,
+        batches=batches,
         max_rows=max_rows,
         max_leakage=max_leakage,
         certified=certified,

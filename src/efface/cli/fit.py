@@ -93,27 +93,28 @@ def fit(
     estimator = build(method, chosen, preset, random_state=seed, verbose=True, **no_target)
     if report is not None:
         o.check_apart(check_report_path(report), data, labels, qrels, output)
-        if not estimator.audits:
+        if not estimator.audits and method != "align":  # it has a report of its own
             raise InputError(
                 "This fit runs no audit, so it has no --report. Run `efface audit` on other rows."
             )
     selection = o.selection(context, reading)
     try:
         fit_file(selection, estimator, ray, lambda grid: show_grids([grid]))
-        eraser, audit, is_refused = estimator.eraser_, getattr(estimator, "report_", None), False
+        eraser, result, is_refused = estimator.eraser_, getattr(estimator, "report_", None), False
     except TargetNotMet as error:
-        eraser, audit, is_refused = error.eraser, error.report, True
+        eraser, result, is_refused = error.eraser, error.report, True
+    audit = result if estimator.audits else None
     show_fit(eraser, audit)
     if not is_refused:
         save_eraser(eraser, output, described=False)
     if not eraser.finished:
         raise typer.Exit(INTERRUPTED)
-    if report is not None and audit is None:
+    if report is not None and result is None:
         say(f"Note: there was no audit, so {report} was not written.")
-    elif report is not None and audit is not None:
+    elif report is not None and result is not None:
         from efface.workflows.audit import with_command
 
-        with_command(audit, o.command_line(context), selection).save(report)
+        with_command(result, o.command_line(context), selection).save(report)
         wrote(report)
     if (failure := eraser.record.failure) is not None:
         is_doubt = not is_refused and eraser.record.target_met is False

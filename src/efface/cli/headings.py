@@ -11,7 +11,7 @@ HEADINGS = {
     "Search": "goal queries match_column query_column qrels",
     "Tuning": (
         "reference head min_task min_neighbours time_limit single_pass preset settings certified normalize "
-        "pooling prompt route max_length"
+        "erased_vectors batches pooling prompt route max_length"
     ),
     "Running": "seed seeds batch_size device ray",
     "Reading files": "encoding separator quoting header_row decimal sheet files unpack_bits",

@@ -7,8 +7,8 @@ from efface._utils.messages import in_points
 from efface.auditing.result import Audit
 from efface.auditing.utility import TITLES
 from efface.auditing.verdict import describe as describe_score
-from efface.report import leakage
-from efface.report.batches import ALIGNER_LIMITS, batch_figures, batch_finding, batch_section, maps_section
+from efface.report import alignment, leakage
+from efface.report.batches import batch_section, maps_section
 from efface.report.bound import bound_section, bound_sentence
 from efface.report.document import (
     Document,
@@ -47,10 +47,10 @@ YES_OR_NO = {True: "yes", False: "no", None: "none was recorded"}
 
 
 def describe(audit: Audit) -> Document:
+    if audit.alignment is not None:
+        return _as_alignment(audit, alignment.describe(audit.alignment))
     certificate = None if is_vacuous(audit) else audit.after.certificate
-    batches = [batch_section(audit), maps_section(audit)]
     sections = [
-        *(batches if audit.aligned else ()),
         leakage.attributes_section(audit),
         leakage.leakage_section(audit),
         leakage.pooling_section(audit),
@@ -62,7 +62,8 @@ def describe(audit: Audit) -> Document:
         _search(audit),
         gaps_section(audit),
         _rounds(audit),
-        *(() if audit.aligned else batches),
+        batch_section(audit),
+        maps_section(audit),
         _fit(audit),
         repeat_section(audit.provenance),
     ]
@@ -76,22 +77,24 @@ def describe(audit: Audit) -> Document:
         verdict_of(audit),
         list(_notes(audit)),
     )
-    if audit.aligned:
-        document = replace(
-            document,
-            title=f"Alignment of {audit.attribute}",
-            finding=list(batch_finding(audit)),
-            limits=ALIGNER_LIMITS,
-            figures=batch_figures(audit)
-            | {
-                name: value
-                for name, value in document.figures.items()
-                if name.startswith(("Leakage", "Chance"))
-            },
-            notes=[*document.finding[:2], *_rows_notes(audit)],
-        )
     terms = glossary(document.text(), (score.adversary for score in audit.after.scores))
     return replace(document, sections=[*document.sections, terms])
+
+
+def _as_alignment(audit: Audit, document: Document) -> Document:
+    """Leakage gets two sentences, and no table."""
+    finding = list(document.finding)
+    if any(warning.code == "kinds_merged" for warning in audit.warnings):
+        finding.insert(0, "Alignment merged rows of different types: see the warnings.")
+    more = maps_section(audit), _fit(audit), repeat_section(audit.provenance)
+    return replace(
+        document,
+        finding=finding,
+        sections=[*document.sections, *filter(None, more)],
+        warnings=[warning.message for warning in audit.warnings],
+        verdict=verdict_of(audit),
+        notes=[*document.notes, *list(_finding(audit))[:2], *_rows_notes(audit)],
+    )
 
 
 def _headline(audit: Audit) -> str:

@@ -38,6 +38,11 @@ def audit_file(
 
     With a `command`, the result records it and the hashes of the files.
     """
+    if selection.erased_vectors is not None:
+        erased = erased or selection.data
+    is_cells = erased is not None and str(selection.data).lower().endswith(".h5ad")
+    if is_cells and settings.batches is None and settings.max_leakage is None:
+        settings = replace(settings, batches=True)
     if eraser is not None and erased is not None:
         raise InputError("Give either --eraser or --erased, not both.")
     loaded = None if eraser is None else load(eraser)

@@ -63,6 +63,8 @@ class Selection:
         CLASS=TEXT pairs, from which the rows are model-labelled. `attribute` then only names the result.
     model : str, optional
         The encoder of those texts.
+    erased_vectors : str, optional
+        Like `vectors`, for the erased rows of an audit.
     """
 
     data: StrPath
@@ -81,6 +83,7 @@ class Selection:
     qrels: StrPath | None = None
     describe: Sequence[str] = ()
     model: str | None = None
+    erased_vectors: str | None = None
 
     def __post_init__(self) -> None:
         if bool(self.describe) != bool(self.model):
@@ -249,6 +252,8 @@ class LabelledFile:
 
     def _erased_name(self, erased: StrPath) -> str | None:
         """An .h5ad file from `apply` has the erased vectors beside the original ones."""
+        if self.selection.erased_vectors is not None:
+            return self.selection.erased_vectors
         name = ERASED.format(self.source.layout.name)
         table = open_table(erased) if str(erased).lower().endswith(".h5ad") else None
         return name if isinstance(table, AnnDataTable) and name in table.matrices else self.selection.vectors

@@ -20,6 +20,7 @@ N_CYCLES, N_ROUNDS, MAX_HEAT = 2, 8, 10.0
 PRIOR_ROWS = 0.3  # for each component, that draw a batch's proportions towards the pooled ones
 LOCAL_RANGE = 1e-3, 30.0  # of the local shifts' variance, over σ²
 KERNEL_WIDTH = 2.0  # its square, over the rows' total variance
+OUTLYING = 4.0  # squared radii from its component, beyond which a row counts less and less
 # For two batches to be linked: their shared proportion, and squared distances over a component's squared radius.
 MIN_OVERLAP, MAX_GAP, MIN_SPREAD = 0.05, 8.0, 2.0
 # How much of the rows around it a narrow batch must cover to be moved. A reference's labels are at stake.
@@ -53,7 +54,7 @@ class Mixture:
         if batches.has_reference:
             scales /= scales[0]
         parts = [
-            scale * batches.X[rows] + self._shares[rows] @ ((1 - scale) * mean - shift)
+            scale * batches.X[rows] + _normalised(self._shares[rows]) @ ((1 - scale) * mean - shift)
             for rows, scale, mean, shift in zip(batches.slices, scales, means, shifts, strict=True)
         ]
         return np.concatenate(parts, dtype=np.float32)
@@ -138,10 +139,13 @@ class Mixture:
         for rows, shifts in zip(batches.slices, self._shifts, strict=True):
             logits[rows] = nearness(Z[rows], self._means + shifts)
         logits[self._barred] = -np.inf
-        self._variance = max(float(np.mean(np.vecdot(Z, Z) - 2 * logits.max(1))) / Z.shape[1], 1e-6)
+        errors = (np.vecdot(Z, Z) - 2 * logits.max(1)).clip(1e-6)
+        limit = OUTLYING * self._squared_radius
+        self._variance = float(errors.clip(max=limit).mean()) / Z.shape[1]
         logits /= self._variance * heat
         logits += np.log(counts + prior, dtype=np.float32)[batches.numbers]
         self._shares = softmax(logits)
+        self._shares *= np.square(limit / errors.clip(limit))[:, None]
 
     def _update(self, heat: float) -> None:
         """The M step."""
