@@ -116,7 +116,7 @@ def _notable(
     X: np.ndarray, member: np.ndarray, batch: np.ndarray
 ) -> Iterator[tuple[np.ndarray, float | None]]:
     """The rows of clusters that lack many batches; and each batch's rows that came to a cluster from afar."""
-    shares = np.bincount(batch[member >= 0]) / max(np.sum(member >= 0), 1)
+    shares = np.bincount(batch[member >= 0]) / np.count_nonzero(member >= 0)
     apart: dict[bytes, list[np.ndarray]] = {}
     for cluster in np.unique(member[member >= 0]):
         rows = np.flatnonzero(member == cluster)

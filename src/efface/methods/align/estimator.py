@@ -55,6 +55,7 @@ class Align(Estimator):
     method = "align"
     rules: ClassVar = {"smoothness": checks.POSITIVE}
     conditional = combine = False
+    report_: AlignmentReport  # type: ignore[assignment]  # it is no audit
 
     def __init__(
         self,

@@ -54,7 +54,8 @@ def align(
     """Fit the batches that the `reference` steps lack. Without any, that is all of them."""
     centre = X.mean(0, dtype=np.float64).astype(np.float32)
     empty = PickBatch(attribute, [], centre, np.empty((len(centre), 0)), np.empty(0), np.empty((0, 1)))
-    picker, *earlier, atlas = reference or [empty, None]
+    picker, *earlier = reference or [empty]
+    atlas = earlier.pop() if earlier else None
     assert isinstance(picker, PickBatch) and isinstance(atlas, Atlas | None)
     new = {name: np.flatnonzero(batch.values == number) for number, name in enumerate(batch.names)}
     new = {name: rng.permutation(rows) for name, rows in new.items() if name not in picker.batches}

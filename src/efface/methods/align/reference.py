@@ -80,7 +80,7 @@ def unmatched_mask(atlas: Atlas, parts: Iterable[np.ndarray], rng: np.random.Gen
     drawn -= centre
 
     def distances(X: np.ndarray) -> np.ndarray:
-        X = np.float32(X - centre)
+        X = (X - centre).astype(np.float32)
         return np.asarray(np.linalg.norm(X - drawn[nearest(X, drawn, 1, euclidean=True)[:, 0]], axis=1))
 
     limit = UNMATCHED * np.quantile(distances(others), 0.99)
