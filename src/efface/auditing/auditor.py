@@ -215,9 +215,8 @@ class Auditor:
         )
         eraser = erasure.eraser
         audit = audit if eraser is None else audit.with_record_of(eraser)
-        if self._aligns(erasure) and (
-            settings.batches or (settings.batches, settings.max_leakage) == (None, None)
-        ):
+        is_wanted = settings.max_leakage is None if settings.batches is None else settings.batches
+        if is_wanted and self._aligns(erasure):
             versions = {"after": sides[1].X}
             if eraser is not None and erasure.is_aligned:
                 versions["predicted"] = erasure.as_served(eraser)(sides[0].X)

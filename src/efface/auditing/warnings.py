@@ -149,6 +149,12 @@ def about_eraser(eraser: Eraser | None, audited: Rows) -> Iterator[AuditWarning]
         )
     if eraser is None:
         return
+    if audited.origin.get("encoder", {}).get("redacted"):
+        message = (
+            "These figures leave out what redaction cost. For that, audit the vectors of the whole texts, and give "
+            "the erased ones as --erased."
+        )
+        yield AuditWarning("redacted", message)
     if not eraser.finished:
         yield AuditWarning("unfinished", "The eraser's fit was interrupted before it finished.")
     if eraser.record.failure is not None:

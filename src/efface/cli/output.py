@@ -55,7 +55,7 @@ def show_fit(eraser: "Eraser", audit: "Audit | None") -> None:
     elif audit.gate is not None and eraser.info.get("point") is not None:
         show_grids([trade_off_grid(eraser.info)])
     for warning in audit.warnings:
-        if warning.code in ("merged_rows", "model_labelled"):
+        if warning.code in ("merged_rows", "model_labelled", "redacted"):
             show_line(warning.message)
 
 

@@ -53,7 +53,7 @@ class Estimator(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
         if cls.__doc__ and cls.__module__.startswith("efface."):
-            taken = inspect.signature(cls).parameters
+            taken = {*inspect.signature(cls).parameters, *inspect.get_annotations(cls)}  # of a dataclass too
             own = inspect.cleandoc(cls.__doc__)
             missing = [name for name in COMMON_PARAMETERS if name in taken and f"\n{name} :" not in own]
             cls.__doc__ = "\n".join([own, *(f"{name} : {COMMON_PARAMETERS[name]}" for name in missing)])
