@@ -41,7 +41,7 @@ class _LeaceFit:
     The covariance is that of every token, labelled or not, since the eraser will move them all. With the
     labelled tokens' covariance alone, it could move the others without bound.
 
-    A decoder's first token is an attention sink, whose state can be a hundred times the size of the others'.
+    A decoder's first token is an attention sink, whose state can be dozens of times the size of the others'.
     It would swamp the class means, and the eraser would remove the sink and not the attribute. So an outsized
     state counts in the covariance, which keeps it nearly in place, but not in the class means.
     """
@@ -55,17 +55,19 @@ class _LeaceFit:
     def add(self, batch: TokenBatch, states: np.ndarray) -> None:
         scatter = Scatter.of(states[batch.mask])
         self.scatter = self.scatter + scatter if self.scatter else scatter
-        norms = np.linalg.norm(states, axis=2)
-        self.max_norm = self.max_norm or OUTSIZED * np.quantile(
-            norms[batch.mask], 0.25
-        )  # in the longest texts
-        ordinary = replace(batch, label_index=np.where(norms > self.max_norm, -1, batch.label_index))
-        for name, view in labelled_views(ordinary, states, self.corpus.per_word, self.causal).items():
+        if self.causal:
+            batch = self._without_sinks(batch, np.linalg.norm(states, axis=2))
+        for name, view in labelled_views(batch, states, self.corpus.per_word, self.causal).items():
             if len(view.X):
                 data = Dataset(view.X, self.corpus.labels[view.label_index])
                 for column, rows in to_erase(data, self.combine).items():
                     new, old = Moments.of(rows), self.moments.get((name, column))
                     self.moments[name, column] = old + new if old else new
+
+    def _without_sinks(self, batch: TokenBatch, norms: np.ndarray) -> TokenBatch:
+        if not self.max_norm:  # the first batch has the longest texts, and so the fewest first tokens
+            self.max_norm = OUTSIZED * np.quantile(norms[batch.mask], 0.25)
+        return replace(batch, label_index=np.where(norms > self.max_norm, -1, batch.label_index))
 
     def eraser(self) -> Eraser:
         if self.scatter is None or not self.moments:
