@@ -258,8 +258,8 @@ def _scope(attributes: Sequence[AttributeAudit], limit: float) -> Iterator[str]:
         each.name: each.certificate for each in required if each.certificate and is_proved(each, limit)
     }
     yield (
-        f"Leakage is {max(0, *(each.excess for each in attributes)):.1f} points from chance, and no class, task "
-        "label or subgroup is significantly exposed beyond the limit."
+        f"These adversaries read at most {max(0, *(each.excess for each in attributes)):.1f} points from chance, "
+        "overall and in each class or task label that is significantly exposed."
     )
     for name, certificate in certificates.items():
         yield f"The bound on every adversary of {name} is {certificate.excess:.2f} points from chance."

@@ -1,6 +1,7 @@
 """The command that fits an eraser."""
 
 import copy
+import math
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -128,7 +129,7 @@ def fit(
 
 def _next_steps(context: typer.Context, eraser: "Eraser", audit: "Audit | None") -> Iterator[str]:
     """After a target that was missed, the command to run. After one that cost search, the other routes."""
-    record, limit = eraser.record, audit and audit.gate and audit.gate.passing_limit
+    record, limit = eraser.record, _reachable_limit(audit)
     if record.target is None:
         return
     if not record.target_met and record.task_leakage is not None:
@@ -153,6 +154,15 @@ def _next_steps(context: typer.Context, eraser: "Eraser", audit: "Audit | None")
             "These vectors came from text. To hide much of the attribute and keep search, remove the words that "
             "give it away before encoding: see `efface redact`."
         )
+
+
+def _reachable_limit(audit: "Audit | None") -> int | None:
+    """A new fit draws other noise, so the limit that the certificate proved is safer than the least that passed."""
+    if audit is None or audit.gate is None or audit.gate.passing_limit is None:
+        return None
+    bound = audit.after.bound
+    proved = 0 if bound is None or bound == 100 else math.ceil(bound - audit.chance)
+    return max(audit.gate.passing_limit, proved)
 
 
 def _changed(context: typer.Context, **flags: Any) -> str:

@@ -126,7 +126,7 @@ class UtilityMeter:
             neighbours=measured["neighbours"].score,
             neighbours_among=measured["neighbours"].detail,
             retained=measured["retained"].score,
-            merged=_by_class(self._sample.before.test, merged) if merged.any() else {},
+            merged=_by_class(self._sample.before.test, self._audited.name, merged) if merged.any() else {},
             movement=movement(before.test.X, after.test.X) if same_space else None,
             frozen_task=frozen,
             head_before=self.before["head"].detail if "head" in measured else None,
@@ -137,11 +137,11 @@ def _is_of_vectors(utility: Utility | FrozenHead) -> bool:
     return not isinstance(utility, FrozenHead) and utility.of_vectors
 
 
-def _by_class(data: Dataset, marked: np.ndarray) -> dict[str, float]:
+def _by_class(data: Dataset, attribute: str, marked: np.ndarray) -> dict[str, float]:
     shares = {}
     for column, each in data.by_attribute().items():
         labels = each.attribute.as_classes()
         for number, name in enumerate(labels.names):
             if (members := labels.values == number).sum() >= MIN_CLASS_ROWS:
-                shares[f"{column or 'the attribute'} is {name!r}"] = 100 * float(marked[members].mean())
+                shares[f"{column or attribute} is {name!r}"] = 100 * float(marked[members].mean())
     return shares
