@@ -13,7 +13,7 @@ from efface._utils.messages import some
 from efface.auditing.reportable import Result
 from efface.auditing.utility.batches import BATCH_UTILITIES, MIN_TYPE_ROWS, centred
 
-N_CLUSTERS, CLUSTER_ROWS = 24, 60
+N_CLUSTERS, CLUSTER_ROWS = 16, 100
 # A batch is absent from a cluster with under a tenth of the rows expected, if at least three were. A cluster stayed
 # apart if such batches hold a third of all rows.
 ABSENT, MIN_EXPECTED, APART = 0.1, 3, 1 / 3
@@ -66,9 +66,14 @@ class AlignmentReport(Result):
         before, after = self.scores["before"], self.scores["after"]
         if "mixing" in after:
             yield f"Mixing of {self.attribute} went from {before['mixing']:.1f}% to {after['mixing']:.1f}%."
-        yield f"Each of {self.rows:,} rows kept {after['local']:.1f}% of its nearest neighbours within its batch."
+        yield f"Rows kept {after['local']:.1f}% of their nearest neighbours within batches ({self.rows:,} scored)."
+        if was := self.by_type["before"].get("purity"):
+            now = self.by_type["after"]["purity"]
+            name = max(was, key=lambda each: was[each] - now[each])
+            if was[name] > now[name] + 1:
+                yield f"The purity of {name} fell most, from {was[name]:.1f}% to {now[name]:.1f}%."
         if self.unmatched is not None:
-            yield f"{len(self.unmatched):,} rows resemble nothing in the reference."
+            yield f"Rows that resemble nothing in the reference: {len(self.unmatched):,}."
         if self.apart:
             yield self.apart_sentence()
         if self.moved:

@@ -40,7 +40,9 @@ class Batches:
         """The whole batches that a mask of rows covers, numbered anew."""
         numbers = np.unique(self.numbers[rows], return_inverse=True)[1]
         neighbours = np.cumsum(rows)[self.neighbours[rows]] - 1
-        return Batches(self.X[rows], numbers, self.types[rows], neighbours, self.has_reference and rows[0])
+        return Batches(
+            self.X[rows], numbers, self.types[rows], neighbours, self.has_reference and bool(rows[0])
+        )
 
     def sums(self, weights: np.ndarray, values: np.ndarray) -> np.ndarray:
         """For each batch and each column of weights, the weighted sum of the rows' values."""

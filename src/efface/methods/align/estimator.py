@@ -1,6 +1,6 @@
 """The estimator that removes a batch effect. `fit.py` has the algorithm."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, ClassVar
 
@@ -14,11 +14,9 @@ from efface._data.labels import Labels
 from efface._numerics.clusters import MIN_MEAN_ROWS
 from efface._utils import checks
 from efface._utils.messages import some
-from efface.auditing.aligned import with_aligned
+from efface.auditing.aligned import aligned, with_aligned
 from efface.auditing.alignment import AlignmentReport, alignment_report
 from efface.eraser import Eraser, load
-from efface.eraser.batches import PREDICT
-from efface.eraser.eraser import run_steps
 from efface.eraser.rows import in_given_order
 from efface.eraser.steps import Atlas, PickBatch, Step
 from efface.errors import InputError, warn
@@ -121,28 +119,27 @@ class Align(Estimator):
         steps: list[Step] = []
         found: dict[str, Alignment] = {}
         for name, (batch, own) in _paired(data, columns, reference).items():
-            if not own or not set(batch.names) <= set(_picker(own).batches):
+            if reference is None or not set(batch.names) <= set(reference.batches[name]):
                 found[name] = align(X, batch, types, name, own, float(self.smoothness), rng)
                 own = found[name].steps
-            X = run_steps(
-                [step.converted(np.float32) for step in own], X, batches=[_numbers(_picker(own), batch)]
-            )
+            X = aligned(Eraser(own, X.shape[1]), X, batch, {name: ""})
             steps += own
         if not found:
             raise InputError(
                 "The reference knows every batch of these rows. Apply it, or name the new batches anew."
             )
         self.report_ = report = _report(given, data, numbers, Eraser(steps, X.shape[1]), reference)
-        for message in _warnings(found, report, data.task is not None):
-            warn(message)
+        failure = " ".join(each.failure for each in found.values() if each.failure) or None
+        for each in found.values():
+            for message in each.warnings:
+                warn(message)
+        if report.apart and data.task is None and failure is None:
+            warn(report.apart_sentence())
         extra = {"groups": {name: each.groups for name, each in found.items()}}
         if reference is not None and not columns:
             extra["attribute_columns"] = reference.info.get("attribute_columns", [])
-        failure = " ".join(_failures(found)) or None
-        trained = _trained(data, reference, rng)
-        return Fit(
-            steps, " ".join(report.summary()), extra=extra, failure=failure, trained=trained, hides=False
-        )
+        stopped, trained = " ".join(report.summary()), _trained(data, reference, rng)
+        return Fit(steps, stopped, extra=extra, failure=failure, trained=trained, hides=False)
 
     def _reference(self) -> Eraser | None:
         if self.reference is None:
@@ -197,15 +194,6 @@ def _paired(
     return {name: (columns[name].compacted(), own) for name, own in steps.items()}
 
 
-def _picker(steps: Sequence[Step]) -> PickBatch:
-    assert isinstance(steps[0], PickBatch)
-    return steps[0]
-
-
-def _numbers(picker: PickBatch, batch: Labels) -> np.ndarray:
-    return batch.numbered_like(Labels(batch.values, tuple(picker.batches))).values.clip(PREDICT)[:, None]
-
-
 def _report(
     given: FitInput, data: Dataset, numbers: np.ndarray, eraser: Eraser, reference: Eraser | None
 ) -> AlignmentReport:
@@ -222,29 +210,3 @@ def _report(
     atlas = next(step for step in reversed(reference.steps) if isinstance(step, Atlas))
     is_unmatched = unmatched_mask(atlas, read(np.arange(len(names))), given.rng)
     return replace(report, unmatched=names[is_unmatched].tolist())
-
-
-def _warnings(found: dict[str, Alignment], report: AlignmentReport, has_types: bool) -> Iterator[str]:
-    for each in found.values():
-        if each.too_small:
-            yield f"A batch of fewer than {MIN_MEAN_ROWS} rows is left where it is: {some(each.too_small)}."
-        if each.held:
-            yield (
-                "A batch that holds just one of several similar types is left where it is, because its batch "
-                f"effect cannot be told from its type: {some(each.held)}."
-            )
-        if sum(map(len, each.groups)) + len(each.held) == 1 and not each.too_small:
-            yield "There is only one batch, so no row is moved. The aligner can serve as a reference."
-    if report.apart and not has_types and all(len(each.groups) == 1 for each in found.values()):
-        yield report.apart_sentence()
-
-
-def _failures(found: dict[str, Alignment]) -> Iterator[str]:
-    for attribute, each in found.items():
-        if each.is_split:
-            listed = "; ".join(some(group, 3) for group in each.groups[:5])
-            yield (
-                f"The fit found too little in common between these {len(each.groups)} groups of "
-                f"{attribute or 'batches'}, so it did not merge them: {listed}. If they share types, "
-                "fit them together and label some rows of each with their type, as y (--task)."
-            )

@@ -12,6 +12,7 @@ import numpy as np
 from efface._data.labels import Labels
 from efface._numerics.clusters import MIN_MEAN_ROWS, k_means, nearness
 from efface._numerics.neighbours import nearest
+from efface._utils.messages import some
 from efface.eraser.steps import Atlas, BatchShift, BatchTurn, PickBatch, Step
 from efface.errors import InputError
 from efface.methods.align.batches import UNTYPED, Batches, leading_axes, softmax
@@ -25,21 +26,21 @@ MAX_MIXTURES, MIXTURE_ROWS = 8, 20_000  # a mixture of few rows depends on its s
 N_NEIGHBOURS, SEARCHED_ROWS = 5, 1_024
 N_GATES, GATE_HEAT = 50, 4.0
 NEIGHBOUR_PENALTY, RIDGE = 3.0, 0.1
+TOO_SMALL = f"A batch of fewer than {MIN_MEAN_ROWS} rows is left where it is"
+AMBIGUOUS = (
+    "A batch that holds just one of several similar types is left where it is, lest it move onto another"
+)
+ALONE = "There is only one batch, which stays where it is and can serve as a reference"
 
 
 @dataclass(frozen=True)
 class Alignment:
-    """`steps` go from a `PickBatch` to an `Atlas`. The rest are names of batches.
-
-    Each of the `groups` shares types. Those that are `held` or `too_small` are left where they are. If
-    `is_split`, there are several groups, and no labels say that they should stay apart.
-    """
+    """`steps` go from a `PickBatch` to an `Atlas`. Each of the `groups` names batches that share types."""
 
     steps: Sequence[Step]
     groups: list[list[str]]
-    held: list[str]
-    too_small: list[str]
-    is_split: bool
+    warnings: list[str]
+    failure: str | None
 
 
 def align(
@@ -73,14 +74,24 @@ def align(
         parts.insert(0, (drawn, np.full(len(drawn), UNTYPED)))
     moves, aligned, groups = _moves(parts, atlas is not None, smoothness, rng)
     names = np.array([REFERENCE, *fitted], object)[-len(parts) :]
-    distinct = np.unique(groups[groups != HELD])
-    has_labels = np.array([(own != UNTYPED).any() for _, own in parts])
+    linked = [groups == each for each in np.unique(groups[groups != HELD])]
+    unmoved = {
+        TOO_SMALL: too_small,
+        AMBIGUOUS: names[groups == HELD],
+        ALONE: names if len(names) == 1 else [],
+    }
+    has_labels, failure = np.array([(own != UNTYPED).any() for _, own in parts]), None
+    if len(linked) > 1 and not all(has_labels[each].any() for each in linked):
+        failure = (
+            f"The fit found too little in common between {len(linked)} groups of batches, so it did not merge "
+            f"them: {'; '.join(some(list(names[each]), 3) for each in linked[:5])}. If they share types, fit "
+            "them together and label some rows of each with their type, as y (--task)."
+        )
     return Alignment(
         [picker, *earlier, *(replace(move, start=start) for move in moves), atlas_of(aligned, metric, rng)],
-        [names[groups == each].tolist() for each in distinct],
-        names[groups == HELD].tolist(),
-        too_small,
-        len(distinct) > 1 and not np.isin(distinct, groups[has_labels]).all(),
+        [names[each].tolist() for each in linked],
+        [f"{reason}: {some(list(batches))}." for reason, batches in unmoved.items() if len(batches)],
+        failure,
     )
 
 

@@ -14,7 +14,8 @@ from efface.methods.align.batches import AXES_ROWS, MAX_AXES, leading_axes
 
 MAX_COMPONENTS, COMPONENT_ROWS = 64, 60
 MAX_CLUSTERS = 32  # of each batch, in the classifier
-DRAWN_ROWS, UNMATCHED = 2_000, 1.5  # the second multiplies a distance that 99% of drawn rows are within
+DRAWN_ROWS, N_AVERAGED = 2_000, 10
+UNMATCHED = 1.5  # times the distance that 99% of drawn rows are within
 
 
 def with_batches(
@@ -80,8 +81,12 @@ def unmatched_mask(atlas: Atlas, parts: Iterable[np.ndarray], rng: np.random.Gen
     drawn -= centre
 
     def distances(X: np.ndarray) -> np.ndarray:
+        """Of each row, and of its neighbourhood, in which noise averages out and a new type does not."""
         X = (X - centre).astype(np.float32)
-        return np.asarray(np.linalg.norm(X - drawn[nearest(X, drawn, 1, euclidean=True)[:, 0]], axis=1))
+        gaps = X - drawn[nearest(X, drawn, 1, euclidean=True)[:, 0]]
+        shared = gaps[nearest(X, X, N_AVERAGED, euclidean=True)].mean(1)
+        return np.asarray(np.linalg.norm([gaps, shared], axis=2).T)
 
-    limit = UNMATCHED * np.quantile(distances(others), 0.99)
-    return np.concatenate([distances(X) > limit for X in parts])
+    limits = UNMATCHED * np.quantile(distances(others), 0.99, axis=0)
+    blocks = (block for X in parts for block in np.array_split(X, -(-len(X) // DRAWN_ROWS)))
+    return np.concatenate([(distances(X) > limits).any(1) for X in blocks])
