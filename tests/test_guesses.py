@@ -206,7 +206,7 @@ def test_a_frame_comes_back_in_its_own_columns():
     frame = pd.DataFrame(numbered("emb_", X)).sort_index(axis=1)
     expected = pd.DataFrame(numbered("emb_", CLEAN(X)))[frame.columns]
     np.testing.assert_allclose(CLEAN(frame), expected, atol=1e-5)
-    steps = ColumnTransformer([("a", efface.LEACE(), frame.columns), ("b", efface.LEACE(), ["v"])])
+    steps = ColumnTransformer([("a", efface.LEACE(), list(frame)), ("b", efface.LEACE(), ["v"])])
     with sklearn.config_context(enable_metadata_routing=True, transform_output="pandas"):
         erased = steps.fit_transform(frame.assign(v=ROWS), sensitive_features=Z)
     np.testing.assert_allclose(erased["a__" + frame.columns], expected, atol=1e-5)

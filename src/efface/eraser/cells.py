@@ -32,7 +32,10 @@ def named_columns(labels: Any, name: str) -> dict[str, Any]:
 
 def as_cells(column: Any, name: str) -> np.ndarray:
     """An array in which integers with gaps are not floats, as NumPy alone would make them."""
-    if isinstance(column, str | bytes | Mapping | set) or not isinstance(column, Iterable):
+    is_column = (
+        isinstance(column, Iterable) or np.asarray(column).ndim > 0
+    )  # an array-like need not be iterable
+    if isinstance(column, str | bytes | Mapping | set) or not is_column:
         raise InputError(f"{name} must have one entry for each row, not the single value {column!r:.40}.")
     if hasattr(column, "detach"):  # a torch tensor, on any device
         return np.asarray(unwrapped(column))
