@@ -59,6 +59,10 @@ WHOLE = {
     "chained oggs": sound_file(HISS, "OGG") + sound_file(TONE, "OGG"),
     "wav from a pipe": WAV[:4] + b"\x24\0\0\0" + WAV[8:40] + bytes(4) + WAV[44:],
     "wav with a tag": WAV + COVER_ART,
+    "a title in Latin-1": WAV[:4]
+    + struct.pack("<I", len(WAV) + 18)
+    + WAV[8:]
+    + b"LIST\x12\0\0\0INFOINAM\6\0\0\0caf\xe9\0\0",
     "unsigned wav": sound_file(SOUND, "WAV", subtype="PCM_U8"),
     "own samples": {"path": "other.wav", "bytes": None, "array": SOUND.tolist(), "sampling_rate": RATE},
     "own channels": {"array": np.outer([0.5, 1.5], SOUND).tolist(), "sampling_rate": RATE},

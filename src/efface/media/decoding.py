@@ -27,9 +27,10 @@ def decode_audio(content: bytes) -> Clip:
     av = require("av", "text")
     if content.startswith((b"ID3", b"\xff")):
         content = _without_id3_tags(content)
-    options = {"format_whitelist": FORMATS}
+    # Before version 19, PyAV refuses a file whose title or artist is not in UTF-8.
+    tags = {"metadata_errors": "replace"} if int(av.__version__.partition(".")[0]) < 19 else {}
     try:
-        with av.open(io.BytesIO(content), options=options, metadata_errors="replace") as file:
+        with av.open(io.BytesIO(content), options={"format_whitelist": FORMATS}, **tags) as file:
             if len(tracks := file.streams.audio) != 1:
                 raise ValueError(f"it holds {len(tracks)} audio tracks, and not one")
             packets = list(file.demux(tracks[0]))
