@@ -31,8 +31,9 @@ docs: $(VENV)/.dev
 	$(BIN)/python -m tools.api_reference
 
 # The tests again, with each dependency at the lower bound that pyproject.toml gives it.
+# scikit-learn 1.6 cannot import its estimator checks beside anndata without that variable.
 lowest: build/lowest.txt
-	$(MAKE) pytest VENV=build/lowest CONSTRAINTS=$<
+	SCIPY_ARRAY_API=1 $(MAKE) pytest VENV=build/lowest CONSTRAINTS=$<
 
 # The quick tests, on the newest Python on the PATH and the newest release of each dependency.
 NEWEST_PYTHON ?= $(firstword $(foreach minor,17 16 15 14 13 12,$(shell python3.$(minor) -c "" 2>/dev/null && echo python3.$(minor))) python3)
