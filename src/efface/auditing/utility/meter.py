@@ -66,8 +66,7 @@ class UtilityMeter:
             if each.applies(baseline)
         }
         if settings.head is not None:
-            self._utilities["head"] = head = FrozenHead(as_head(settings.head), baseline)
-            head.measure(baseline)
+            self._utilities["head"] = FrozenHead(as_head(settings.head), baseline)
         is_searched = not self._in_fit or has_matches(audited.labels)
         self._search = SearchAudit(audited, queries, seed) if is_searched else None
 
