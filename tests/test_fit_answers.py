@@ -8,6 +8,7 @@ import pytest
 from threadpoolctl import threadpool_limits
 
 import efface
+from efface.io.locks import locked
 from tests.data import coin, fast, noise, two_classes
 
 pytestmark = pytest.mark.light_audit
@@ -57,11 +58,11 @@ def test_neighbours_are_sought_among_the_fitted_rows_too():
     assert (kept.neighbours, kept.neighbours_among) == (pytest.approx(10 * np.mean(shared), abs=0.2), 1300)
 
 
-def test_ties_in_search_do_not_follow_the_order_of_the_file():
-    X, z = noise(400, 4), np.repeat(["a", "b"], 200)
-    erased = np.where(coin(400)[:, None], X, 1)
-    by_class = efface.audit(X, sensitive_features=z, erased=erased, quick=True).after.search.by_class
-    assert [each.own for each in by_class.values()] == pytest.approx([50, 50], abs=5)
+def test_a_second_fit_to_the_same_file_is_refused(refuses):
+    X, z, _ = two_classes(100)
+    np.savez("d.npz", X=X, z=z)
+    with locked("e"):
+        assert refuses("fit d.npz --attribute z --method leace -o e", "Another efface job is writing")
 
 
 def test_the_eraser_does_not_depend_on_the_number_of_threads():

@@ -13,11 +13,12 @@ from efface._data.dataset import read_rows
 from efface._data.matches import read_matches
 from efface._data.reader import array_reader
 from efface._numerics.neighbours import largest
-from efface.auditing.utility.search import SearchBenchmark, sample_for_search, with_matches_grouped
+from efface.auditing.splitting import sample_of, with_matches_grouped
+from efface.auditing.utility.search import SearchBenchmark
 from efface.eraser.eraser import run_steps
 from efface.io.qrels import read_qrels
 from efface.methods.search import fit_for_search
-from efface.workflows.file_reader import file_reader
+from efface.workflows.file_rows import file_rows
 from efface.workflows.labelled_file import LabelledFile, Selection
 from tests.data import coin, noise
 
@@ -70,19 +71,21 @@ def test_metrics_agree_with_trec_eval(monkeypatch, graded, block_cells):
     assert ours.even == pytest.approx(100 * (z[40:] == z[:40, None]).mean())
 
 
-def test_a_row_is_not_its_own_result_and_ties_go_to_the_earlier_row():
-    found = score(read_rows(np.ones((4, 3)), [0, 0, 1, 1], matches=["a", "b", "b", "a"]))
-    assert found.map == pytest.approx(100 * np.mean([1 / 3, 1 / 2, 1 / 2, 1]))
-    assert found.own == pytest.approx(100 / 3)
+def test_a_row_is_not_its_own_result_and_ties_are_broken_at_random():
+    found = score(read_rows(np.ones((400, 3)), np.repeat([0, 1], 200), matches=np.arange(400) // 2))
+    assert found.map == pytest.approx(100 * np.mean(1 / np.arange(1, 400)), abs=1)
+    assert [each.own for each in found.by_class.values()] == pytest.approx([50, 50], abs=4)
 
 
-def test_lean_needs_no_matches_and_centring_is_a_control():
+def test_own_class_share_needs_no_matches_and_centring_is_a_control():
     data = two_sources(200, shift=20)
     found = score(read_rows(data.X, data.attribute))
     assert (found.map, found.own, found.even) == (None, 100, 50)
     data = two_sources(200, shift=0)
-    centred = SearchBenchmark(data).score_centred(array_reader(data.X + 9), np.full(24, 9))
-    assert centred.map == pytest.approx(score(data).map, abs=0.01)
+    report = efface.audit(data.X + 9, sensitive_features=data.attribute, matches=data.matches, quick=True)
+    assert report.search_control.map == pytest.approx(
+        score(data.with_rows(data.X - data.X.mean(0))).map, abs=0.01
+    )
 
 
 @pytest.mark.parametrize(
@@ -157,17 +160,18 @@ def test_qrels_that_need_care(tmp_path):
 
 def test_splits_and_samples_keep_matching_rows_together():
     data, rng = two_sources(300), np.random.default_rng(0)
-    for part in (*with_matches_grouped(data).split(0.3, rng), sample_for_search(data, 100, rng)):
+    for part in (*with_matches_grouped(data).split(0.3, rng), sample_of(data, 100, rng)):
         assert (part.matches.relevant_counts() == 1).all()
 
 
 def test_a_file_in_another_order_is_read_in_the_labels_order(here, monkeypatch):
-    monkeypatch.setattr("efface.workflows.file_reader.CHUNK_NUMBERS", 100)
+    monkeypatch.setattr("efface.workflows.file_rows.CHUNK_NUMBERS", 100)
     table = pd.DataFrame({"id": np.arange(50), "embedding": list(noise(50)), "z": coin(50)})
     table.to_parquet("a.parquet")
     table.sample(frac=1, random_state=0).to_parquet("b.parquet")
+    numbers = np.arange(10, 50)
     for file in LabelledFile(Selection(here / "a.parquet", ["z"], id_column="id")).paired_with("b.parquet"):
-        batches = file_reader(file, np.arange(10, 50))(np.arange(0, 40, 2))
+        batches = file_rows(file, numbers, file.labels(numbers)).original(np.arange(0, 40, 2))
         np.testing.assert_array_equal(np.concatenate(list(batches)), noise(50)[10::2])
 
 

@@ -36,7 +36,7 @@ def compare_unlabelled(
     sources = [(erasure.reader, _unscored(labels)), *others]
     if not (n_lacking := sum(int(mask.sum()) for _, mask in sources)):
         return None
-    rng, parts, chosen = np.random.default_rng(settings.seed), [], []
+    rng, parts, chosen = np.random.default_rng(settings.seed), list[np.ndarray](), []
     shares = [COMPARED_ROWS / labelled_mask(labels).sum(), *[COMPARED_ROWS / n_lacking] * len(sources)]
     for (read, mask), share in zip([(erasure.reader, labelled_mask(labels)), *sources], shares, strict=True):
         rows = np.flatnonzero(mask & (rng.random(len(mask)) < share))

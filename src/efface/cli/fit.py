@@ -75,6 +75,7 @@ def fit(
 ) -> None:
     """Fit an eraser of an attribute, audit it and save it. Exits 1 if it did not do what was asked."""
     from efface.eraser import load
+    from efface.io.locks import locked
     from efface.methods.registry import build
     from efface.report.terminal import show_grids
     from efface.workflows.fit import fit_file
@@ -99,15 +100,16 @@ def fit(
                 "This fit runs no audit, so it has no --report. Run `efface audit` on other rows."
             )
     selection = o.selection(context, reading)
-    try:
-        fit_file(selection, estimator, ray, lambda grid: show_grids([grid]))
-        eraser, result, is_refused = estimator.eraser_, getattr(estimator, "report_", None), False
-    except TargetNotMet as error:
-        eraser, result, is_refused = error.eraser, error.report, True
-    audit = result if estimator.audits else None
-    show_fit(eraser, audit)
-    if not is_refused:
-        save_eraser(eraser, output, described=False)
+    with locked(output):
+        try:
+            fit_file(selection, estimator, ray, lambda grid: show_grids([grid]))
+            eraser, result, is_refused = estimator.eraser_, getattr(estimator, "report_", None), False
+        except TargetNotMet as error:
+            eraser, result, is_refused = error.eraser, error.report, True
+        audit = result if estimator.audits else None
+        show_fit(eraser, audit)
+        if not is_refused:
+            save_eraser(eraser, output, described=False)
     if not eraser.finished:
         raise typer.Exit(INTERRUPTED)
     if report is not None and result is None:
