@@ -23,7 +23,8 @@ KERNEL_WIDTH = 2.0  # its square, over the rows' total variance
 OUTLYING = 4.0  # squared radii from its component, beyond which a row counts less and less
 # For two batches to be linked: their shared proportion, and squared distances over a component's squared radius.
 MIN_OVERLAP, MAX_GAP, MIN_SPREAD = 0.05, 8.0, 2.0
-# How much of the rows around it a narrow batch must cover to be moved. A reference's labels are at stake.
+# To be moved, a batch covers this much of the others' spread, or of the rows around it. With a reference it is
+# more, because rows will take their labels from where they land.
 MIN_COVER, MIN_REFERENCE_COVER = 0.4, 0.65
 
 
@@ -38,6 +39,8 @@ class Mixture:
             # A large batch effect can leave one type in different components in different batches. To join them,
             # some rounds widen the components and even out the proportions, by as much as the effect is large.
             effect = self._local + self._whole_effect()
+            if batches.has_reference:  # a new batch then bears all of a difference that two would share
+                effect /= 2
             for strength in [effect] * N_ROUNDS + [0.0] * N_ROUNDS:
                 heat = min(1 + strength, MAX_HEAT)
                 self._assign(heat, strength)
@@ -88,10 +91,10 @@ class Mixture:
         """
         own, others = _normalised(self._counts), _normalised(self._counts.sum(0) - self._counts)
         spread = _spread(self._means, own)
-        is_narrow = spread < _spread(self._means, others) / 2
+        least = MIN_REFERENCE_COVER if self._batches.has_reference else MIN_COVER
+        is_narrow = spread < least * _spread(self._means, others)
         distances = cdist(own @ self._means, self._means, "sqeuclidean")
         around = _normalised(others * (distances <= 3 * (spread[:, None] + self._squared_radius)) + 1e-12)
-        least = MIN_REFERENCE_COVER if self._batches.has_reference else MIN_COVER
         is_partial = np.minimum(own, around).sum(1) < least
         is_unlabelled = self._labelled().sum(1) < MIN_MEAN_ROWS
         return np.asarray(is_narrow & is_partial & is_unlabelled & self._batches.is_moving)
