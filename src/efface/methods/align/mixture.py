@@ -25,7 +25,7 @@ OUTLYING = 4.0  # squared radii from its component, beyond which a row counts le
 MIN_OVERLAP, MAX_GAP, MIN_SPREAD = 0.05, 8.0, 2.0
 # To be moved, a batch covers this much of the others' spread, or of the rows around it. With a reference it is
 # more, because rows will take their labels from where they land.
-MIN_COVER, MIN_REFERENCE_COVER = 0.4, 0.65
+MIN_COVER, MIN_REFERENCE_COVER = 0.4, 0.7
 
 
 class Mixture:
@@ -92,7 +92,7 @@ class Mixture:
         own, others = _normalised(self._counts), _normalised(self._counts.sum(0) - self._counts)
         spread = _spread(self._means, own)
         least = MIN_REFERENCE_COVER if self._batches.has_reference else MIN_COVER
-        is_narrow = spread < least * _spread(self._means, others)
+        is_narrow = spread < (least * _spread(self._means, others)).clip(max=3 * self._squared_radius)
         distances = cdist(own @ self._means, self._means, "sqeuclidean")
         around = _normalised(others * (distances <= 3 * (spread[:, None] + self._squared_radius)) + 1e-12)
         is_partial = np.minimum(own, around).sum(1) < least
