@@ -15,7 +15,7 @@ import numpy as np
 from efface._data.dataset import Dataset
 from efface._data.reader import Rows
 from efface._numerics.linear_models import has_task
-from efface._utils.progress import progress_bar
+from efface._utils.progress import Advance, progress_bar
 from efface.auditing.auditor import Auditor
 from efface.auditing.intervals import standard_error
 from efface.auditing.result import Audit
@@ -25,7 +25,7 @@ from efface.auditing.splitting import for_fitting
 from efface.auditing.thresholds import DEFAULT_LIMIT, UNMERGED_LIMIT_FACTOR
 from efface.eraser import Eraser
 from efface.eraser.grid import jitter_for, with_jitter
-from efface.eraser.steps import Step
+from efface.eraser.steps import Quantize, Step
 from efface.methods import outcome
 from efface.methods.feasibility import warn_of_rare_cell, warn_of_tied_task
 from efface.methods.fitting import Fit, FitInput, Trained
@@ -90,7 +90,7 @@ class Validation:
 
 
 @dataclass(frozen=True)
-class Training:
+class LadderInput:
     """What a ladder is built from. `rows` are the `labelled` ones and any others."""
 
     rows: Dataset
@@ -101,7 +101,7 @@ class Training:
 
 
 # Gives the mild rungs and the rungs of codes, each from the mildest. Without validation rows, the first is taken.
-Ladder = Callable[[Training], tuple[Iterator[Rung], Iterator[Rung]]]
+Ladder = Callable[[LadderInput], tuple[Iterator[Rung], Iterator[Rung]]]
 
 
 def fit_ladder(given: FitInput, ladder: Ladder, settings: AuditSettings, shares: dict[str, float]) -> Fit:
@@ -118,7 +118,7 @@ def fit_ladder(given: FitInput, ladder: Ladder, settings: AuditSettings, shares:
     if given.model_labelled or len(labelled) == len(rows):
         rows = labelled
     validation = None if parts.validation is None else Validation(given, parts, settings, shares)
-    mild, codes = ladder(Training(rows, labelled, validation, len(parts.reserved or ()), given.rng))
+    mild, codes = ladder(LadderInput(rows, labelled, validation, len(parts.reserved or ()), given.rng))
     # A task says which rows must stay apart, so other clusters may merge.
     trained = Trained.of(parts.used, given.combine, check_types=not has_task(labelled))
     audit = None if parts.reserved is None else _auditor(given, parts.reserved, parts.used, settings).run
@@ -157,34 +157,38 @@ class _Climb:
     def next_fit(self) -> Fit:
         """The first rung within the budget that is accepted, or else the best that can be had."""
         try:
-            may_be_mild = len(self._audited) < MAX_MILD_AUDITS
-            if may_be_mild and (point := self._first_accepted(self._mild, MARGIN)):
-                self._audited.append(point)
-                return replace(self._fit(point), fallback=self._after_audit)
-            first_codes = len(self._rungs)
-            return self._fit(self._first_accepted(self._codes, 0) or self._best(first_codes))
+            with progress_bar("Fitting", 1, self._verbose) as advance:
+                fit = self._climbed(advance)
+                advance()
         except KeyboardInterrupt:
             if self._common.target is not None or not (point := self._best(len(self._rungs))):
                 raise
             return replace(self._fit(point), finished=False)
+        return fit
+
+    def _climbed(self, advance: Advance) -> Fit:
+        may_be_mild = len(self._audited) < MAX_MILD_AUDITS
+        if may_be_mild and (point := self._first_accepted(self._mild, MARGIN, advance)):
+            self._audited.append(point)
+            return replace(self._fit(point), fallback=self._after_audit)
+        first_codes = len(self._rungs)
+        return self._fit(self._first_accepted(self._codes, 0, advance) or self._best(first_codes))
 
     def _after_audit(self, report: Audit) -> Fit | None:
+        """Another mild eraser that is accepted, or codes. A rung that validation rejected would be no safer."""
         point = self._audited[-1]
         self._history[point] = self._entry(point, report.attributes, report.after.utility)
         fit = self.next_fit()
-        return fit if fit.extra["point"] > point else None
+        return fit if fit.fallback or any(isinstance(step, Quantize) for step in fit.steps) else None
 
-    def _first_accepted(self, rungs: Iterator[Rung], margin: float) -> int | None:
-        with progress_bar("Fitting", 1, self._verbose) as advance:
-            for rung in rungs:
-                advance(0, note=rung.name)
-                report, point = self._validation.audit(rung.steps), len(self._rungs)
-                self._rungs.append(rung)
-                self._history.append(self._entry(point, report.attributes, report.after.utility))
-                if self._validation.affords(report.after.utility) and self._validation.accepts(
-                    report, margin
-                ):
-                    return point
+    def _first_accepted(self, rungs: Iterator[Rung], margin: float, advance: Advance) -> int | None:
+        for rung in rungs:
+            advance(0, note=rung.name)
+            report, point = self._validation.audit(rung.steps), len(self._rungs)
+            self._rungs.append(rung)
+            self._history.append(self._entry(point, report.attributes, report.after.utility))
+            if self._validation.affords(report.after.utility) and self._validation.accepts(report, margin):
+                return point
         return None
 
     def _best(self, first_codes: int) -> int:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any, ClassVar
 
@@ -13,7 +13,7 @@ from efface.methods.base import Estimator
 from efface.methods.codebook.builder import CodeBuilder
 from efface.methods.codebook.sizes import Forecast, codes_for_few_rows, codes_rung, provable_sizes
 from efface.methods.fitting import Fit, FitInput, Trained
-from efface.methods.ladder import Rung, Training, fit_ladder
+from efface.methods.ladder import LadderInput, Rung, fit_ladder
 
 DEFAULT_LEAKAGE = 7.0
 AUDIT_SHARE = 0.4  # the audit's size, unless it is given, as a share of the given rows
@@ -22,6 +22,7 @@ TASK_SHARE = 0.96
 LARGE_AUDIT = 100  # times the expected size
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class Codebook(Estimator):
     """Map each row to one of a few vectors, into whose cells every class falls alike.
 
@@ -47,28 +48,15 @@ class Codebook(Estimator):
         "audit_rows": optional(COUNT),
     }
 
-    def __init__(
-        self,
-        *,
-        max_leakage: float | None = None,
-        n_codes: int | None = None,
-        audit_rows: int | None = None,
-        max_rows: int | None = 100_000,
-        conditional: bool = False,
-        combine: bool = True,
-        attribute_type: str | None = None,
-        verbose: bool | None = None,
-        random_state: Any = None,
-    ) -> None:
-        self.max_leakage = max_leakage
-        self.n_codes = n_codes
-        self.audit_rows = audit_rows
-        self.max_rows = max_rows
-        self.conditional = conditional
-        self.combine = combine
-        self.attribute_type = attribute_type
-        self.verbose = verbose
-        self.random_state = random_state
+    max_leakage: float | None = None
+    n_codes: int | None = None
+    audit_rows: int | None = None
+    max_rows: int | None = 100_000
+    conditional: bool = False
+    combine: bool = True
+    attribute_type: str | None = None
+    verbose: bool | None = None
+    random_state: Any = None
 
     @property
     def _target(self) -> float | None:
@@ -102,7 +90,7 @@ class Codebook(Estimator):
         stopped = f"It has {rung.name}, and no target."
         return Fit(rung.steps, stopped, extra=rung.record, trained=Trained.of(data, self.combine))
 
-    def _rungs(self, training: Training, target: float, audit_rows: int) -> Iterator[Rung]:
+    def _rungs(self, training: LadderInput, target: float, audit_rows: int) -> Iterator[Rung]:
         builder = CodeBuilder.of(training.rows, self.combine, TASK_SHARE, training.rng)
         if training.validation is None and not self.n_codes:
             yield codes_for_few_rows(builder, training, self.combine, target)

@@ -18,7 +18,7 @@ from efface.eraser.sketch import row_hashes
 from efface.eraser.steps import Step
 from efface.methods.codebook.builder import CodeBuilder
 from efface.methods.fitting import to_erase
-from efface.methods.ladder import Rung, Training
+from efface.methods.ladder import LadderInput, Rung
 
 MIN_ROWS_PER_CODE, SIZES_PER_DOUBLING = 25, 2
 MAX_CODES = 4_096  # the time to fit grows with the codes times the rows
@@ -49,7 +49,7 @@ class Forecast:
     n_fitted: int
 
     @classmethod
-    def of(cls, steps: Sequence[Step], training: Training, combine: bool) -> "Forecast":
+    def of(cls, steps: Sequence[Step], training: LadderInput, combine: bool) -> "Forecast":
         """From the validation rows or, if there are none, from the fitted ones."""
         rows = training.labelled if training.validation is None else for_fitting(training.validation.rows)
         codes, bounds = row_hashes(run_steps(steps, rows.X.astype(np.float32, copy=False))), []
@@ -82,7 +82,7 @@ def provable_sizes(forecast: Callable[[int], float], limit: float, n_rows: int) 
     return sizes[: max(n_meeting, 1)][::-1]
 
 
-def codes_for_few_rows(builder: CodeBuilder, training: Training, combine: bool, limit: float) -> Rung:
+def codes_for_few_rows(builder: CodeBuilder, training: LadderInput, combine: bool, limit: float) -> Rung:
     """The most codes that the reserved rows can certify.
 
     Codes that stay within the default limit are kept even without a certificate, since a larger audit may pass them.

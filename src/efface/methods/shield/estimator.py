@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Iterator, Sequence
 from copy import copy
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -16,7 +16,7 @@ from efface.auditing.thresholds import DEFAULT_LIMIT
 from efface.errors import InputError
 from efface.methods.base import Estimator
 from efface.methods.fitting import Fit, FitInput, Trained
-from efface.methods.ladder import Rung, Training, fit_ladder
+from efface.methods.ladder import LadderInput, Rung, fit_ladder
 from efface.methods.search import fit_for_search
 from efface.methods.shield.ladder import ShieldLadder
 
@@ -35,6 +35,7 @@ MIN_LABELLED_ROWS = 8
 AUTO_NEIGHBOURS_ALONE, AUTO_NEIGHBOURS = 0.45, 0.25  # the first when nothing else says what to keep
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class Shield(Estimator):
     """Builds erasers of rising strength, takes the first that meets a target, and audits it on reserved rows.
 
@@ -82,42 +83,22 @@ class Shield(Estimator):
         ),
     }
 
-    def __init__(
-        self,
-        *,
-        max_leakage: float | str | None = "auto",
-        goal: str = "erase",
-        min_task: float | None = 0.96,
-        head: Any = None,
-        min_neighbours: float | str | None = "auto",
-        time_limit: float | None = None,
-        single_pass: bool = False,
-        rounds: int = 60,
-        stages: Sequence[str] = STAGES,
-        max_rows: int | None = 100_000,
-        conditional: bool = False,
-        combine: bool = True,
-        attribute_type: str | None = None,
-        device: str | None = None,
-        verbose: bool | None = None,
-        random_state: Any = None,
-    ) -> None:
-        self.max_leakage = max_leakage
-        self.goal = goal
-        self.min_task = min_task
-        self.head = head
-        self.min_neighbours = min_neighbours
-        self.time_limit = time_limit
-        self.single_pass = single_pass
-        self.rounds = rounds
-        self.stages = stages
-        self.max_rows = max_rows
-        self.conditional = conditional
-        self.combine = combine
-        self.attribute_type = attribute_type
-        self.device = device
-        self.verbose = verbose
-        self.random_state = random_state
+    max_leakage: float | str | None = "auto"
+    goal: str = "erase"
+    min_task: float | None = 0.96
+    head: Any = None
+    min_neighbours: float | str | None = "auto"
+    time_limit: float | None = None
+    single_pass: bool = False
+    rounds: int = 60
+    stages: Sequence[str] = STAGES
+    max_rows: int | None = 100_000
+    conditional: bool = False
+    combine: bool = True
+    attribute_type: str | None = None
+    device: str | None = None
+    verbose: bool | None = None
+    random_state: Any = None
 
     def __sklearn_clone__(self) -> Self:
         """The head is frozen, so it must not be cloned into an unfitted one."""
@@ -177,6 +158,6 @@ class Shield(Estimator):
         }
         return {name: share for name, share in shares.items() if share is not None}
 
-    def _ladder(self, training: Training) -> tuple[Iterator[Rung], Iterator[Rung]]:
+    def _ladder(self, training: LadderInput) -> tuple[Iterator[Rung], Iterator[Rung]]:
         ladder = ShieldLadder(self, self._target, training)
         return ladder.mild_rungs(), ladder.code_rungs()

@@ -15,7 +15,7 @@ from efface.auditing.thresholds import UNMERGED_LIMIT_FACTOR, WHOLLY_EXPOSED
 from efface.eraser.steps import Step
 from efface.methods.codebook.builder import CodeBuilder
 from efface.methods.codebook.sizes import codes_for_few_rows, codes_leaking, codes_rung
-from efface.methods.ladder import Rung, Training, Validation
+from efface.methods.ladder import LadderInput, Rung, Validation
 from efface.methods.shield.continuous import ContinuousBuilder
 from efface.methods.shield.dial import Dial
 from efface.methods.shield.single_pass import PENALTIES
@@ -37,7 +37,7 @@ CODES_MARGIN = 0.75  # standard errors, so that the audit's own noise seldom car
 class ShieldLadder:
     """Each rung is built when it is asked for."""
 
-    def __init__(self, shield: "Shield", target: float | None, training: Training) -> None:
+    def __init__(self, shield: "Shield", target: float | None, training: LadderInput) -> None:
         self._shield, self._target, self._training = shield, target, training
         self._deadline = time.monotonic() + (shield.time_limit or math.inf)
         self._mild_rng, self._codes_rng = training.rng.spawn(2)
