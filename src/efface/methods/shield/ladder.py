@@ -27,7 +27,9 @@ TASK_SPENT = 0.85  # of the loss that min_task allows, since a rung's score is o
 RESTORED = (0.0, 0.2, 0.5, 1.0)
 FIRST_ROUNDS = 20
 CODED_SHARES = np.arange(0.9, 0.05, -0.05)
+NOTCHES = (0, 1, 3, 6, 10, 15)  # from the boldest setting; each miss is followed by a longer step
 BOLDNESS = 1.3  # times the limit, for a forecast that gives the mild eraser no credit
+MAX_SUREST = WHOLLY_EXPOSED - 2  # the best of many adversaries reads a few rows better than the truth
 MIN_GAIN = 5.0  # points of variance, for which it is worth giving up the certificate
 FEWER_CODES = 1.5
 CODES_AIM = 0.9  # of the target
@@ -103,7 +105,7 @@ class ShieldLadder:
         return steps
 
     def _dial_rungs(self, mild: Sequence[Step], validation: Validation) -> Iterator[Rung]:
-        """From the fewest coded rows that the router's forecast allows, a tenth more at a time."""
+        """From the fewest coded rows that the router's forecast allows, to the most that are worth it."""
         limit = validation.limit
         # The mild eraser gets credit for the uncoded rows only as far as the validation rows can check it.
         allowed = UNMERGED_LIMIT_FACTOR * limit + max(limit - validation.noise, 0)
@@ -111,7 +113,7 @@ class ShieldLadder:
         def is_plausible(dial: Dial) -> bool:
             excess, surest = dial.forecast()
             is_within = excess <= min(allowed, BOLDNESS * limit / (1 - dial.share))
-            return bool(is_within and surest < WHOLLY_EXPOSED and dial.is_coded.any())
+            return bool(is_within and surest < MAX_SUREST and dial.is_coded.any())
 
         dials = list(itertools.takewhile(is_plausible, (Dial.at(each, self._codes) for each in CODED_SHARES)))
         least = -math.inf
@@ -119,7 +121,7 @@ class ShieldLadder:
             least = validation.kept(self._most_codes.steps, "retained") + MIN_GAIN
         # A point of leakage buys far more when it is spent on uncoded rows, so the codes get only half of it.
         n_codes = codes_leaking(limit / 2, self._training.labelled)
-        for dial in dials[::-2]:
+        for dial in (dials[-1 - notch] for notch in NOTCHES if notch < len(dials)):
             steps = dial.steps(mild, max(2, round(dial.share * n_codes)))
             if validation.kept(steps, "retained") < least:
                 return
