@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from efface._numerics.backend import backend_for
-from efface.auditing.thresholds import UNMERGED_LIMIT_FACTOR, WHOLLY_EXPOSED
+from efface.auditing.thresholds import DEFAULT_LIMIT, UNMERGED_LIMIT_FACTOR, WHOLLY_EXPOSED
 from efface.eraser.steps import Step
 from efface.methods.codebook.builder import CodeBuilder
 from efface.methods.codebook.sizes import codes_for_few_rows, codes_leaking, codes_rung
@@ -119,8 +119,8 @@ class ShieldLadder:
         least = -math.inf
         if dials and self._uses("codes"):
             least = validation.kept(self._most_codes.steps, "retained") + MIN_GAIN
-        # A point of leakage buys far more when it is spent on uncoded rows, so the codes get only half of it.
-        n_codes = codes_leaking(limit / 2, self._training.labelled)
+        # A point of leakage buys far more when it is spent on uncoded rows, so the codes are few.
+        n_codes = codes_leaking(min(limit / 2, DEFAULT_LIMIT), self._training.labelled)
         for dial in (dials[-1 - notch] for notch in NOTCHES if notch < len(dials)):
             steps = dial.steps(mild, max(2, round(dial.share * n_codes)))
             if validation.kept(steps, "retained") < least:
