@@ -47,7 +47,7 @@ def test_hide_tutorial_with_commands(run):
     _, audit, _, _ = map(run, commands("hide.md"))
     assert "Passed" in audit.err and "Gate passed" in Path("fit.html").read_text()
     erased = pd.read_parquet("erased.parquet")
-    assert erased.drop(columns="embedding").equals(table.drop(columns=["embedding", "gender"]))
+    assert list(erased.columns) == ["embedding"]
     assert_agrees(np.stack(erased.embedding), efface.load("gender.safetensors")(np.stack(table.embedding)))
 
 

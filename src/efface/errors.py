@@ -39,8 +39,12 @@ class EffaceWarning(UserWarning):
     """The work goes on, but the caller should know how something was read or why it fell short."""
 
 
-def warn(message: str) -> None:
-    warnings.warn(message, EffaceWarning, stacklevel=3)
+class FitShortfall(EffaceWarning):
+    """A fit kept its eraser, but did not do all that was asked. The eraser's record says the same."""
+
+
+def warn(message: str, category: type[EffaceWarning] = EffaceWarning) -> None:
+    warnings.warn(message, category, stacklevel=3)
 
 
 def require(module: str, extra: str) -> ModuleType:

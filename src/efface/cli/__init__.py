@@ -71,7 +71,7 @@ def main(arguments: list[str] | None = None) -> None:
     show_other = warnings.showwarning
 
     def note(message: Any, category: type[Warning], *where: Any, **more: Any) -> None:
-        if category is not EffaceWarning:
+        if not issubclass(category, EffaceWarning):
             show_other(message, category, *where, **more)
         elif str(message) not in noted:
             noted.add(str(message))

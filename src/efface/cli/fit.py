@@ -2,6 +2,7 @@
 
 import copy
 import math
+import warnings
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -10,7 +11,7 @@ import typer
 from efface._utils.atomic import check_destination
 from efface.cli import options as o
 from efface.cli.output import INTERRUPTED, save_eraser, say, show_fit, show_line, wrote
-from efface.errors import InputError, TargetNotMet
+from efface.errors import FitShortfall, InputError, TargetNotMet
 from efface.report import check_report_path
 
 if TYPE_CHECKING:
@@ -100,6 +101,7 @@ def fit(
                 "This fit runs no audit, so it has no --report. Run `efface audit` on other rows."
             )
     selection = o.selection(context, reading)
+    warnings.simplefilter("ignore", FitShortfall)  # it is printed last, after the tables
     with locked(output):
         try:
             fit_file(selection, estimator, ray, lambda grid: show_grids([grid]))

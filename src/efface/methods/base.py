@@ -19,7 +19,7 @@ from efface.auditing.verdict import FAILED
 from efface.eraser import Eraser
 from efface.eraser.grid import jitter_for, with_jitter
 from efface.eraser.rows import check_finite, coordinate_order, in_given_order, unwrapped
-from efface.errors import InputError, TargetNotMet, warn
+from efface.errors import FitShortfall, InputError, TargetNotMet, warn
 from efface.methods import outcome
 from efface.methods.fitting import Fit, FitInput
 
@@ -151,7 +151,7 @@ class Estimator(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         if not record.finished:
             warn(f"The eraser is unfinished. {record.stopped}")
         elif record.failure is not None:
-            warn(record.failure)
+            warn(record.failure, FitShortfall)
         elif not fit.stopped and fit.target is None and (report is None or report.after.found):
             warn(str(record.stopped))
 

@@ -150,8 +150,8 @@ class LEACE(Estimator):
 
     Parameters
     ----------
-    random_state : any
-        Unused, since nothing in LEACE is random. It is taken so that the estimators are interchangeable.
+    random_state : int, Generator or None
+        LEACE itself is not random. This seeds the classifier that labels more rows, where labels are scarce.
     """
 
     __metadata_request__partial_fit: ClassVar = {"sensitive_features": True}
@@ -160,7 +160,7 @@ class LEACE(Estimator):
     conditional: bool = False
     combine: bool = True
     attribute_type: str | None = None
-    random_state: Any = None
+    random_state: Any = 0
 
     def _fit(self, given: FitInput) -> Fit:
         """Every row is streamed, unless labels are so scarce that a classifier should first label some more."""
