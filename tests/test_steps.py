@@ -10,9 +10,9 @@ from sklearn.kernel_ridge import KernelRidge
 from efface._data.dataset import read_rows
 from efface._numerics.backend import CPU
 from efface._numerics.kernel import gaussian_kernel, solve_kernel
-from efface._numerics.linalg import projection_step
 from efface._numerics.probe import Examples, Probe
 from efface.eraser.steps import CrossEntropyAscent, ProbeProjection
+from efface.methods.inlp import projection_step
 from tests.data import coin, noise
 
 NO_FLOOR = np.full((1, 1), 1e-30)

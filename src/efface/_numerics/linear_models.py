@@ -5,8 +5,8 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression, Ridge
 
 from efface._data.dataset import Dataset
-from efface._numerics.linalg import new_directions
 from efface._numerics.scaling import Standardiser
+from efface._utils.linalg import new_directions
 from efface._utils.threads import ignoring_warnings, single_threaded
 
 MAX_HEAD_ROWS = 10_000

@@ -4,8 +4,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from efface._numerics.linalg import new_directions
 from efface._numerics.moments import Scatter
+from efface._utils.linalg import new_directions
 from efface.eraser.steps import Layers, Network
 from efface.errors import InputError
 

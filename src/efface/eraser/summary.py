@@ -5,6 +5,8 @@ from dataclasses import dataclass, fields, replace
 
 import numpy as np
 
+from efface._utils.linalg import principal_axes, ridge
+
 N_AXES = 16
 MIN_ROWS = 20
 TAIL = 0.01  # the share of fitted rows beyond each stored limit
@@ -116,30 +118,20 @@ def _limits(values: np.ndarray) -> np.ndarray:
     return np.asarray(np.quantile(values, [TAIL, 0.5, 1 - TAIL]))
 
 
-def _leading_axes(Z: np.ndarray, count: int) -> np.ndarray:
-    """By subspace iteration from the first rows, which are in random order."""
-    basis = Z[: count + 8].T
-    for _ in range(2):
-        basis = np.linalg.qr(Z.T @ (Z @ basis))[0]
-    return np.asarray(np.linalg.svd(Z @ basis, full_matrices=False)[2][:count] @ basis.T)
-
-
 def _flattened_axis(Z: np.ndarray, moves: np.ndarray) -> np.ndarray:
     """The direction that best predicts a row's main move, by ridge regression on the first rows."""
     moves = moves - moves.mean(0)
-    target = (moves @ _leading_axes(moves, 1)[0])[:RIDGE_ROWS]
+    target = (moves @ principal_axes(moves, count=1)[1]).sum(1)[:RIDGE_ROWS]  # zeros, if nothing moves
     train = Z[:RIDGE_ROWS].astype(np.float64)
-    gram = train @ train.T
-    penalties = [ridge * np.trace(gram) / len(gram) + 1e-12 for ridge in RIDGES]
-    weights = [np.linalg.solve(gram + penalty * np.eye(len(gram)), target) for penalty in penalties]
-    directions = train.T @ np.transpose(weights)
+    unit = squared_lengths(train).mean()
+    directions = np.transpose([ridge(train, target, share * unit + 1e-12) for share in RIDGES])
     variance_left = ((Z - moves) @ directions).var(0) / ((Z @ directions).var(0) + 1e-30)
     best = directions[:, variance_left.argmin()]
     return np.asarray(best / (np.linalg.norm(best) or 1))
 
 
 def summarise(rows: np.ndarray, erase: Erase) -> Summary | None:
-    """Describe a sample in random order. Returns None if it has too few rows, or float32 cannot hold them."""
+    """Describe a sample in random order. Returns None if its rows are too few, all alike or too large for float32."""
     if len(rows) < MIN_ROWS or not abs(rows).max() < MAX_VALUE:
         return None
     train, held = rows[::2], rows[1::2]
@@ -148,9 +140,10 @@ def summarise(rows: np.ndarray, erase: Erase) -> Summary | None:
     # A coordinate that is nearly constant, or seldom used, must not outweigh the others.
     scale = np.maximum(deviations, 0.5 * deviations.mean() or 1).astype(np.float32)
     Z_train, Z_held = (train - mean) / scale, (held - mean) / scale
-    axes = _leading_axes(Z_train, max(1, min(N_AXES, rows.shape[1] // 2, len(train) // 10))).astype(
-        np.float16
-    )
+    n_axes = max(1, min(N_AXES, rows.shape[1] // 2, len(train) // 10))
+    axes = principal_axes(Z_train, count=n_axes)[1].T.astype(np.float16)
+    if not len(axes):
+        return None
     scores, residuals = project(Z_held, axes)
 
     moves = rows - erase(rows)

@@ -1,5 +1,6 @@
 """Iterative null-space projection (Ravfogel et al. 2020)."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -7,17 +8,23 @@ import numpy as np
 from sklearn.linear_model import Ridge
 
 from efface._data.dataset import Dataset
-from efface._numerics.linalg import new_directions, projection_step
 from efface._numerics.linear_models import fit_logistic
 from efface._numerics.normalizer import Normalizer
 from efface._utils import checks
+from efface._utils.linalg import new_directions
 from efface._utils.messages import in_points
 from efface._utils.progress import progress_bar
 from efface._utils.threads import single_threaded
+from efface.eraser.steps import LowRankAffine
 from efface.methods.base import Estimator
 from efface.methods.fitting import Fit, each_attribute
 
 MIN_HELD_ROWS = 50
+
+
+def projection_step(basis: np.ndarray, ranks: Sequence[int] = ()) -> LowRankAffine:
+    """x − x B Bᵀ, for orthonormal columns B."""
+    return LowRankAffine(basis, np.zeros(basis.shape[1]), basis.T, tuple(ranks))
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

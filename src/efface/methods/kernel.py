@@ -8,10 +8,10 @@ import numpy as np
 
 from efface._data.dataset import Dataset
 from efface._numerics.backend import TorchBackend
-from efface._numerics.linalg import matrix_power
 from efface._numerics.normalizer import Normalizer
 from efface._numerics.probe import Schedule, TrainableNetwork
 from efface._utils import checks
+from efface._utils.linalg import matrix_power
 from efface._utils.progress import progress_bar
 from efface.eraser.ops import Array
 from efface.eraser.steps import Layers

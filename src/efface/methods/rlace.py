@@ -6,14 +6,15 @@ from typing import Any, ClassVar
 import numpy as np
 
 from efface._data.dataset import Dataset
-from efface._numerics.linalg import new_directions, projection_step
 from efface._numerics.normalizer import Normalizer
 from efface._numerics.probe import Examples
 from efface._utils import checks
+from efface._utils.linalg import new_directions
 from efface._utils.progress import progress_bar
 from efface.errors import InputError
 from efface.methods.base import Estimator
 from efface.methods.fitting import Fit, each_attribute
+from efface.methods.inlp import projection_step
 
 SPARE_AXES = 8  # eigenvectors tracked beyond the rank
 CHECK_EVERY = 20

@@ -10,8 +10,8 @@ from sklearn.linear_model import Ridge
 from sklearn.preprocessing import normalize
 
 from efface._data.dataset import Dataset
-from efface._numerics.linalg import ridge
 from efface._numerics.neighbours import search
+from efface._utils.linalg import ridge
 
 PRIOR_VARIANCE = 0.02  # of a word's lean about its prior: at 50 texts, the two count equally
 N_SIMILAR, MAX_VOTES, NEUTRAL_VOTES = 100, 10, 5  # for pooling the texts of similar words

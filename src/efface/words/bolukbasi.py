@@ -9,11 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from efface._numerics.linalg import matrix_power, principal_axes, projection_step
 from efface._numerics.neighbours import unit_rows
+from efface._utils.linalg import matrix_power, principal_axes
 from efface._utils.messages import some
 from efface.eraser.steps import Affine, LowRankAffine
 from efface.errors import InputError, warn
+from efface.methods.inlp import projection_step
 from efface.words.lexicon import Lexicon
 from efface.words.vectors import WordVectors, set_rows
 

@@ -8,8 +8,8 @@ import numpy as np
 
 from efface._data.split import Transform
 from efface._numerics.backend import CPU, Backend
-from efface._numerics.linalg import principal_axes
 from efface._numerics.neighbours import unit_rows
+from efface._utils.linalg import principal_axes
 from efface.auditing.adversaries.features import Views
 from efface.eraser.summary import has_unit_length
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from efface._numerics.linalg import principal_axes
+from efface._utils.linalg import principal_axes
 from efface.auditing.adversaries.evidence import Evidence, Work
 from efface.auditing.adversaries.models import trees
 from efface.auditing.adversaries.targets import TrainingSet

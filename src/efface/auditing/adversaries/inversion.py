@@ -7,7 +7,7 @@ import numpy as np
 
 from efface._data.dataset import Dataset
 from efface._data.split import Transform
-from efface._numerics.linalg import ridge_predict
+from efface._utils.linalg import ridge_predict
 from efface._utils.threads import parallel_map
 from efface.auditing.adversaries.evidence import Evidence, Work
 from efface.auditing.adversaries.models import trees

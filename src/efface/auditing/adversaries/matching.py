@@ -16,8 +16,8 @@ import numpy as np
 from efface._data.dataset import Dataset
 from efface._data.split import Transform
 from efface._numerics.backend import Backend
-from efface._numerics.linalg import matrix_power, ridge_predict
 from efface._numerics.neighbours import queries_per_block, unit_rows
+from efface._utils.linalg import matrix_power, ridge_predict
 from efface.auditing.adversaries.evidence import WHITENING, WHITENING_FLOOR, Evidence, Work
 from efface.auditing.adversaries.targets import training_targets
 from efface.auditing.protocols import Protocols

@@ -10,9 +10,9 @@ from scipy.special import log_softmax
 from sklearn.tree import DecisionTreeRegressor
 
 from efface._numerics.kernel import gaussian_kernel, solve_kernel
-from efface._numerics.linalg import ridge
 from efface._numerics.linear_models import fit_logistic
 from efface._numerics.probe import Examples, Probe, Schedule
+from efface._utils.linalg import ridge
 from efface.auditing.adversaries.targets import TrainingSet
 from efface.eraser.ops import NUMPY
 from efface.eraser.steps import activations

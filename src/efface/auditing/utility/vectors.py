@@ -4,9 +4,9 @@ import numpy as np
 
 from efface._data.dataset import Dataset
 from efface._data.split import Split
-from efface._numerics.linalg import ridge
 from efface._numerics.neighbours import nearest, unit_rows
 from efface._numerics.scaling import Standardiser
+from efface._utils.linalg import ridge
 from efface.auditing.utility.base import FOLDS, Measurement, Utility
 from efface.eraser.sketch import row_hashes
 

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from efface._numerics.linalg import principal_axes
+from efface._utils.linalg import principal_axes
 
 MAX_AXES, AXES_ROWS = 64, 4_000
 MIN_LOGIT = -30.0  # below the highest; products of smaller probabilities would be subnormal, and slow

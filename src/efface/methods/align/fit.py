@@ -16,7 +16,7 @@ from efface._utils.messages import some
 from efface.eraser.steps import Atlas, BatchShift, BatchTurn, PickBatch, Step
 from efface.errors import InputError
 from efface.methods.align.batches import UNTYPED, Batches, leading_axes, softmax
-from efface.methods.align.mixture import Mixture
+from efface.methods.align.mixture import BatchMixture
 from efface.methods.align.reference import atlas_of, draw_rows, with_batches
 
 REFERENCE = "the reference"
@@ -133,12 +133,12 @@ def _targets(batches: Batches, axes: np.ndarray, rng: np.random.Generator) -> tu
     """Where each row should lie, and each batch's group. Groups that share no type are aligned separately."""
     if len(batches.slices) == 1:
         return batches.X, np.zeros(1, int)
-    first = Mixture(batches, axes, rng)
+    first = BatchMixture(batches, axes, rng)
     linked = first.groups()
     linked[first.ambiguous() & (np.bincount(linked)[linked] > 1)] = HELD
     if not linked.any():
         count = np.clip(MIXTURE_ROWS // len(batches.X), 1, MAX_MIXTURES)
-        others = (Mixture(batches, axes, rng).targets() for _ in range(count - 1))
+        others = (BatchMixture(batches, axes, rng).targets() for _ in range(count - 1))
         return sum(others, first.targets()) / int(count), linked
     targets, groups = batches.X.copy(), np.full(len(linked), HELD)
     for each in np.unique(linked[linked != HELD]):

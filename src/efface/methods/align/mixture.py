@@ -28,7 +28,7 @@ MIN_OVERLAP, MAX_GAP, MIN_SPREAD = 0.05, 8.0, 2.0
 MIN_COVER, MIN_REFERENCE_COVER = 0.4, 0.7
 
 
-class Mixture:
+class BatchMixture:
     """Fitted by expectation-maximisation, along the `axes`."""
 
     def __init__(self, batches: Batches, axes: np.ndarray, rng: np.random.Generator) -> None:

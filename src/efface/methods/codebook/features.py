@@ -8,9 +8,9 @@ import numpy as np
 import scipy.linalg
 
 from efface._data.dataset import Dataset, labelled_mask
-from efface._numerics.linalg import principal_axes
 from efface._numerics.linear_models import TaskHead, has_task
 from efface._numerics.router import cross_fit_router
+from efface._utils.linalg import principal_axes
 from efface.eraser.eraser import run_steps
 from efface.eraser.steps import Affine, Layers, RoutedAffine, Step
 from efface.errors import InputError

@@ -9,9 +9,9 @@ from sklearn.utils.extmath import randomized_svd
 
 from efface._data.dataset import Dataset, labelled_mask
 from efface._data.matches import Matches
-from efface._numerics.linalg import matrix_power
 from efface._numerics.neighbours import search, unit_rows
 from efface._numerics.router import fit_router, route
+from efface._utils.linalg import matrix_power
 from efface.eraser.steps import LowRankAffine, Mixture, Step
 
 MAX_RANK = 128

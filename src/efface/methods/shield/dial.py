@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from efface._data.dataset import Dataset, labelled_mask
-from efface._numerics.linalg import ridge
+from efface._utils.linalg import ridge
 from efface.eraser.steps import Fork, QuantizeSome, Step, Switch
 from efface.methods.codebook.builder import CodeBuilder
 from efface.methods.codebook.cells import LinearRule

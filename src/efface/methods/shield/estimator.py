@@ -40,7 +40,7 @@ class Shield(Estimator):
     """Builds erasers of rising strength, takes the first that meets a target, and audits it on reserved rows.
 
     That audit is `report_`. If it fails, `fit` raises `TargetNotMet`. With few rows it goes straight to codes,
-    which a certificate can pass. If the audit cannot tell, a warning and `eraser_.info["failure"]` say why.
+    which a certificate can pass. If the audit cannot tell, a warning and `eraser_.record.failure` say why.
 
     Parameters
     ----------

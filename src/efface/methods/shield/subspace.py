@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from efface._data.dataset import Dataset
-from efface._numerics.linalg import new_directions
 from efface._numerics.linear_models import task_directions
 from efface._numerics.moments import class_contrasts
+from efface._utils.linalg import new_directions
 from efface.eraser.steps import EnterSubspace, LeaveSubspace
 
 MAX_FULL_DIMENSION = 768

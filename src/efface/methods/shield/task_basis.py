@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from efface._data.dataset import Dataset
-from efface._numerics.linalg import matrix_power
 from efface._numerics.linear_models import task_directions
 from efface._numerics.moments import Scatter
 from efface._numerics.normalizer import NEGLIGIBLE, Normalizer
+from efface._utils.linalg import matrix_power
 from efface.eraser.steps import Affine
 
 TASK_STRETCH = 6.0  # a task score is this many times as wide as an axis, so moves along it cost more

@@ -4,11 +4,11 @@ import numpy as np
 
 from efface._data.dataset import Dataset
 from efface._numerics.backend import Backend
-from efface._numerics.linalg import matrix_power
 from efface._numerics.moments import Scatter
 from efface._numerics.normalizer import Normalizer
 from efface._numerics.probe import Examples, Probe, Schedule
 from efface._numerics.router import route
+from efface._utils.linalg import matrix_power
 from efface.eraser.steps import Layers, Mixture
 
 ROUTER_HIDDEN = 128

@@ -1,10 +1,6 @@
 """Small pieces of linear algebra."""
 
-from collections.abc import Sequence
-
 import numpy as np
-
-from efface.eraser.steps import LowRankAffine
 
 MAX_EXACT_AXES, LEADING_AXES, OVERSAMPLING = 1_024, 384, 8
 
@@ -21,11 +17,6 @@ def new_directions(basis: np.ndarray, candidates: np.ndarray) -> np.ndarray:
     size = np.linalg.norm(candidates)
     axes, lengths, _ = np.linalg.svd(candidates - basis @ (basis.T @ candidates), full_matrices=False)
     return np.asarray(axes[:, lengths > 1e-4 * size])
-
-
-def projection_step(basis: np.ndarray, ranks: Sequence[int] = ()) -> LowRankAffine:
-    """x − x B Bᵀ, for orthonormal columns B."""
-    return LowRankAffine(basis, np.zeros(basis.shape[1]), basis.T, tuple(ranks))
 
 
 def ridge(X: np.ndarray, Y: np.ndarray, penalty: float) -> np.ndarray:
