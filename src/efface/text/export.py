@@ -35,7 +35,7 @@ UNERASED, OUTPUT, PER_TOKEN = "unerased", "sentence_embedding", "last_hidden_sta
 DEFAULT_MAX_LENGTH = 512  # for a model with no limit, since servers need one
 
 
-class _Encoder(torch.nn.Module):  # type: ignore[name-defined]
+class _Encoder(torch.nn.Module):
     """From tokens to what `encode` returns."""
 
     def __init__(self, model: Any) -> None:
