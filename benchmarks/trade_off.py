@@ -56,7 +56,7 @@ def draw(data: BenchmarkSet, points: list[dict[str, object]], path: Path) -> Non
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--set", choices=SETS, default="age")
-    parser.add_argument("--limits", type=float, nargs="+", default=[1, 2, 3, 5, 10])
+    parser.add_argument("--limits", type=float, nargs="+", default=[1, 2, 3, 5])
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("-o", "--output", type=Path, default=PICTURE)
     options = parser.parse_args()
