@@ -33,6 +33,7 @@ def test_saved_file_gives_the_same_rows_and_bytes(method, erasers, here):
     assert efface.load("e").to_bytes() == (here / "e").read_bytes()
 
 
+@pytest.mark.real_audit  # as the fixture's erasers had
 def test_same_seed_gives_the_same_file_from_read_only_input(method, erasers):
     frozen = X.copy()
     frozen.flags.writeable = False

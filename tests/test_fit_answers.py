@@ -23,7 +23,7 @@ def tied(rows):
 
 
 def test_a_tied_task_is_named_first_and_the_suggested_command_passes(run, here):
-    X, z, y = tied(1500)
+    X, z, y = tied(2400)
     np.savez("d.npz", X=X, z=z, y=y)
     outcome = run("fit d.npz --attribute z --task y --max-leakage 15 --set rounds=2 -o e", expect=1)
     points = round(100 * np.mean(z == y) - 50)
@@ -36,7 +36,7 @@ def test_a_tied_task_is_named_first_and_the_suggested_command_passes(run, here):
     )
     plain = next(line for line in passed.splitlines() if line.startswith("Unconditional"))
     assert float(plain.split()[-1].rstrip("%")) == pytest.approx(80, abs=6)
-    assert "among 1,500 rows" in passed and "conditional on the task" in efface.load("e").info["stopped"]
+    assert "among 2,400 rows" in passed and "conditional on the task" in efface.load("e").info["stopped"]
 
 
 def test_a_rare_cell_is_named_before_the_fit():

@@ -287,7 +287,7 @@ def test_command_takes_a_split_and_keeps_the_fit_if_its_audit_is_refused(run, re
 @pytest.mark.light_audit
 def test_command_writes_nothing_if_shield_misses_its_target(run, here):
     save_tiny("llama", "m")
-    (here / "t.conllu").write_text(conllu(WORDS[:120], TAGS[:120]))
+    (here / "t.conllu").write_text(conllu(WORDS, TAGS))
     line = (
         "scrub t.conllu --model m --attribute upos --layers embed_tokens --method shield --set stages=[] -o s"
     )

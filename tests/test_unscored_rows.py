@@ -23,7 +23,7 @@ def gate_of(here):
 def test_a_fit_that_samples_its_rows_still_compares_the_unlabelled_ones():
     X, z, _ = two_classes(4000, 4)
     X[3000:, 2] += 8
-    shield = efface.Shield(max_leakage=15, max_rows=2400, random_state=0)
+    shield = efface.Shield(max_leakage=15, max_rows=2400, stages=(), random_state=0)
     report = shield.fit(X, sensitive_features=[*z[:3000], *[None] * 1000]).report_
     unlabelled = report.attributes[0].unlabelled
     assert (unlabelled.rows, unlabelled.share, unlabelled.score > 80) == (1000, 25, True)
