@@ -14,44 +14,11 @@ hypothesis.settings.load_profile("seeded")
 os.environ["EFFACE_OFFLINE"] = "1"
 os.environ.pop("EFFACE_DATA", None)
 # These train adversaries or networks, or start something. The longest come first.
-SLOW_FILES = (
-    *(
-        "verdict",
-        "manual",
-        "tutorials",
-        "contract",
-        "audit",
-        "shield_target",
-        "folders",
-        "shield",
-        "scrub_report",
-    ),
-    *(
-        "text",
-        "report",
-        "bound",
-        "scrub",
-        "descriptions",
-        "igbp",
-        "words",
-        "codebook",
-        "encoder_export",
-        "batches",
-    ),
-    *(
-        "quantised",
-        "unscored_rows",
-        "fit_answers",
-        "few_labels",
-        "compare",
-        "media",
-        "headline",
-        "reproduce",
-        "align",
-        "search",
-        "word_groups",
-    ),
-)
+SLOW_FILES = """
+    verdict contract tutorials manual shield_target audit shield folders igbp bound scrub_gender compare batches
+    report descriptions unscored_rows text scrub dial words scrub_report codebook quantised fit_answers align
+    search encoder_export reproduce align_contract redact encoder_models media few_labels word_groups headline
+""".split()  # noqa: SIM905
 
 
 @pytest.hookimpl(tryfirst=True)

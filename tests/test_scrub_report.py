@@ -286,12 +286,10 @@ def test_command_takes_a_split_and_keeps_the_fit_if_its_audit_is_refused(run, re
 
 @pytest.mark.light_audit
 def test_command_writes_nothing_if_shield_misses_its_target(run, here):
-    save_tiny("llama", "m")
+    save_tiny("bert", "m")  # a decoder's texts that start alike share states, and could not be split
     (here / "t.conllu").write_text(conllu(WORDS, TAGS))
-    line = (
-        "scrub t.conllu --model m --attribute upos --layers embed_tokens --method shield --set stages=[] -o s"
-    )
-    assert "Failed: In the layer embed_tokens" in run(line, expect=1).err and not (here / "s").exists()
+    line = "scrub t.conllu --model m --attribute upos --layers 1 --method shield --set stages=[] -o s"
+    assert "Failed: In the layer encoder.layer.1" in run(line, expect=1).err and not (here / "s").exists()
 
 
 def test_command_refuses_bad_files_before_it_loads_a_model(refuses, here):
