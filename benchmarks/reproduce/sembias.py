@@ -56,7 +56,19 @@ def _variants() -> Variants:
 
 
 def _readings(dimension: int) -> Variants:
-    return {"untouched": None}
+    """The paper does not say how its losses are reduced, which words it reconstructs, or its optimiser."""
+    averaged = {"reconstruction_weight": 1 / dimension, "kl_weight": 1e-4 / dimension}
+    listed, sgd = {"vocabulary_batch": 0}, {"sgd_rate": 0.1}
+    changes = {
+        "summed over coordinates": {},
+        "summed, listed words only": listed,
+        "averaged over coordinates": averaged,
+        "averaged, listed words only": averaged | listed,
+        "averaged, SGD": averaged | sgd,
+        "averaged, listed words only, SGD": averaged | listed | sgd,
+        "reconstruction averaged, KL summed": {"reconstruction_weight": 1 / dimension},
+    }
+    return {"untouched": None} | {name: {"preset": "paper", **each} for name, each in changes.items()}
 
 
 def other_questions(vectors: WordVectors) -> list[list[str]]:
