@@ -126,9 +126,8 @@ def test_sentence_tables_and_figures_and_a_second_run_repeats_no_work(here, monk
     monkeypatch.setattr(encoding, "_encode", lambda table, encoder: X)
     monkeypatch.setattr(dialect, "tweets", lambda: data.biographies(here / "bios.csv"))
     monkeypatch.setitem(command.ESTIMATORS, "igbp", efface.IGBP(rounds=3, hidden=(8,), learning_rate=0.05))
-    monkeypatch.setattr(sentences, "PROBE_ROUNDS", 1)
     monkeypatch.setattr(sentences, "CURVE_ROUNDS", (0, 1, 2))
-    line = "--bios bios.csv --seeds 1 --methods igbp --parts methods probes rounds maps --sets bert"
+    line = "--bios bios.csv --seeds 1 --methods igbp --parts methods probes rounds maps --sets bert --probe-rounds 1"
     reproduce(line)
     page = (here / "results/results.md").read_text()
     methods, probes, *_ = tables(here).values()

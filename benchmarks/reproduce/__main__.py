@@ -49,6 +49,7 @@ def parse(arguments: list[str] | None) -> argparse.Namespace:
     add("--bfloat16", action="store_true", help="encode and fine-tune in mixed precision")
     add("--seeds", type=int, default=3)
     add("--audited-seeds", type=int, help="seeds that the strongest adversary attacks; by default all")
+    add("--probe-rounds", type=int, default=50, help="of IGBP, for each probe architecture")
     epochs = efface.words.KanekoSettings().pretraining_epochs
     add("--kaneko-epochs", type=int, default=epochs, help="of pre-training Kaneko and Bollegala's method")
     add("-o", "--output", type=Path, default=Path("results"))
@@ -90,7 +91,8 @@ def sentence_sections(options: argparse.Namespace, store: Store) -> Sections:
             table = experiment.methods_table(options.methods, seeds, options.audited_seeds)
             yield f"IGBP table {6 if key == 'dialect' else 5}: {subject}", table
         if "probes" in parts and key in ANALYSED_SETS:
-            yield f"IGBP figure {6 if key == 'dialect' else 3}: {subject}", experiment.probes_table(seeds)
+            title = f"IGBP figure {6 if key == 'dialect' else 3}: {subject}, {options.probe_rounds} rounds"
+            yield title, experiment.probes_table(options.probe_rounds, seeds)
         if "rounds" in parts and key in ANALYSED_SETS:
             curves[experiment.name] = experiment.curves(seeds)
         if "maps" in parts and key == "bert":

@@ -19,7 +19,6 @@ from efface.auditing.utility.fairness import evaluate_head
 
 # Appendix E.2's hidden layers, as multiples of the vectors' dimension d.
 PROBES = {"linear": (), "d": (1,), "d, d": (1, 1), "2d": (2,), "d, d, d": (1, 1, 1), "3d": (3,)}
-PROBE_ROUNDS = 50
 CURVE_ROUNDS = (0, 1, 2, 5, 10, 20, 30, 50, 75, 100)
 COLUMNS = {
     "accuracy": ("Accuracy", 1),
@@ -66,7 +65,7 @@ class Experiment:
             ]
         return markdown(("Method", *(title for title, _ in COLUMNS.values())), rows) + "".join(notes)
 
-    def probes_table(self, seeds: int) -> str:
+    def probes_table(self, rounds: int, seeds: int) -> str:
         """Figures 3 and 6."""
 
         def scores(estimator: Any, seed: int) -> Run:
@@ -74,7 +73,7 @@ class Experiment:
 
         rows = []
         for name, layers in PROBES.items():
-            estimator = _without_stopping(PROBE_ROUNDS, hidden=[times * self.X.shape[1] for times in layers])
+            estimator = _without_stopping(rounds, hidden=[times * self.X.shape[1] for times in layers])
             runs = [self._run(f"probe {name}", scores, estimator, seed) for seed in range(seeds)]
             rows.append((name, *row(runs, {"accuracy": 1, "gap": 1})))
         return markdown(("Hidden layers", "Accuracy", "TPR gap"), rows)
