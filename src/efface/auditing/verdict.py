@@ -245,9 +245,11 @@ def too_few_rows(attribute: AttributeAudit, level: ScoreTable) -> str:
         )
     subject = f"{level.rows:,} people" if level.people else f"{level.rows:,} rows"
     remedy = f"{more}, or fewer with more of the rarest class" if attribute.classes else more
+    # A certificate is about single rows, so it says nothing of a person's pooled ones.
+    way_out = "" if level.people else ", so only a certificate within the limit could pass"
     return (
-        f"There are too few rows to tell: adversaries learn little of {attribute.name} from {subject}, so only a "
-        f"certificate within the limit could pass. {remedy}."
+        f"There are too few rows to tell: adversaries learn little of {attribute.name} from {subject}{way_out}. "
+        f"{remedy}."
     )
 
 
