@@ -107,8 +107,8 @@ class ShieldLadder:
     def _dial_rungs(self, mild: Sequence[Step], validation: Validation) -> Iterator[Rung]:
         """From the fewest coded rows that the router's forecast allows, to the most that are worth it."""
         limit = validation.limit
-        # The mild eraser gets credit for the uncoded rows only as far as the validation rows can check it.
-        allowed = UNMERGED_LIMIT_FACTOR * limit + max(limit - validation.noise, 0)
+        # The mild eraser gets no credit for the uncoded rows, since an adversary with more labels can undo it.
+        allowed = UNMERGED_LIMIT_FACTOR * limit
 
         def is_plausible(dial: Dial) -> bool:
             excess, surest = dial.forecast()
