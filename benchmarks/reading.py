@@ -19,6 +19,7 @@ import pandas as pd
 import safetensors.numpy
 
 from benchmarks.tools import markdown, synthetic
+from efface.workflows.file_rows import file_rows
 
 WIDTH, BINARY_ROWS, TEXT_ROWS, TURNS = 384, 50_000, 2_500, 2
 SOURCE = Path(__file__).parent.parent / "src"
@@ -60,8 +61,8 @@ def time_reading(folder: Path, clock: str) -> dict[str, float]:
     def load(path: Path) -> None:
         table = folder / "labels" if path.stem in ("matrix", "joined") else None
         file = LabelledFile(Selection(path, ["z"], table))
-        labels = file.labels()
-        file.load(np.arange(len(labels)), labels, None, 0)
+        rows = np.arange(len(file.columns))
+        file_rows(file, rows, file.labels()).load(rows)
 
     jobs = {"words.txt, whole": partial(words.load, folder / "words.txt")}
     for path in sorted(path for path in folder.iterdir() if path.stem not in ("labels", "words")):

@@ -13,8 +13,7 @@ import efface
 from benchmarks.tools import in_new_process, markdown, megabytes, seconds, synthetic
 from efface.cli import main as command
 from efface.io.formats import write_vectors
-from efface.io.layout import Layout
-from efface.io.source import Batch
+from efface.io.source import Batch, Layout
 
 WIDTH, BLOCK, SIZES, ROUNDS = 384, 50_000, (200_000, 2_000_000), 10
 

@@ -13,8 +13,8 @@ from sklearn.svm import SVC
 
 import efface
 from efface._data.dataset import read_rows
-from efface._data.split import Split
-from efface.auditing.utility.vectors import Neighbours
+from efface._data.reader import Split
+from efface.auditing.utility.measures import Neighbours
 from efface.words import WordVectors, builtin
 
 ROOT = Path(__file__).parent.parent

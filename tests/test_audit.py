@@ -11,11 +11,11 @@ from scipy.stats import binomtest, norm
 import efface
 from efface._data.dataset import read_rows
 from efface._data.labels import read_labels
-from efface._data.split import Split
+from efface._data.reader import Split
 from efface.auditing.compression import compression
 from efface.auditing.intervals import interval
 from efface.auditing.utility.fairness import evaluate_head, label_gaps
-from efface.auditing.utility.vectors import RetainedVariance, movement
+from efface.auditing.utility.measures import RetainedVariance, movement
 from tests.data import ROOT, coin, neighbours_kept, noise, two_classes, xor
 
 pytestmark = pytest.mark.light_audit
@@ -215,7 +215,7 @@ def test_retained_variance_is_estimated_closely_at_high_dimensions(monkeypatch):
     original = Split(read_rows(X, z))
     erased = original.mapped(lambda rows: rows[:, :60])
     exact = RetainedVariance(original, 0).measure(erased).score
-    monkeypatch.setattr("efface.auditing.utility.vectors.MAX_EXACT_DIMENSION", 256)
+    monkeypatch.setattr("efface.auditing.utility.measures.MAX_EXACT_DIMENSION", 256)
     assert 30 < exact == pytest.approx(RetainedVariance(original, 0).measure(erased).score, abs=1)
 
 

@@ -12,7 +12,7 @@ import pytest
 import efface
 from benchmarks.batches import write
 from efface._data.dataset import read_rows
-from efface._data.split import Split
+from efface._data.reader import Split
 from efface.auditing.utility import BATCH_UTILITIES, UTILITIES
 from tests.batches import cells, one_mixture, scores  # noqa: F401
 from tests.data import code_blocks, coin, noise

@@ -7,9 +7,8 @@ import pytest
 
 from efface._data.dataset import read_rows
 from efface._data.reader import array_reader, mapped_reader
-from efface.auditing.bound import compute_bound
-from efface.auditing.certificate import certify
-from efface.eraser.sketch import Sketch
+from efface.auditing.certificate import certify, compute_bound
+from efface.eraser.fitted_rows import Sketch
 from efface.report.bound import bound_section, bound_sentence, rounded_up
 from tests.data import coin, noise
 
@@ -39,7 +38,7 @@ def certificate(codes, z, X=None, fitted=None, **labels):
     ids=["balanced", "imbalanced", "four classes", "groups", "conditional with groups"],
 )
 def test_bound_covers_the_best_adversary(monkeypatch, priors, n_codes, rows_per_group, n_conditions):
-    monkeypatch.setattr("efface.auditing.bound.SHUFFLES", 1)  # the bound does not depend on them
+    monkeypatch.setattr("efface.auditing.certificate.SHUFFLES", 1)  # the bound does not depend on them
     rng, n_classes, n_groups = np.random.default_rng(0), len(priors), 1200 // rows_per_group
     distributions = rng.dirichlet(np.full(n_codes, 2), (n_conditions, n_classes))
     best = distributions.max(1).sum(1) / n_classes  # the Bayes rule's balanced accuracy in each condition
@@ -121,7 +120,7 @@ def test_fitted_rows_and_their_near_copies_are_allowed_for_or_withhold_the_bound
     ("dimension", "records", "jitter"), [(16, 100, 1e-4), (16, 60, 0.1), (3, 60, 1e-3), (8, 12, 1e-2)]
 )
 def test_bound_covers_the_truth_with_near_copies(monkeypatch, dimension, records, jitter):
-    monkeypatch.setattr("efface.auditing.bound.SHUFFLES", 1)
+    monkeypatch.setattr("efface.auditing.certificate.SHUFFLES", 1)
     z, under = np.arange(records) % 2, 0
     for seed in range(50):
         X = noise(records, dimension, seed)

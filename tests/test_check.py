@@ -7,8 +7,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import efface
-from efface.eraser.sample import SIZE, Sample
-from efface.eraser.summary import count_ties
+from efface.eraser.fitted_rows import SAMPLE_ROWS, Sample, count_ties
 from efface.io.metadata import with_encoder
 
 pytestmark = pytest.mark.light_audit
@@ -96,8 +95,8 @@ def test_a_sample_is_uniform_and_the_same_however_it_is_merged():
         streamed.add(part)
     merged = sum(map(Sample, reversed(parts)), Sample())
     np.testing.assert_array_equal(np.sort(merged.rows, 0), np.sort(streamed.rows, 0))
-    assert len(streamed) == SIZE
-    np.testing.assert_allclose(np.histogram(streamed.rows, 4, (0, 20_000))[0] / SIZE, 0.25, atol=0.06)
+    assert len(streamed) == SAMPLE_ROWS
+    np.testing.assert_allclose(np.histogram(streamed.rows, 4, (0, 20_000))[0] / SAMPLE_ROWS, 0.25, atol=0.06)
 
 
 def test_the_summary_is_small_and_survives_the_file():

@@ -19,7 +19,7 @@ from sklearn.metrics import roc_auc_score
 
 import efface
 from efface.cli.output import save_eraser
-from efface.eraser.sketch import Sketch
+from efface.eraser.fitted_rows import Sketch
 from efface.eraser.steps import Affine
 from tests.data import ROOT, assert_agrees, fast, noise, two_classes
 

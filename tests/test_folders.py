@@ -14,7 +14,7 @@ from efface.io import parquet
 from efface.io.formats import open_table
 from efface.workflows.apply import ApplyOptions, apply_file
 from efface.workflows.per_file import convert_folder
-from tests.data import MODEL, TEXTS, assert_agrees, two_classes
+from tests.data import MODEL, ROOT, TEXTS, assert_agrees, two_classes
 
 pytestmark = pytest.mark.light_audit
 
@@ -97,7 +97,7 @@ def test_a_ray_client_address_is_explained(refuses, parts, erasers):
 
 @pytest.fixture(scope="module")
 def cluster():
-    with connected("local") as run:
+    with connected("local", ROOT) as run:
         yield run
 
 
@@ -156,10 +156,10 @@ def test_a_task_asks_for_a_gpu_only_if_the_device_is_one(cluster, monkeypatch):
     monkeypatch.setattr("efface.integrations.ray._map", lambda resources: resources)
     monkeypatch.setattr("ray.cluster_resources", lambda: {"GPU": 1})
     for device, resources in {"cuda": {"num_gpus": 1}, "cpu": {}}.items():
-        with connected("local", device) as run:
+        with connected("local", ROOT, device) as run:
             assert run() == resources
     monkeypatch.setattr("ray.cluster_resources", dict)
-    with pytest.raises(efface.InputError, match="needs a GPU"), connected("local", "cuda"):
+    with pytest.raises(efface.InputError, match="needs a GPU"), connected("local", ROOT, "cuda"):
         pass
 
 

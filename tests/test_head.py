@@ -16,7 +16,7 @@ from scipy.special import expit
 
 import efface
 from efface._data.dataset import read_rows
-from efface._data.split import Split
+from efface._data.reader import Split
 from efface.auditing.utility.head import FrozenHead, as_head
 from efface.io.formats import open_table
 from efface.io.label_columns import LabelColumns

@@ -3,8 +3,8 @@ import pytest
 import torch
 
 import efface
-from efface._numerics.linear_models import TaskHead
-from efface._numerics.probe import Probe
+from efface._numerics.classifiers import TaskHead
+from efface._numerics.networks import Probe
 from tests.data import coin, fast, kernel_accuracy, noise, two_classes, xor
 
 

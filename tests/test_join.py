@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 from efface import EffaceWarning, InputError
+from efface.workflows.file_rows import file_rows
 from efface.workflows.labelled_file import LabelledFile, Selection
 
 N = 30
@@ -17,8 +18,8 @@ pytestmark = pytest.mark.usefixtures("here")
 
 
 def load(file):
-    labels = file.labels()
-    return file.load(np.arange(len(labels)), labels)
+    labels, rows = file.labels(), np.arange(len(file.columns))
+    return file_rows(file, rows, labels).load(rows)
 
 
 def joined(labels="l.csv", **options):

@@ -11,7 +11,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import efface
-from efface._numerics.backend import TorchBackend
+from efface._numerics.networks import TorchBackend
 from efface.methods.kernel import NystromFeatures
 from efface.methods.rlace import RelaxedProjection, project_to_fantope
 from tests.data import SHARED, coin, fast, linear_accuracy, noise, two_classes

@@ -174,7 +174,7 @@ def test_an_unreadable_file_is_named_and_the_work_before_it_is_kept(
 
     monkeypatch.setattr(encode, "MEDIA_CHUNK_ROWS", 1)
     monkeypatch.setattr(encode, "encode", counted)
-    monkeypatch.setattr("efface.integrations.ray.connected", lambda address, device: nullcontext(map))
+    monkeypatch.setattr("efface.workflows.encode.connected", lambda *_: nullcontext(map))
     line = f"encode photos --image path --model vit -o v.parquet {flags}"
     PICTURES[4].save(photos / NAMES[0])
     (photos / NAMES[3]).write_bytes(as_bytes(PICTURES[3])[:200])

@@ -13,9 +13,9 @@ from efface._data.dataset import read_rows
 from efface._data.matches import read_matches
 from efface._data.reader import array_reader
 from efface._numerics.neighbours import largest
-from efface.auditing.splitting import sample_of, with_matches_grouped
+from efface.auditing.sampling import sample_of, with_matches_grouped
 from efface.auditing.utility.search import SearchBenchmark
-from efface.eraser.eraser import run_steps
+from efface.eraser.steps import run_steps
 from efface.io.qrels import read_qrels
 from efface.methods.search import fit_for_search
 from efface.workflows.file_rows import file_rows

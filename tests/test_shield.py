@@ -6,10 +6,9 @@ import scipy.linalg
 
 import efface
 from efface._data.dataset import read_rows
-from efface._numerics.backend import CPU
-from efface._numerics.normalizer import Normalizer
-from efface.methods.shield.smoothing import smoothed_ranks
-from efface.methods.shield.transport import gaussian_transport, transport_step
+from efface._numerics.moments import Normalizer
+from efface._numerics.networks import CPU
+from efface.methods.shield.continuous import gaussian_transport, smoothed_ranks, transport_step
 from tests.data import (
     clusters,
     coin,

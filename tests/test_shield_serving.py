@@ -7,7 +7,7 @@ import torch
 
 import efface
 from efface._data.dataset import read_rows
-from efface._numerics.backend import CPU
+from efface._numerics.networks import CPU
 from efface.integrations.onnx import to_onnx
 from efface.integrations.torch import EraserModule
 from efface.methods.shield.continuous import ContinuousBuilder

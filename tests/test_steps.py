@@ -8,9 +8,8 @@ from hypothesis import strategies as st
 from sklearn.kernel_ridge import KernelRidge
 
 from efface._data.dataset import read_rows
-from efface._numerics.backend import CPU
-from efface._numerics.kernel import gaussian_kernel, solve_kernel
-from efface._numerics.probe import Examples, Probe
+from efface._numerics.networks import CPU, Examples, Probe
+from efface.auditing.adversaries.models import gaussian_kernel, solve_kernel
 from efface.eraser.steps import CrossEntropyAscent, ProbeProjection
 from efface.methods.inlp import projection_step
 from tests.data import coin, noise

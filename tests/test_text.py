@@ -64,7 +64,7 @@ def test_on_ray_the_encoder_stays_off_a_gpu_that_it_did_not_ask_for(run, here, m
     expected = tiny_encoder("m").encode(SHORT)
     (here / "in").mkdir()
     pd.DataFrame({"text": SHORT}).to_csv("in/t.csv")
-    monkeypatch.setattr("efface.integrations.ray.connected", lambda address, device: nullcontext(map))
+    monkeypatch.setattr("efface.workflows.per_file.connected", lambda *_: nullcontext(map))
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     run("encode in --text text --model m -o out --ray local")
     np.testing.assert_allclose(np.stack(pd.read_parquet("out").embedding), expected, atol=1e-5)

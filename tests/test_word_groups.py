@@ -22,7 +22,7 @@ SHORT["autoencoder"] = SHORT["vae"]
 
 @pytest.fixture(scope="module")
 def vocabulary():
-    """The groups are a triangle in coordinates 0 and 1. Coordinate 2 marks the words that name a group."""
+    """The groups are a off_grid in coordinates 0 and 1. Coordinate 2 marks the words that name a group."""
     angles = 2 * np.pi * np.arange(3) / 3
     in_sets = np.repeat(noise(6, 24), 3, axis=0) + noise(18, 24, seed=2) / 10
     in_sets[:, :2] = np.tile(3 * np.c_[np.cos(angles), np.sin(angles)], (6, 1))

@@ -13,7 +13,7 @@ from benchmarks.reproduce import published
 from benchmarks.reproduce.store import Run, Store, digest, fitted, row
 from benchmarks.tools import markdown
 from efface._data.dataset import Dataset, read_rows
-from efface._numerics.linear_models import TaskHead
+from efface._numerics.classifiers import TaskHead
 from efface.auditing.compression import compression, probe_accuracy
 from efface.auditing.utility.fairness import evaluate_head
 

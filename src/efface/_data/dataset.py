@@ -10,9 +10,9 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from efface._data.alignment import aligned_columns
-from efface._data.labels import Labels, check_attribute, read_labels
+from efface._data.labels import Attribute, Labels, check_attribute, read_labels
 from efface._data.matches import Matches, read_matches
-from efface.eraser.rows import as_matrix
+from efface.eraser.inputs import as_matrix
 from efface.errors import InputError
 
 
@@ -47,6 +47,41 @@ class Dataset:
 
     def with_attribute(self, attribute: Labels) -> "Dataset":
         return replace(self, attribute=attribute)
+
+    def read_as(self, attribute: Attribute) -> "Dataset":
+        """The same rows with this attribute alone. Some may lack it."""
+        return self.with_attribute(replace(attribute.read(self.attribute), columns={}))
+
+    def with_classes(self) -> "Dataset":
+        """A continuous attribute is cut into quartiles."""
+        return replace(self, attribute=self.attribute.as_classes())
+
+    def as_float32(self) -> "Dataset":
+        return self.with_rows(self.X.astype(np.float32, copy=False))
+
+    @property
+    def is_labelled(self) -> np.ndarray:
+        """A mask of the rows that have the attribute and, if conditional, the task."""
+        if self.conditional and self.task is not None:
+            return np.asarray(self.attribute.known & self.task.known)
+        return self.attribute.known
+
+    @property
+    def has_any_label(self) -> np.ndarray:
+        """A mask of the rows that are labelled for at least one of the attribute's columns."""
+        return np.asarray(np.any([each.is_labelled for each in self.by_attribute().values()], axis=0))
+
+    def where(self, mask: np.ndarray) -> "Dataset":
+        """The masked rows. If those are all, nothing is copied."""
+        return self if mask.all() else self[mask]
+
+    def labelled_rows(self) -> "Dataset":
+        return self.where(self.is_labelled)
+
+    def labelled_columns(self) -> dict[str, "Dataset"]:
+        """The labels of each column, for the rows that have one."""
+        columns = self.labels_only().with_binned_conditions().by_attribute()
+        return {name: each.labelled_rows() for name, each in columns.items()}
 
     def labels_only(self) -> "Dataset":
         """Without the vectors, so that selecting rows copies none."""
@@ -126,7 +161,9 @@ class Dataset:
     def folds(self, count: int, rng: np.random.Generator) -> np.ndarray:
         """A fold number for each row: stratified, and the same for all the rows of a group."""
         _, first, group = np.unique(self.group_ids, return_index=True, return_inverse=True)
-        return np.asarray(_stratified_folds(self.strata[first], count, rng)[group])
+        folds = np.empty(len(first), int)
+        folds[np.lexsort((rng.random(len(first)), self.strata[first]))] = np.arange(len(first)) % count
+        return folds[group]
 
     @cached_property
     def person_ids(self) -> np.ndarray:
@@ -156,16 +193,21 @@ class Dataset:
         """
         if limit is None or len(self) <= limit:
             return np.arange(len(self))
-        sizes = np.bincount(self.strata)
-        order = np.lexsort((rng.random(len(self)), self.strata))
-        rank = np.empty(len(self))
-        rank[order] = np.arange(len(self)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
+        sizes, rank = np.bincount(self.strata), random_ranks(self.strata, rng)
         floor = max(2, limit // (10 * len(sizes)), min(floor, limit // (2 * len(sizes))))
         priority = np.where(rank < floor, rank - floor, rank / sizes[self.strata])
         return np.sort(np.argsort(priority, kind="stable")[:limit])
 
     def sample(self, limit: int | None, rng: np.random.Generator) -> "Dataset":
         return self if limit is None or len(self) <= limit else self[self.sample_rows(limit, rng)]
+
+
+def random_ranks(cells: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Each row's position, from 0, in a random order of the rows of its cell."""
+    order, sizes = np.lexsort((rng.random(len(cells)), cells)), np.bincount(cells)
+    ranks = np.empty(len(cells), int)
+    ranks[order] = np.arange(len(cells)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
+    return ranks
 
 
 def joined(*partitions: np.ndarray) -> np.ndarray:
@@ -211,29 +253,11 @@ def _stacked(parts: Sequence[Labels]) -> Labels:
     return replace(parts[0], values=np.concatenate([part.values for part in parts]), columns=columns)
 
 
-def _stratified_folds(strata: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
-    """Assign shuffled rows to the folds in turn, one stratum after another."""
-    folds = np.empty(len(strata), int)
-    folds[np.lexsort((rng.random(len(strata)), strata))] = np.arange(len(strata)) % count
-    return folds
-
-
 def read_rows(X: Any, sensitive_features: Any, y: Any = None, **options: Any) -> Dataset:
     """Every row that the caller gave, labelled or not. pandas objects are matched by their index."""
     columns = {"sensitive_features": sensitive_features, "y": y}
     columns |= {name: options.pop(name) for name in ("groups", "matches", "queries") if name in options}
     return read_labelled(as_matrix(X), **aligned_columns(X, columns), **options)
-
-
-def column_names(sensitive_features: Any, given: Dataset) -> list[str]:
-    """The names of the attribute's columns, as far as the caller gave any."""
-    names = (
-        sensitive_features
-        if isinstance(sensitive_features, dict)
-        else getattr(sensitive_features, "columns", None)
-    )
-    single = getattr(sensitive_features, "name", None) if names is None else next(iter(names), None)
-    return list(given.attribute.columns) or ([single] if single and isinstance(single, str) else [])
 
 
 def read_labelled(
@@ -264,27 +288,22 @@ def read_labelled(
     return Dataset(X, attribute, task, conditional, members, relevance)
 
 
-def labelled_mask(data: Dataset) -> np.ndarray:
-    if data.conditional and data.task is not None:
-        return np.asarray(data.attribute.known & data.task.known)
-    return data.attribute.known
-
-
-def labelled(data: Dataset, combine: bool = True, allow_lone: bool = False) -> Dataset:
-    """Without the rows that lack a label, and checked to be something that can be learned from.
-
-    Without `combine`, each column of the attribute is checked, and their combinations may be rare.
-    """
-    usable = labelled_mask(data)
-    if not usable.any():
+def checked_labelled(data: Dataset, allow_lone: bool = False) -> Dataset:
+    """The labelled rows, without absent classes, and checked to be something that can be learned from."""
+    if not (kept := data.labelled_rows()):
         raise InputError("No row has all the labels that are needed.")
-    kept = data if usable.all() else data[usable]
     task = kept.task.compacted() if kept.task is not None and kept.task.known.any() else None
     kept = replace(kept, attribute=kept.attribute.compacted(), task=task)
-    for each in [kept] if combine else kept.by_attribute().values():
-        check_attribute(each.attribute, allow_lone)
-        if each.conditional and (each.chance > 99.9 or not each.target.any()):
-            raise InputError(
-                "The task label determines the attribute, so there is nothing conditional to erase."
-            )
+    check_attribute(kept.attribute, allow_lone)
+    if kept.conditional and (kept.chance > 99.9 or not kept.target.any()):
+        raise InputError("The task label determines the attribute, so there is nothing conditional to erase.")
     return kept
+
+
+def check_columns(data: Dataset) -> None:
+    """Refuse a column from which nothing can be learned."""
+    for name, each in data.labels_only().by_attribute().items():
+        try:
+            checked_labelled(each, allow_lone=True)
+        except InputError as error:
+            raise InputError(f"{name}: {error}" if name else str(error)) from None

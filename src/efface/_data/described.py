@@ -9,7 +9,8 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.mixture import GaussianMixture
 
-from efface.eraser.rows import as_floats, as_matrix
+from efface._utils.linalg import unit_rows
+from efface.eraser.inputs import as_floats, as_matrix
 from efface.errors import InputError
 
 BLOCK_ROWS, MIXTURE_ROWS = 8_192, 20_000
@@ -65,7 +66,7 @@ def label_batches(batches: Iterable[np.ndarray], descriptions: Mapping[str, Any]
                 f"The descriptions have dimension {vectors.shape[1]}, but the rows have {batch.shape[1]}. "
                 "Use the rows' own encoder."
             )
-        rows = _unit(batch)
+        rows = unit_rows(batch, np.float64)
         parts.append(rows @ vectors.T)
         total += rows.sum(0)
     scores = np.concatenate(parts)
@@ -111,23 +112,15 @@ def _read(descriptions: Any) -> tuple[list[str], np.ndarray]:
         raise InputError("Describe at least two classes, as a mapping from each one's name to its vectors.")
     vectors = []
     for name, given in descriptions.items():
-        if isinstance(given, str) or (
-            isinstance(given, list | tuple) and any(isinstance(e, str) for e in given)
-        ):
+        if any(isinstance(each, str) for each in (given if isinstance(given, list | tuple) else [given])):
             raise InputError(
                 f"The description of {name!r} is text. Turn it into vectors with efface.text.encoder.embed_texts."
             )
-        vectors.append(
-            _unit(as_matrix(np.atleast_2d(as_floats(given)), f"The description of {name!r}")).mean(0)
-        )
+        rows = as_matrix(np.atleast_2d(as_floats(given)), f"The description of {name!r}")
+        vectors.append(unit_rows(rows, np.float64).mean(0))
     if len({len(each) for each in vectors}) > 1:
         raise InputError("The descriptions must all have the same dimension.")
-    return list(map(str, descriptions)), _unit(np.array(vectors))
-
-
-def _unit(X: np.ndarray) -> np.ndarray:
-    X = X.astype(np.float64)
-    return np.asarray(X / np.linalg.norm(X, axis=1, keepdims=True).clip(1e-300))
+    return list(map(str, descriptions)), unit_rows(np.array(vectors), np.float64)
 
 
 def _refined(scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -1,12 +1,15 @@
-"""Columns of labels as callers give them, turned into classes or continuous values."""
+"""Columns of labels as callers give them, and the attributes that they are read as: classes or continuous values."""
 
+import itertools
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from efface.eraser.cells import as_cells, as_list, is_missing, label_text, named_columns
+from efface.eraser.inputs import as_cells, as_list, is_missing, label_text, named_columns
 from efface.errors import InputError
 
 MAX_CODE_VALUES = 12  # more distinct integers than this may be continuous, as age is
@@ -16,6 +19,10 @@ TYPE_NAMES = {
     "quantity": "quantity",
     "continuous": "quantity",
 }
+# A second reading of the labels as classes takes the commonest ones, of this many rows if most rows are in such.
+MAX_CLASSES, MIN_CLASS_ROWS = 100, 10
+MIN_NUMERIC_SHARE = 0.8  # of the class names; ages may come with an "unknown"
+Read = Callable[["Labels"], "Labels"]
 
 
 @dataclass(frozen=True)
@@ -200,3 +207,75 @@ def check_attribute(attribute: Labels, allow_lone: bool = False) -> None:
             f"The attribute has a class of only one row: {', '.join(lone[:5])}"
             f"{f' and {len(lone) - 5} more' if len(lone) > 5 else ''}. Merge it, or blank its label. {hint}"
         )
+
+
+@dataclass(frozen=True)
+class Attribute:
+    """One way to read the labels. Unless it is `required`, it may have too few rows without failing an audit."""
+
+    name: str
+    read: Read
+    required: bool = True
+    as_given: bool = True  # false for integers that are read as continuous, and the reverse
+
+
+def is_ordered(labels: Labels) -> bool:
+    """Whether classes are many different numbers, such as ages. "20A" and "20B" are codes, not one number."""
+    if labels.is_continuous or labels.nominal:
+        return False
+    present = np.unique(labels.values[labels.known])
+    numbers = Labels(present, labels.names).as_numbers()
+    distinct = len(np.unique(numbers.values[numbers.known]))
+    return distinct > MAX_CODE_VALUES and distinct >= MIN_NUMERIC_SHARE * len(present)
+
+
+def attributes_of(labels: Labels, name: str = "the attribute") -> list[Attribute]:
+    """Each column, as classes and as numbers where it could be either; then the columns' combinations."""
+    if not labels.columns:
+        return _readings(name, labels, lambda whole: whole)
+    found = []
+    for title, column in labels.columns.items():
+        found += _readings(title, column, partial(_combined, (title,)))
+    titles = tuple(labels.columns)
+    subsets = [titles]
+    in_large_cells = np.isin(labels.values, _common_classes(labels, MIN_CLASS_ROWS))
+    if len(titles) > 2 and in_large_cells.mean() < 0.5:
+        subsets += itertools.combinations(titles, 2)
+    for subset in subsets:
+        found += _as_classes(" × ".join(subset), _combined(subset, labels), partial(_combined, subset))
+    return found
+
+
+def _combined(titles: tuple[str, ...], whole: Labels) -> Labels:
+    if len(titles) == len(whole.columns):
+        return whole
+    return combine({title: whole.columns[title] for title in titles})
+
+
+def _readings(name: str, column: Labels, read: Read) -> list[Attribute]:
+    if is_ordered(column):
+        as_numbers = Attribute(f"{name} (continuous)", lambda whole: read(whole).as_numbers(), as_given=False)
+        return [*_as_classes(name, column, read, as_given=True), as_numbers]
+    if column.is_continuous and len(np.unique(column.values[column.known])) <= MAX_CODE_VALUES:
+        classes = column.each_value_a_class()
+        second = _as_classes(f"{name} (as classes)", classes, lambda whole: read(whole).each_value_a_class())
+        return [Attribute(name, read), *second]
+    return [Attribute(name, read)]
+
+
+def _as_classes(name: str, labels: Labels, read: Read, as_given: bool = False) -> list[Attribute]:
+    """A second reading, of the classes that have enough rows. Rare ones are left out, and cancel nothing."""
+    sizes = np.bincount(labels.values[labels.known])
+    typical = np.median(sizes[labels.values[labels.known]]) if len(sizes) else 0
+    common = _common_classes(labels, np.clip(typical, 2, MIN_CLASS_ROWS))
+    if len(common) < 2:
+        return []
+    model = Labels(common[:0], tuple(labels.names[number] for number in np.sort(common)))
+    is_whole = len(common) == np.count_nonzero(sizes)
+    return [Attribute(name, lambda whole: read(whole).numbered_like(model), False, as_given and is_whole)]
+
+
+def _common_classes(labels: Labels, min_rows: float) -> np.ndarray:
+    sizes = np.bincount(labels.values[labels.known])
+    largest = np.argsort(-sizes, kind="stable")[:MAX_CLASSES]
+    return largest[sizes[largest] >= min_rows]

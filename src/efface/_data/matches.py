@@ -10,7 +10,7 @@ import numpy as np
 from scipy.sparse import csr_array, hstack
 from scipy.sparse.csgraph import connected_components
 
-from efface.eraser.cells import as_list, is_missing, label_text
+from efface.eraser.inputs import as_list, is_missing, label_text
 from efface.errors import InputError
 
 QUERY, DOCUMENT, BOTH = (True, False), (False, True), (True, True)
@@ -25,12 +25,7 @@ ROLES = {
 class Matches:
     """Relevance judgements. Rows that share an id are relevant to each other.
 
-    Parameters
-    ----------
-    ids : sparse array of shape (n_samples, n_ids)
-        Positive where a row has an id. It is boolean unless relevance is graded.
-    is_query, is_document : boolean arrays of shape (n_samples,)
-        The role of each row. A row may have both.
+    `ids` has a row for each row and a column for each id, and is boolean unless relevance is graded.
     """
 
     ids: csr_array
@@ -70,17 +65,9 @@ class Matches:
 
 
 def read_matches(matches: Any, queries: Any = None, split: bool = False) -> Matches | None:
-    """Check the relevance judgements that a caller gave.
+    """Check the `matches` and `queries` of `efface.audit`. With `split`, a string holds several ids, as a cell may.
 
-    Parameters
-    ----------
-    matches : sequence or None
-        For each row: an id, a list of ids, or a missing value. For graded relevance, give each document its
-        own id, and each query a dictionary from those ids to grades.
-    queries : sequence or None
-        For each row: True or "query", False or "document", or "both". By default every row is both.
-    split : bool
-        Whether a string holds several ids, as the cell of a file does.
+    For graded relevance, each document has its own id, and each query a dictionary from those ids to grades.
     """
     if isinstance(matches, Matches):
         if queries is None:

@@ -1,4 +1,4 @@
-"""Vectors that are read batch by batch, so that a measure can cover more rows than memory holds."""
+"""The rows of a fit or an audit: all of them, which are read in batches, and the split that is held in memory."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -7,16 +7,56 @@ from typing import Any, TypeVar
 import numpy as np
 
 from efface._data.dataset import Dataset
-from efface._data.split import Transform, with_erased
+from efface._data.described import described_record, is_described
 from efface._utils.threads import parallel_map
-from efface.eraser.rows import as_matrix
+from efface.eraser.inputs import as_matrix
 from efface.errors import InputError
 
+Transform = Callable[[np.ndarray], Any]
 BATCH_ROWS, PART_ROWS = 8_192, 16_384
 T = TypeVar("T")
-
 # Given row numbers in increasing order, a reader yields the vectors of those rows, in batches of any size.
 Reader = Callable[[np.ndarray], Iterable[np.ndarray]]
+
+
+@dataclass(frozen=True)
+class Split:
+    """Measures score the `test` rows. Without `train` rows, they cross-validate within them.
+
+    `spare` are more labelled rows that the eraser never saw, left over when the test rows were sampled.
+    """
+
+    test: Dataset
+    train: Dataset | None = None
+    spare: Dataset | None = None
+
+    def each(self, change: Callable[[Dataset], Dataset]) -> "Split":
+        """The same change to each part. Training or spare rows of which none is left become None."""
+        train, spare = (change(part) or None if part else None for part in (self.train, self.spare))
+        return Split(change(self.test), train, spare)
+
+    @property
+    def X(self) -> np.ndarray:
+        """The vectors of all the parts, the test rows' first."""
+        return np.concatenate([part.X for part in (self.test, self.train, self.spare) if part])
+
+    def mapped(self, transform: Transform) -> "Split":
+        """The transform gets a copy, since a caller's function may write to its input."""
+        return self.each(lambda part: with_erased(part, transform(part.X.copy())))
+
+    def parts(self, n_folds: int, seed: int) -> list[tuple[Dataset, np.ndarray]]:
+        """Pairs of rows to train a model on, and a mask of the test rows that it then predicts."""
+        if self.train is not None:
+            return [(self.train, np.ones(len(self.test), bool))]
+        fold = self.test.folds(n_folds, np.random.default_rng(seed))
+        return [(self.test[fold != number], fold == number) for number in np.unique(fold)]
+
+
+def with_erased(data: Dataset, erased: Any) -> Dataset:
+    erased = as_matrix(erased, "The erased vectors")
+    if len(erased) != len(data):
+        raise InputError(f"There are {len(data)} vectors but {len(erased)} erased ones. They must match.")
+    return data.with_rows(erased)
 
 
 def array_reader(X: np.ndarray) -> Reader:
@@ -54,40 +94,18 @@ def numbered_batches(read: Reader, rows: np.ndarray, limit: int) -> Iterator[tup
 
 @dataclass(frozen=True)
 class Rows:
-    """Any number of rows, in memory or in a file: their labels, and readers of their vectors.
+    """Any number of rows, in memory or in a file: their labels, and readers of their vectors."""
 
-    Parameters
-    ----------
-    labels : Dataset
-        Every row's labels, without the vectors.
-    dimension : int
-        The dimension of the vectors.
-    original, erased : Reader
-        The vectors, and their erased version if the caller gave one.
-    columns : sequence of str
-        The names of the attribute's columns, if it has any.
-    origin : mapping
-        What an eraser's record says of these rows: their "encoder", and whether the labels are "described".
-    unmatched : mapping of str to int
-        What a join by id left over.
-    numbers : array, optional
-        What a report calls the rows, if that is not their position.
-    by_position : bool
-        Whether the labels come from another file, with no id to show that they are in the right order.
-    unmatched_erased : Rows, optional
-        Erased rows that match none of these. They have no labels.
-    """
-
-    labels: Dataset
+    labels: Dataset  # without the vectors
     dimension: int
     original: Reader
-    erased: Reader | None = None
-    columns: Sequence[str] = ()
-    origin: Mapping[str, Any] = field(default_factory=dict)
-    unmatched: Mapping[str, int] = field(default_factory=dict)
-    numbers: np.ndarray | None = None
-    by_position: bool = False
-    unmatched_erased: "Rows | None" = None
+    erased: Reader | None = None  # if the caller gave the erased rows
+    columns: Sequence[str] = ()  # the attribute's
+    origin: Mapping[str, Any] = field(default_factory=dict)  # for an eraser's info: "encoder", "described"
+    unmatched: Mapping[str, int] = field(default_factory=dict)  # what a join by id left over
+    numbers: np.ndarray | None = None  # what a report calls the rows, if that is not their position
+    by_position: bool = False  # whether the labels come from another file, with no id to confirm their order
+    unmatched_erased: "Rows | None" = None  # erased rows that match none of these
 
     @staticmethod
     def of(data: Dataset, erased: Any = None, **about: Any) -> "Rows":
@@ -97,6 +115,13 @@ class Rows:
     @property
     def name(self) -> str:
         return " × ".join(self.columns) or "the attribute"
+
+    def numbers_of(self, positions: np.ndarray) -> np.ndarray:
+        return positions if self.numbers is None else self.numbers[positions]
+
+    def with_data(self, data: Dataset) -> "Rows":
+        """Some of these rows, which are now in memory."""
+        return Rows.of(data, columns=self.columns, origin=self.origin, by_position=self.by_position)
 
     def with_labels(self, labels: Dataset) -> "Rows":
         return replace(self, labels=labels)
@@ -109,3 +134,13 @@ class Rows:
         """Divide all the rows into parts, and give each one's batches to `work`. Parts may run in parallel."""
         parts = np.split(np.arange(len(self.labels)), range(PART_ROWS, len(self.labels), PART_ROWS))
         return parallel_map(lambda part: work([self.load(part)]), parts)
+
+
+def named_rows(given: Dataset, sensitive_features: Any, name: str | None = None, erased: Any = None) -> Rows:
+    """Rows in memory, with what the caller's labels say of themselves."""
+    is_table = isinstance(sensitive_features, dict) or hasattr(sensitive_features, "columns")
+    titles = getattr(sensitive_features, "columns", sensitive_features) if is_table else ()
+    single = next(iter(titles), getattr(sensitive_features, "name", None))
+    columns = list(given.attribute.columns) or ([single] if single and isinstance(single, str) else [])
+    origin = described_record({}) if is_described(sensitive_features) else {}
+    return Rows.of(given, erased, columns=[name] if name else columns, origin=origin)

@@ -1,8 +1,9 @@
 """k-means whose clusters are never so small that a centre gives a row away."""
 
 import numpy as np
-from scipy.sparse import csc_array
 from sklearn.cluster import kmeans_plusplus
+
+from efface._numerics.moments import group_means
 
 MIN_MEAN_ROWS = 10  # behind any mean that an eraser holds
 CLUSTER_ROWS = 20  # on average, at least
@@ -16,20 +17,14 @@ def k_means(X: np.ndarray, count: int, rng: np.random.Generator) -> tuple[np.nda
     centres = kmeans_plusplus(sample, count, random_state=rng.integers(2**31))[0]
     for _ in range(LLOYD_STEPS):
         member = nearness(sample, centres).argmax(1)
-        centres = cluster_means(sample, np.unique(member, return_inverse=True)[1])
+        centres = group_means(sample, np.unique(member, return_inverse=True)[1])
     while True:
         member = nearness(X, centres).argmax(1)
         sizes = np.bincount(member, minlength=len(centres))
         kept = sizes >= min(MIN_MEAN_ROWS, sizes.max())
         if kept.all():
-            return cluster_means(X, member), member
+            return group_means(X, member), member
         centres = centres[kept]
-
-
-def cluster_means(X: np.ndarray, member: np.ndarray) -> np.ndarray:
-    """A cluster with no rows has a mean of zero."""
-    shares = (1 / np.bincount(member)[member]).astype(X.dtype)
-    return np.asarray(csc_array((shares, member, np.arange(len(X) + 1))) @ X)
 
 
 def nearness(X: np.ndarray, centres: np.ndarray) -> np.ndarray:

@@ -1,19 +1,22 @@
-"""Means and covariances in float64, gathered block by block and mergeable in any order."""
+"""Means and covariances of rows, and the centred, scaled coordinates that they give."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.sparse import csr_array
+from scipy.sparse import csc_array, csr_array
 
 from efface._data.dataset import Dataset
+from efface._utils.linalg import new_directions
+from efface.eraser.steps import Layers, Network
 from efface.errors import InputError
 
 BLOCK_ROWS = 2048
+NEGLIGIBLE = 1e-6  # a direction with less than this share of the typical variance carries only rounding
 
 
 @dataclass(frozen=True)
 class Scatter:
-    """The rows' total weight, mean, and summed outer products about that mean."""
+    """The rows' total weight, mean, and summed outer products about that mean. Two can be added in any order."""
 
     weight: float
     mean: np.ndarray
@@ -49,6 +52,13 @@ class Scatter:
     @property
     def covariance(self) -> np.ndarray:
         return self.products / self.weight
+
+
+def group_means(X: np.ndarray, groups: np.ndarray, count: int | None = None) -> np.ndarray:
+    """The mean row of each group, in the type of X. A group with no rows has a mean of zero."""
+    shares = (1 / np.bincount(groups)[groups]).astype(X.dtype)
+    shape = None if count is None else (count, len(X))
+    return np.asarray(csc_array((shares, groups, np.arange(len(X) + 1)), shape) @ X)
 
 
 def class_contrasts(data: Dataset) -> np.ndarray:
@@ -130,3 +140,88 @@ class Moments:
             share = totals[:, 0].sum() / self.scatter.weight / len(members)
             cross[:, list(members)] += share * (means - means.mean(0)).T
         return cross
+
+
+@dataclass(frozen=True)
+class Standardiser:
+    """Gives every coordinate that varies at all unit variance, however little it varied."""
+
+    mean: np.ndarray
+    deviation: np.ndarray
+
+    @classmethod
+    def of(cls, X: np.ndarray) -> "Standardiser":
+        deviation = X.std(0, dtype=np.float64)
+        return cls(X.mean(0, dtype=np.float64), np.where(np.ptp(X, axis=0) > 0, deviation, np.inf))
+
+    def __call__(self, X: np.ndarray) -> np.ndarray:
+        return np.asarray((X - self.mean) / self.deviation, np.float32)
+
+
+@dataclass(frozen=True)
+class Normalizer:
+    """One scale serves all coordinates, so that a projection in normalised coordinates is one in the input too."""
+
+    centre: np.ndarray
+    scale: float
+    varying: np.ndarray  # which coordinates vary
+    null: np.ndarray  # an orthonormal basis, over the varying coordinates, of directions that do not
+
+    @classmethod
+    def of(cls, X: np.ndarray) -> "Normalizer":
+        scatter = Scatter.of(X)
+        covariance = scatter.covariance
+        variances = np.diag(covariance)
+        if not variances.any():
+            raise InputError("All the vectors are the same, so there is nothing to erase.")
+        threshold = NEGLIGIBLE * np.median(variances[variances > 1e-12 * variances.max()])
+        varying = variances > threshold
+        spectrum, axes = np.linalg.eigh(covariance[np.ix_(varying, varying)])
+        return cls(scatter.mean, float(np.sqrt(variances.mean())), varying, axes[:, spectrum < threshold])
+
+    @property
+    def rank(self) -> int:
+        return int(self.varying.sum() - self.null.shape[1])
+
+    def freeze_directions(self, directions: np.ndarray) -> "Normalizer":
+        """Exclude these directions from updates, so that no step changes a row's product with them."""
+        extra = new_directions(self.null, directions[self.varying])
+        return replace(self, null=np.c_[self.null, extra]) if extra.shape[1] < self.rank else self
+
+    def with_passthrough(self, count: int) -> "Normalizer":
+        """For rows with `count` more coordinates at their end, which are neither read nor moved."""
+        return Normalizer(
+            np.r_[self.centre, np.zeros(count)],
+            self.scale,
+            np.r_[self.varying, [False] * count] > 0,
+            self.null,
+        )
+
+    def transform(self, X: np.ndarray) -> np.ndarray:
+        rows = np.subtract(X, self.centre, out=np.empty(X.shape, np.float32), casting="same_kind")
+        rows *= (self.varying / self.scale).astype(np.float32)
+        return rows
+
+    def project_to_support(self, directions: np.ndarray) -> np.ndarray:
+        """Columns without their part in constant directions.
+
+        A move into one of those would write the erased score where nothing else hides it.
+        """
+        projected = directions * self.varying[:, None]
+        projected[self.varying] -= self.null @ (self.null.T @ projected[self.varying])
+        return projected
+
+    def fold_into(self, layers: Layers) -> Layers:
+        """A network trained in normalised coordinates, as one that takes the original rows."""
+        weight, bias, *rest = layers
+        weight = (weight / self.scale).astype(np.float32)
+        return (weight, (bias - self.centre @ weight).astype(np.float32), *rest)
+
+    def residual_network(self, layers: Layers) -> Network:
+        """A network that was trained to move rows in normalised coordinates, as a step that moves the original rows."""
+        *front, weight, bias = self.fold_into((self.project_to_support(layers[0]), *layers[1:]))
+        weight, bias = (
+            self.project_to_support(weight.T).T * self.scale,
+            self.project_to_support(bias[:, None])[:, 0] * self.scale,
+        )
+        return Network((*front, weight, bias))

@@ -2,17 +2,12 @@
 
 import numpy as np
 
-from efface._numerics.backend import CPU, Backend
+from efface._numerics.networks import CPU, Backend
+from efface._utils.linalg import unit_rows
 from efface._utils.threads import parallel_map
 
 GROUP_SIZE = 8
 BLOCK_SIMILARITIES, MIN_BLOCK_QUERIES = 2**20, 32
-
-
-def unit_rows(X: np.ndarray) -> np.ndarray:
-    X = X.astype(np.promote_types(X.dtype, np.float32), copy=False)
-    lengths = np.linalg.norm(X, axis=-1, keepdims=True)
-    return np.asarray(X / np.where(lengths > 0, lengths, 1), np.float32)
 
 
 def queries_per_block(n_searched: int) -> int:

@@ -6,6 +6,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from efface._data.reader import Reader, numbered_batches
+from efface._utils.linalg import unit_rows
 
 CUTOFF = 10
 BLOCK_CELLS = 2**21  # query-document pairs that are scored at once
@@ -16,21 +17,11 @@ EXCLUDED = np.iinfo(np.int64).min
 
 @dataclass(frozen=True)
 class Ranking:
-    """The results of some queries.
+    """The results of some queries."""
 
-    Parameters
-    ----------
-    relevance : sparse array of shape (n_queries, n_samples)
-        The grade of each relevant row.
-    ranks : array
-        The rank, from 1, of each entry of `relevance.data`.
-    top : array of shape (n_queries, CUTOFF)
-        The row numbers of each query's first results, padded with -1.
-    """
-
-    relevance: csr_array
-    ranks: np.ndarray
-    top: np.ndarray
+    relevance: csr_array  # for each query, the grade of each relevant row
+    ranks: np.ndarray  # from 1, of each entry of `relevance.data`
+    top: np.ndarray  # the row numbers of each query's first `CUTOFF` results, padded with -1
 
     def average_precision(self) -> np.ndarray:
         return self._sum(self._positions(self.ranks) / self.ranks) / np.diff(self.relevance.indptr)
@@ -61,25 +52,17 @@ class Ranking:
 def rank(read: Reader, queries: np.ndarray, documents: np.ndarray, relevance: csr_array) -> Ranking:
     """Rank all the documents for each query. Ties are broken at random, and no row retrieves itself.
 
-    The relevant rows are scored first. One pass over the corpus then counts the documents that beat each.
-
-    Parameters
-    ----------
-    read : Reader
-        The source of the vectors.
-    queries, documents : arrays
-        Row numbers in increasing order.
-    relevance : sparse array of shape (n_queries, n_samples)
-        The grade of each relevant row.
+    Both are row numbers in increasing order. The relevant rows are scored first, and one pass over the corpus then
+    counts the documents that beat each.
     """
-    query_vectors = _unit(np.concatenate(list(read(queries))))
+    query_vectors = unit_rows(np.concatenate(list(read(queries))), np.float64)
     batch_rows = max(1, BLOCK_CELLS // max(query_vectors.shape))
 
     offsets = np.random.default_rng(0).integers(2**32, size=(len(queries), 1), dtype=np.uint32)
 
     def sort_keys(rows: np.ndarray, vectors: np.ndarray) -> np.ndarray:
         """One integer for each pair, which orders by cosine and then by the scrambled row number."""
-        scores = query_vectors @ (_unit(vectors) * SCORE_STEPS).T
+        scores = query_vectors @ (unit_rows(vectors, np.float64) * SCORE_STEPS).T
         keys = np.rint(scores, out=scores).astype(np.int64)
         keys <<= 32
         keys += (rows * SCRAMBLE).astype(np.uint32) + offsets
@@ -106,12 +89,6 @@ def rank(read: Reader, queries: np.ndarray, documents: np.ndarray, relevance: cs
     found = (best.astype(np.uint32) - offsets) * np.uint32(pow(SCRAMBLE, -1, 2**32))
     top = np.where(best == EXCLUDED, -1, found.astype(np.int64))
     return Ranking(relevance, ranks, top[:, ::-1])
-
-
-def _unit(vectors: np.ndarray) -> np.ndarray:
-    vectors = vectors.astype(np.float64)
-    lengths = np.linalg.norm(vectors, axis=1, keepdims=True)
-    return np.asarray(vectors / np.where(lengths > 0, lengths, 1))
 
 
 def _query_of_entries(relevance: csr_array) -> np.ndarray:

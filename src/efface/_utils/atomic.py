@@ -11,8 +11,6 @@ from pathlib import Path
 from efface._utils.paths import Location, StorePath, StrPath, connect, copy_file, locate
 from efface.errors import InputError
 
-__all__ = ["StrPath", "check_destination", "replacing", "write_bytes"]
-
 
 def check_destination(path: StrPath) -> Location:
     """Refuse a file that could not be written, so that commands fail before their long work."""

@@ -5,6 +5,19 @@ import numpy as np
 MAX_EXACT_AXES, LEADING_AXES, OVERSAMPLING = 1_024, 384, 8
 
 
+def unit_rows(X: np.ndarray, dtype: type = np.float32) -> np.ndarray:
+    """A row of zeros stays so."""
+    X = X.astype(np.promote_types(X.dtype, dtype), copy=False)
+    lengths = np.linalg.norm(X, axis=-1, keepdims=True)
+    return np.asarray(X / np.where(lengths > 0, lengths, 1), dtype)
+
+
+def centred_and_scaled(X: np.ndarray) -> np.ndarray:
+    """Centred and scaled to at most 1, so that distances in single precision are accurate."""
+    X = X - X.mean(0, dtype=np.float64)
+    return np.asarray(X / (np.abs(X).max() or 1), np.float32)
+
+
 def matrix_power(symmetric: np.ndarray, power: float, floor: float = 1e-7) -> np.ndarray:
     """Of a covariance, whose eigenvalues are first raised to `floor` times their mean."""
     spectrum, axes = np.linalg.eigh(symmetric)

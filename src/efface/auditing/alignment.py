@@ -7,11 +7,12 @@ from typing import Any, ClassVar
 import numpy as np
 
 from efface._data.dataset import Dataset
-from efface._data.split import Split
+from efface._data.reader import Split
 from efface._numerics.clusters import k_means
+from efface._utils.linalg import centred_and_scaled
 from efface._utils.messages import some
 from efface.auditing.reportable import Result
-from efface.auditing.utility.batches import BATCH_UTILITIES, MIN_TYPE_ROWS, centred
+from efface.auditing.utility.batches import BATCH_UTILITIES, MIN_TYPE_ROWS
 
 N_CLUSTERS, CLUSTER_ROWS = 16, 100
 # A batch is absent from a cluster with under a tenth of the rows expected, if at least three were. A cluster stayed
@@ -103,11 +104,13 @@ def alignment_report(
         scores[version] = {name: each.score for name, each in measured.items()}
         by_type[version] = {name: each.detail for name, each in measured.items()}
     count = min(N_CLUSTERS, len(data) // CLUSTER_ROWS)
-    member = k_means(centred(versions["after"]), count, np.random.default_rng(seed))[1]
+    member = k_means(centred_and_scaled(versions["after"]), count, np.random.default_rng(seed))[1]
     clusters = []
     for column in data.by_attribute().values():
         batch, task = column.attribute.as_classes(), data.task and data.task.as_classes()
-        for rows, distance in _notable(centred(data.X), np.where(batch.known, member, -1), batch.values):
+        for rows, distance in _notable(
+            centred_and_scaled(data.X), np.where(batch.known, member, -1), batch.values
+        ):
             held = np.bincount(batch.values[rows])
             batches = [batch.names[each] for each in np.argsort(-held) if held[each] >= ABSENT * held.max()]
             types = task.values[rows[task.known[rows]]] if task else []

@@ -7,10 +7,8 @@ from typing import Any
 import numpy as np
 
 from efface._data.alignment import aligned_rows
-from efface._data.dataset import Dataset, column_names, read_rows
-from efface._data.described import described_record, is_described
-from efface._data.reader import Rows
-from efface._data.split import Transform
+from efface._data.dataset import Dataset, read_rows
+from efface._data.reader import Rows, Transform, named_rows
 from efface._utils.checks import seed_from
 from efface._utils.paths import locate
 from efface.auditing.auditor import Auditor
@@ -19,7 +17,7 @@ from efface.auditing.provenance import file_record
 from efface.auditing.result import Audit
 from efface.auditing.settings import AuditSettings
 from efface.eraser import Eraser, load
-from efface.eraser.rows import as_matrix, unwrapped
+from efface.eraser.inputs import as_matrix, unwrapped
 from efface.errors import InputError, warn
 
 
@@ -155,13 +153,6 @@ def warned(result: Audit) -> Audit:
     for warning in result.warnings:
         warn(warning.message)
     return result
-
-
-def named_rows(given: Dataset, sensitive_features: Any, name: str | None = None, erased: Any = None) -> Rows:
-    """Rows in memory, with what the caller's labels say of themselves."""
-    columns = [name] if name else column_names(sensitive_features, given)
-    origin = described_record({}) if is_described(sensitive_features) else {}
-    return Rows.of(given, erased, columns=columns, origin=origin)
 
 
 def _typed_as_in_fit(given: Dataset, column: Any, eraser: Eraser) -> Dataset:

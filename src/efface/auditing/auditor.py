@@ -8,26 +8,24 @@ from typing import Any
 
 import numpy as np
 
-from efface._data.attributes import Attribute
 from efface._data.dataset import Dataset
-from efface._data.reader import Rows
-from efface._data.split import Transform
-from efface._numerics.backend import backend_for
+from efface._data.labels import Attribute
+from efface._data.reader import Rows, Transform
+from efface._numerics.networks import backend_for
 from efface._utils.checks import COUNT, NOT_NEGATIVE, check_settings, optional
 from efface._utils.progress import progress_bar
 from efface.auditing import provenance, warnings
-from efface.auditing.adversaries.attack import Attack, quick_scores
 from efface.auditing.adversaries.lineup import LINEAR, STAGES, Adversary
 from efface.auditing.alignment import alignment_report
 from efface.auditing.certificate import certify
 from efface.auditing.compression import compression
 from efface.auditing.erasure import Erasure
 from efface.auditing.maps import draw_batch_maps, draw_maps
-from efface.auditing.pooling import Means, bag_keys
+from efface.auditing.protocols import Means, bag_keys
 from efface.auditing.result import Audit, Side
 from efface.auditing.rounds import curve_over_rounds
-from efface.auditing.sample import draw_sample
-from efface.auditing.scorer import Scorer
+from efface.auditing.sampling import draw_sample
+from efface.auditing.scorer import Attack, Scorer, quick_scores
 from efface.auditing.scores import UNCONDITIONAL, AttributeAudit, Score, ScoreTable
 from efface.auditing.settings import AuditSettings
 from efface.auditing.unscored import compare_unlabelled, score_fitted_rows
@@ -72,8 +70,8 @@ class Auditor:
 
     def compression(self, attribute: str, transform: Transform | None, seed: int) -> float:
         """MDL compression by the IGBP paper's own probe, which is too slow for every audit."""
-        protocols, X = self.scorer.protocols[attribute], self._erasure(transform).of(self._sample).test.X
-        return compression(protocols.test.with_rows(X[protocols.rows[: len(protocols.test)]]), seed)
+        X = self._erasure(transform).of(self._sample).test.X
+        return compression(self.scorer.protocols[attribute].test_with(X), seed)
 
     def run(self, transform: Transform | None = None, stop_above: float = math.inf) -> Audit:
         """Audit an eraser or, without one, the rows as they were given.
@@ -110,22 +108,18 @@ class Auditor:
     ) -> AttributeAudit:
         """With all that the attack on the sample does not show: the certificate, and the rows outside the sample."""
         audited, settings, seed = self._audited, self._settings, self._settings.seed
-        scored = attack.protocols.rows[: result.rows]
-        numbers = self._sample.scored[scored]
-        numbers = numbers if audited.numbers is None else audited.numbers[numbers]
+        numbers = audited.numbers_of(self._sample.scored[attack.protocols.rows[: result.rows]])
         before, after = _numbered(result.before, numbers), _numbered(result.after, numbers)
         if not (result.required and result.complete):
             return replace(result, before=before, after=after)
         original, erased = self._sample.before, erasure.of(self._sample)
         if audited.labels.conditional:
-            before += _unconditional(attack.protocols.test.with_rows(original.test.X[scored]), [LINEAR], seed)
-            after += _unconditional(attack.protocols.test.with_rows(erased.test.X[scored]), STAGES[0], seed)
+            before += _unconditional(attack.protocols.test_with(original.test.X), [LINEAR], seed)
+            after += _unconditional(attack.protocols.test_with(erased.test.X), STAGES[0], seed)
         if erased.train is not None and (erasure.is_given or settings.population is not None):
-            after += score_fitted_rows(attribute.of(erased.train), seed)
-        labels, unlabelled = (
-            attribute.of(audited.labels),
-            compare_unlabelled(attribute, audited, self._fitted, erasure, settings),
-        )
+            after += score_fitted_rows(erased.train.read_as(attribute), seed)
+        labels = audited.labels.read_as(attribute)
+        unlabelled = compare_unlabelled(attribute, audited, self._fitted, erasure, settings)
         certificate = certify(
             replace(labels, matches=None, groups=None if attack.protocols.within_groups else labels.groups),
             audited.original,
@@ -198,8 +192,8 @@ class Auditor:
     def _aligns(self, erasure: Erasure) -> bool:
         """Whether the aim was to remove a batch effect. Of another tool's output, only the name can show it."""
         is_batch = erasure.is_given and "batch" in self._audited.name.lower()
-        has_classes = Local.applies(self._sample.before)
-        return has_classes and (erasure.is_aligned or is_batch or bool(self._settings.batches))
+        is_meant = erasure.is_aligned or is_batch or bool(self._settings.batches)
+        return is_meant and Local.applies(self._sample.before)
 
     def _with_extras(self, audit: Audit, attack: Attack, erasure: Erasure) -> Audit:
         """What no verdict rests on: the provenance, the curves, compression and the maps."""
@@ -220,22 +214,17 @@ class Auditor:
             versions = {"after": sides[1].X}
             if eraser is not None and erasure.is_aligned:
                 versions["predicted"] = erasure.as_served(eraser)(sides[0].X)
-            numbers, names = self._sample.scored, self._audited.numbers
-            numbers = numbers if names is None else names[numbers]
+            numbers = self._audited.numbers_of(self._sample.scored)
             audit = replace(
                 audit, alignment=alignment_report(audit.attribute, sides[0], versions, numbers, seed)
             )
         if settings.quick:
             return audit
-        before, after = (
-            protocols.test.with_rows(side.X[protocols.rows[: len(protocols.test)]]) for side in sides
-        )
+        before, after = (protocols.test_with(side.X) for side in sides)
         second = replace(audit.after, compression=compression(after, seed, light=True))
-        first = (
-            replace(audit.before, compression=compression(before, seed, light=True))
-            if audit.erased
-            else second
-        )
+        first = second
+        if audit.erased:
+            first = replace(audit.before, compression=compression(before, seed, light=True))
         draw = draw_batch_maps if audit.alignment else draw_maps
         return replace(
             audit,

@@ -1,19 +1,25 @@
-"""The certificate: count an eraser's outputs on every audited row, and check what the bound assumes."""
+"""The certificate: an upper bound on what any adversary can read from outputs that repeat.
+
+It counts an eraser's outputs on every audited row, and checks what the bound assumes. docs/audit.md has the proof.
+"""
 
 import hashlib
 import itertools
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 from scipy.sparse import csr_array
 
-from efface._data.dataset import Dataset, joined, labelled_mask
+from efface._data.dataset import Dataset, joined
 from efface._data.reader import BATCH_ROWS, Reader
-from efface.auditing.bound import CONFIDENCE, compute_bound
 from efface.auditing.duplicates import near_sets
-from efface.eraser.sketch import Sketch
+from efface.auditing.thresholds import CONFIDENCE
+from efface.eraser.fitted_rows import Sketch
 
+SHUFFLES = 8
+MAX_SHUFFLED_ROWS = 2_000_000  # over all the shuffles
 MIN_ROWS_PER_OUTPUT = 2
 TRIAL_ROWS, TRIAL_DISTINCT_SHARE = 10_000, 0.99  # counting stops early if the first rows hardly repeat
 MAX_ALLOWED_FOR = 0.05  # the share of fitted rows that is added to the bound; real data repeats a few
@@ -21,6 +27,92 @@ RECHECKED_ROWS, MAX_CHANGED_SHARE = 256, 0.02  # rounding may move a row that li
 NEAR = 0.35  # wider than the audit's own search for copies, since joining too many rows only widens the bound
 MIN_PURITY = 0.8
 FORECAST_FACTORS = (4, 16, 100)
+
+
+@dataclass(frozen=True)
+class Bound:
+    """A bound on every adversary's balanced accuracy, with the parts that `Certificate` describes."""
+
+    chance: float
+    memorised: float
+    margin: float
+    noise: float  # how far `memorised` lies above chance on shuffled labels; it is no part of the bound
+    rows: int
+    by_class: dict[str, float] = field(default_factory=dict)
+
+    @property
+    def value(self) -> float:
+        return min(100.0, self.memorised + self.margin)
+
+    @property
+    def signal(self) -> float:
+        """An estimate, not a bound, of the best adversary's points above chance. Noise adds in quadrature."""
+        return math.sqrt(max((self.memorised - self.chance) ** 2 - self.noise**2, 0))
+
+    def forecast(self, rows: int) -> float:
+        """Estimate the bound that this many rows of the same kind would give."""
+        shrink = math.sqrt(self.rows / rows)
+        return min(100.0, self.chance + math.hypot(self.signal, shrink * self.noise) + shrink * self.margin)
+
+
+def compute_bound(codes: np.ndarray, labels: Dataset, groups: np.ndarray, seed: int = 0) -> Bound:
+    """Bound the balanced accuracy of every function of a row's code, and of its task label if conditional.
+
+    `codes` are equal only for equal erased vectors, and rows of different `groups` are assumed to be independent.
+    The `seed` is for the shuffles that estimate the noise, and the bound does not depend on it.
+    """
+    classes, conditions = labels.attribute.values, labels.conditions
+    weights = labels.weights / labels.weights.sum()
+    codes = np.unique(codes, return_inverse=True)[1]
+    cells = np.unique(codes * (conditions.max() + 1) + conditions, return_inverse=True)[1]
+
+    rng = np.random.default_rng(seed)
+    by_condition = np.argsort(conditions, kind="stable")
+    shuffled_scores = []
+    for _ in range(np.clip(MAX_SHUFFLED_ROWS // len(cells), 1, SHUFFLES)):
+        shuffled = cells[np.lexsort((rng.random(len(cells)), conditions))]
+        shuffled_scores.append(_memorised(shuffled, classes[by_condition], weights[by_condition]))
+
+    by_class = {}
+    for value, name in enumerate(labels.attribute.names if labels.n_classes > 2 else ()):
+        member = classes == value
+        if (balanced := _one_against_rest(member, conditions, weights)) is not None:
+            by_class[name] = min(100.0, _memorised(cells, member, balanced) + _margin(balanced, groups))
+    return Bound(
+        chance=labels.chance,
+        memorised=_memorised(cells, classes, weights),
+        margin=_margin(weights, groups),
+        noise=max(float(np.mean(shuffled_scores)) - labels.chance, 0.0),
+        rows=len(labels),
+        by_class=by_class,
+    )
+
+
+def _memorised(cells: np.ndarray, classes: np.ndarray, weights: np.ndarray) -> float:
+    """The sum over cells of the greatest weight that one class has there."""
+    n_classes = int(classes.max()) + 1
+    pairs, pair_of_row = np.unique(cells * n_classes + classes, return_inverse=True)
+    heaviest = np.zeros(cells.max() + 1)
+    np.maximum.at(heaviest, pairs // n_classes, np.bincount(pair_of_row, weights))
+    return 100 * float(heaviest.sum())
+
+
+def _margin(weights: np.ndarray, groups: np.ndarray) -> float:
+    """Hoeffding's inequality, with each group as one variable between 0 and its total weight."""
+    squares = np.square(np.bincount(groups, weights)).sum()
+    return 100 * math.sqrt(-math.log(1 - CONFIDENCE) * squares / 2)
+
+
+def _one_against_rest(member: np.ndarray, conditions: np.ndarray, weights: np.ndarray) -> np.ndarray | None:
+    """Weights under which a class and the rest weigh the same in each condition that has both."""
+    inside = np.bincount(conditions, weights * member)[conditions]
+    outside = np.bincount(conditions, weights * ~member)[conditions]
+    compared = (inside > 0) & (outside > 0)
+    if not compared.any():
+        return None
+    side_total = np.where(compared, np.where(member, inside, outside), np.inf)
+    balanced = weights * (inside + outside) / side_total
+    return np.asarray(balanced / balanced.sum())
 
 
 @dataclass(frozen=True)
@@ -108,23 +200,12 @@ def certify(
 ) -> Certificate:
     """Bound every adversary, from all the labelled rows. Memory holds 48 numbers a row, and one batch.
 
-    Parameters
-    ----------
-    labels : Dataset
-        The labels of all the audited rows, some of which may be missing. Its vectors are not used.
-    original, erased : Reader
-        The vectors of those rows before and after erasure.
-    fitted_sketch : Sketch, optional
-        The eraser's sketch of the rows that it was fitted on.
-    fitted_X : array, optional
-        Rows that the eraser was fitted on.
-    seed : int
-        For the forecasts and the spot checks. The bound does not depend on it.
+    The audited rows are checked against the eraser's sketch and against `fitted_X`, where those are known.
     """
     if labels.attribute.is_continuous:
         reason = "The bound is for classes, and this attribute is continuous. Cut it into ranges to get one."
         return Certificate(withheld="continuous", reason=reason)
-    rows = np.flatnonzero(labelled_mask(labels))
+    rows = np.flatnonzero(labels.is_labelled)
     labels = labels[rows]
     labels = replace(labels, attribute=labels.attribute.compacted())
 

@@ -8,8 +8,8 @@ import numpy as np
 
 from efface._data.dataset import Dataset
 from efface._data.labels import Labels
-from efface._numerics.probe import Examples, Probe, Schedule
-from efface._numerics.scaling import Standardiser
+from efface._numerics.moments import Standardiser
+from efface._numerics.networks import Examples, Probe, Schedule
 from efface._utils.threads import parallel_map
 from efface.auditing.adversaries.models import MLP_STEPS, log_probabilities, mlp_hidden
 

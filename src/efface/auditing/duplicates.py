@@ -6,8 +6,8 @@ import numpy as np
 
 from efface._data.dataset import Dataset, joined
 from efface._utils.threads import parallel_map
-from efface.auditing.adversaries.features import RobustScaler
-from efface.eraser.sketch import row_hashes
+from efface.auditing.adversaries.evidence import RobustScaler
+from efface.eraser.fitted_rows import row_hashes
 
 NEAR = 0.2  # the greatest distance between near copies, relative to that of a typical pair
 MIN_GAP, GAP_ODDS = 1.5, 1_000  # other rows lie this many times further away, and more in few dimensions

@@ -1,14 +1,24 @@
 """The erased version of an audit's rows, whether an eraser gives it or the caller did."""
 
+from collections.abc import Iterator
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 
-from efface._data.reader import Reader, Rows, array_reader, mapped_reader
-from efface._data.split import Split, Transform
-from efface._numerics.neighbours import unit_rows
-from efface.auditing.aligned import batch_columns, with_aligned
-from efface.auditing.sample import AuditSample
+from efface._data.labels import Labels
+from efface._data.reader import (
+    BATCH_ROWS,
+    Reader,
+    Rows,
+    Split,
+    Transform,
+    array_reader,
+    mapped_reader,
+    numbered_batches,
+)
+from efface._utils.linalg import unit_rows
+from efface.auditing.sampling import AuditSample
 from efface.eraser import Eraser
 from efface.eraser.steps import Dither
 from efface.errors import InputError
@@ -37,13 +47,8 @@ class Erasure:
         self.is_given = audited.erased is not None
         self.erases = self.is_given or transform is not None
         self.changes = self.erases or normalize
-        self.is_aligned = False
-        if (
-            eraser is not None
-            and eraser.batches
-            and batch_columns(eraser, audited.labels.attribute, audited.name)
-        ):
-            self.is_aligned = True
+        self.is_aligned = bool(eraser and batch_columns(eraser, audited.labels.attribute, audited.name))
+        if eraser and self.is_aligned:  # it is given each row's batch, as its user would give it
             fitted = fitted and with_aligned(fitted, eraser, audited.name)
             audited = with_aligned(audited, eraser, audited.name)
         self._audited, self._fitted = audited, fitted
@@ -101,3 +106,37 @@ def without_noise(eraser: Eraser) -> Eraser | None:
     """None if the eraser adds no noise."""
     steps = [step for step in eraser.steps if not isinstance(step, Dither)]
     return Eraser(steps, eraser.width) if len(steps) < len(eraser.steps) else None
+
+
+def batch_columns(eraser: Eraser, attribute: Labels, name: str) -> dict[str, str]:
+    """For each of the aligner's attributes that is audited, the column that holds it. A single one is named "".
+
+    That is the column of the same name, or else the one that has some of its batches.
+    """
+    columns, found = attribute.columns or {"": attribute}, {}
+    for wanted, known in eraser.batches.items():
+        named = [title for title in columns if (title or name) == wanted]
+        alike = [title for title, each in columns.items() if set(each.names) & set(known)]
+        if titles := named or [title for title in alike if (title or name) not in eraser.batches]:
+            found[wanted] = titles[0]
+    return found
+
+
+def aligned(eraser: Eraser, X: np.ndarray, attribute: Labels, columns: dict[str, str]) -> np.ndarray:
+    labels = {}
+    for wanted, title in columns.items():
+        column = attribute.columns.get(title, attribute).each_value_a_class()
+        labels[wanted] = np.array([*column.names, None], object)[column.values]
+    return eraser(X, sensitive_features=labels or None)
+
+
+def with_aligned(rows: Rows, eraser: Eraser, name: str) -> Rows:
+    """The same rows, with their aligned version."""
+    attribute = rows.labels.attribute
+    columns = batch_columns(eraser, attribute, name)
+
+    def read(numbers: np.ndarray) -> Iterator[np.ndarray]:
+        for part, X in numbered_batches(rows.original, numbers, BATCH_ROWS):
+            yield aligned(eraser, X, attribute[numbers[part]], columns)
+
+    return replace(rows, erased=read)

@@ -1,6 +1,6 @@
-"""Who is exposed: each class against the rest, and the rows of each task label.
+"""Who is exposed: each class against the rest, the rows of each task label, and subgroups that need no label.
 
-An average over all rows can hide both. Each figure here is that of the adversary that suits it best.
+An average over all rows can hide them. Each figure here is that of the adversary that suits it best.
 The adversary is chosen on other rows than it is scored on, so the figure is not inflated by the choice.
 """
 
@@ -13,11 +13,12 @@ import numpy as np
 from scipy.special import ndtri, rel_entr
 
 from efface._data.dataset import Dataset
+from efface._data.labels import Labels
 from efface.auditing.adversaries import targets
 from efface.auditing.adversaries.targets import Outputs
 from efface.auditing.intervals import clustered_variance, effective_rows, r_squared, wilson
-from efface.auditing.scores import CLASS, CLASSES, RANGE, TASK_LABEL, UNMERGED, Score
-from efface.auditing.thresholds import FALSE_ALARM_RATE
+from efface.auditing.scores import CLASS, CLASSES, RANGE, SUBGROUP, TASK_LABEL, UNMERGED, Score
+from efface.auditing.thresholds import FALSE_ALARM_RATE, WHOLLY_EXPOSED
 
 # In cross-validation each row is both trained on and tested. That widens a thresholded score's error this much.
 CROSS_VALIDATION_FACTOR = math.sqrt(1 + 2 / math.pi)
@@ -25,6 +26,10 @@ CROSS_VALIDATION_FACTOR = math.sqrt(1 + 2 / math.pi)
 FLAGGED_SHARES = (0.5, 0.4, 0.3, 0.2, 0.13, 0.08, 0.045, 0.02, 0.007)
 MIN_LABEL_ROWS = 20
 RANGE_NAMES = ("lowest quarter", "second quarter", "third quarter", "highest quarter")
+MIN_SUBGROUP_ROWS, MAX_SUBGROUP_SHARE, N_SIZES = 20, 0.2, 8
+MIN_LEAD = 15.0  # points over the strongest adversary's score on all rows
+MIN_SHIFT = 1.0  # standard deviations, for a coordinate to be said to set the rows apart
+N_EXAMPLES = 8
 
 
 class _Test(NamedTuple):
@@ -94,12 +99,8 @@ def _task_labels(data: Dataset) -> Iterator[tuple[str, np.ndarray]]:
             yield name, members
 
 
-def _best_on_other_parts(hits: np.ndarray, weights: np.ndarray, parts: np.ndarray) -> np.ndarray:
-    """`hits` has a row for each candidate. Each part gets those of the one that did best on the other parts."""
-    in_part = parts[:, None] == np.arange(parts.max() + 1)
-    by_part = hits.astype(np.float32) @ (in_part * weights[:, None]).astype(np.float32)
-    best = (by_part.sum(1, keepdims=True) - by_part).argmax(0)
-    return np.asarray(hits[best[parts], np.arange(len(parts))])
+def _best_hits(hits: np.ndarray, weights: np.ndarray, parts: np.ndarray) -> np.ndarray:
+    return np.asarray(hits[targets.chosen_on_other_parts(hits, weights, parts), np.arange(len(parts))])
 
 
 def _classes(data: Dataset, outputs: Outputs, parts: np.ndarray) -> list[_Test]:
@@ -113,7 +114,7 @@ def _classes(data: Dataset, outputs: Outputs, parts: np.ndarray) -> list[_Test]:
         weights = _class_weights(data, number)
         if weights.any():
             flagged = np.concatenate([ranks > 1 - share for share in FLAGGED_SHARES])
-            hits = _best_on_other_parts(flagged == is_member, weights, parts)
+            hits = _best_hits(flagged == is_member, weights, parts)
             found.append(_class_exposure(name, is_member, hits, weights, data.group_ids))
     return [_mean_over_classes(data, own_rank, parts), *found]
 
@@ -149,7 +150,7 @@ def _mean_over_classes(data: Dataset, own_rank: np.ndarray, parts: np.ndarray) -
 
     Half of the rows are flagged for each class, so its own rows' rate gives the balanced accuracy.
     """
-    hits = _best_on_other_parts(own_rank > 0.5, data.weights, parts)
+    hits = _best_hits(own_rank > 0.5, data.weights, parts)
     rate = float(np.average(hits, weights=data.weights))
     error = 0.5 / math.sqrt(effective_rows(hits, data.weights, data.group_ids))
     scale = 50 / (1 - data.chance / 100)
@@ -162,7 +163,7 @@ def _part(kind: str, name: str, data: Dataset, candidates: list[np.ndarray], par
         columns = np.stack([output[:, targets.RANK] for output in candidates], axis=1)
         return _explained(kind, name, data, columns, targets.targets(data)[:, targets.RANK], parts)
     predictions = np.stack([targets.predicted_classes(data, output) for output in candidates])
-    hits = _best_on_other_parts(predictions == data.target, data.weights, parts)
+    hits = _best_hits(predictions == data.target, data.weights, parts)
     rate, chance = float(np.average(hits, weights=data.weights)), data.chance / 100
     rows = effective_rows(hits, data.weights, data.group_ids)
     errors = math.sqrt(max(2 * rows * divergence(rate, chance), 0)) * (rate > chance)
@@ -194,3 +195,64 @@ def _explained(
     )
     error = 100 * clustered_variance(data.group_ids, np.full(len(data), 1 / len(data)))
     return _Test(kind, name, len(data), score, 0.0, errors, error)
+
+
+def find_subgroup(data: Dataset, outputs: Outputs, n_attributes: int) -> list[Score]:
+    """The rows of which an adversary is most confident, if it reads them clearly better than the others.
+
+    Only a subgroup that is wholly exposed counts as significant, and is preferred. For a continuous attribute,
+    the question is whether it lies above the median.
+    """
+    if not data.n_classes:
+        data, outputs = _above_the_median(data, outputs)
+    sizes = np.unique(
+        np.geomspace(MIN_SUBGROUP_ROWS, max(MAX_SUBGROUP_SHARE * len(data), MIN_SUBGROUP_ROWS), N_SIZES)
+        .round()
+        .astype(int)
+    )
+    found, critical = [], critical_value(len(outputs) * len(sizes) * n_attributes)
+    chances = 1 / np.maximum((data.cell_counts > 0).sum(1), 1)[data.conditions]
+    all_rows = 1 / clustered_variance(data.group_ids, data.weights / data.weights.sum())
+    usable = np.flatnonzero(data.weights > 0)
+    overall = max(data.score(targets.predicted_classes(data, output)) for output in outputs.values())
+    if overall >= WHOLLY_EXPOSED:  # all the rows are exposed, and not a subgroup
+        return []
+    for (adversary, protocol), output in outputs.items():
+        scores = targets.possible_scores(data, output)
+        hits = scores.argmax(1) == data.target
+        second, first = np.partition(scores[usable], -2, axis=1)[:, -2:].T
+        most_confident = usable[np.argsort(second - first)]
+        for count in sizes[sizes <= len(usable)]:
+            rows = most_confident[:count]
+            weights = data.weights[rows]
+            rate, chance = (float(np.average(each[rows], weights=weights)) for each in (hits, chances))
+            # A few rows may lack a rare class by luck, so they count for no more than their share of all.
+            size = min(
+                effective_rows(hits[rows], weights, data.group_ids[rows]), all_rows * count / len(data)
+            )
+            statistic = 2 * size * divergence(rate, chance)
+            counts = 100 * rate >= WHOLLY_EXPOSED
+            leads = 100 * rate - max(overall, 100 * chance) >= MIN_LEAD
+            if (counts or leads) and rate > chance and statistic > critical**2:
+                figures = 100 * rate, wilson(rate, size, critical), 100 * chance, len(rows), counts, counts
+                found.append(((counts, statistic), rows, Score(SUBGROUP, adversary, protocol, *figures)))
+    if not found:
+        return []
+    _, rows, score = max(found, key=lambda each: each[0])
+    share, coordinate = 100 * len(rows) / len(data), _telling_coordinate(data.X, rows)
+    return [replace(score, share=share, coordinate=coordinate, examples=rows[:N_EXAMPLES].tolist())]
+
+
+def _above_the_median(data: Dataset, outputs: Outputs) -> tuple[Dataset, Outputs]:
+    is_above = targets.targets(data)[:, targets.RANK] > 0
+    halves = replace(data, attribute=Labels(is_above.astype(int), ("below", "above")))
+    return halves, {key: output[:, [targets.RANK]] * [-1, 1] for key, output in outputs.items()}
+
+
+def _telling_coordinate(X: np.ndarray, rows: np.ndarray) -> int | None:
+    if not X.size:
+        return None
+    deviation = X.std(0, dtype=np.float64)
+    shift = np.abs(X[rows].mean(0, dtype=np.float64) - X.mean(0, dtype=np.float64))
+    shift /= np.where(deviation > 0, deviation, np.inf)
+    return int(shift.argmax()) if shift.max() >= MIN_SHIFT else None

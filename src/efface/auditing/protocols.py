@@ -1,18 +1,24 @@
-"""Which rows are scored for an attribute, and which rows an adversary may learn from."""
+"""Which rows an adversary is given: those that it is scored on, those that it learns from, and those that it pools."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+from scipy.sparse import csr_array
 
-from efface._data.dataset import Dataset, labelled_mask
+from efface._data.dataset import Dataset, random_ranks
 from efface._data.labels import Labels
+from efface.auditing.adversaries.targets import Outputs
 
 FOLDS, SELECTION_PARTS = 3, 5
 MAX_ROWS = 7_500  # that are scored by default, and fitted rows that a model is trained on; votes use them all
 MAX_POOLED_ROWS, MIN_BAGS = 30, 6  # for each person, where the attribute is the person
 FRESH, SEEN, POOLED = "fresh", "seen", "pooled"
 TEST, FITTED, SPARE = range(3)
+# A group is a person if this share of its rows has one class, or of the variance is not within it.
+MIN_PURITY = 0.8
+POOL_SIZES, MIN_RANDOM_BAGS = (1, 2, 5, 10, 20, 30), 12
 
 
 @dataclass(frozen=True)
@@ -30,14 +36,15 @@ class Protocols:
     seed: int
     max_rows: int | None = MAX_ROWS  # of the test rows, over which a model is cross-validated
     within_groups: bool = False  # whether the attribute is the group, whose rows were dealt into bags
+    share: float = 1.0  # of the labelled rows that adversaries get, for a learning curve
 
     @classmethod
     def of(cls, data: Dataset, roles: np.ndarray, seed: int, max_rows: int | None = MAX_ROWS) -> "Protocols":
         """Classes that no test row has are left out."""
         data = data.labels_only()
-        scored = data.attribute[labelled_mask(data) & (roles == TEST)].compacted()
+        scored = data.attribute[data.is_labelled & (roles == TEST)].compacted()
         data = replace(data, attribute=data.attribute.numbered_like(scored))
-        rows = np.flatnonzero(labelled_mask(data))
+        rows = np.flatnonzero(data.is_labelled)
         data, roles = data[rows], roles[rows]
         if within_groups := attribute_is_group(data):
             data = replace(data, groups=_bags(data, roles, np.random.default_rng([seed, 2])))
@@ -47,6 +54,10 @@ class Protocols:
     def test(self) -> Dataset:
         rows = self.roles == TEST
         return replace(self.labels[rows], linked=self.labels.group_ids[rows])
+
+    def test_with(self, X: np.ndarray) -> Dataset:
+        """The test rows with their vectors, from a matrix of all the rows."""
+        return self.test.with_rows(X[self.rows[: len(self.test)]])
 
     @cached_property
     def parts(self) -> np.ndarray:
@@ -69,7 +80,7 @@ class Protocols:
     def _apart_from(self, scored: np.ndarray) -> np.ndarray:
         return ~np.isin(self.labels.group_ids, self.labels.group_ids[scored])
 
-    def splits(self, protocol: str, share: float = 1.0) -> list[tuple[np.ndarray, np.ndarray]]:
+    def splits(self, protocol: str) -> list[tuple[np.ndarray, np.ndarray]]:
         """Pairs of training rows and the test rows that they predict. None if the protocol has no rows."""
         if protocol == SEEN:
             scored = np.arange(len(self.test))
@@ -80,7 +91,7 @@ class Protocols:
         limits = {SEEN: MAX_ROWS, FRESH: (self.max_rows or 0) * (FOLDS - 1) // FOLDS}
         limit = limits.get(protocol) or len(self.labels)
         return [
-            (self.sample(np.flatnonzero(mask), share * min(limit, mask.sum())), scored)
+            (self.sample(np.flatnonzero(mask), self.share * min(limit, mask.sum())), scored)
             for mask, scored in pairs
             if mask.any()
         ]
@@ -119,8 +130,80 @@ def _bags(data: Dataset, roles: np.ndarray, rng: np.random.Generator) -> Labels:
     """Deal each class's rows at random into bags of one condition, which then stand for people."""
     keys = np.c_[roles, data.conditions, data.attribute.values]
     cell, sizes = np.unique(keys, axis=0, return_inverse=True, return_counts=True)[1:]
-    order = np.lexsort((rng.random(len(data)), cell))
-    rank = np.empty(len(data), int)
-    rank[order] = np.arange(len(data)) - (np.cumsum(sizes) - sizes)[cell[order]]
     n_bags = np.maximum(-(-sizes // MAX_POOLED_ROWS), np.minimum(sizes, MIN_BAGS))
-    return Labels((np.cumsum(n_bags) - n_bags)[cell] + rank % n_bags[cell])
+    return Labels((np.cumsum(n_bags) - n_bags)[cell] + random_ranks(cell, rng) % n_bags[cell])
+
+
+@dataclass(frozen=True)
+class Means:
+    """The mean row of each bag, by its key. It may come from more rows than are in memory."""
+
+    keys: np.ndarray
+    X: np.ndarray
+
+    @classmethod
+    def of(cls, batches: Iterable[np.ndarray], keys: np.ndarray) -> "Means":
+        distinct, bag, sizes = np.unique(keys, return_inverse=True, return_counts=True)
+        total, done = None, 0
+        for batch in batches:
+            own, done = bag[done : done + len(batch)], done + len(batch)
+            averaging = csr_array((1 / sizes[own], (own, np.arange(len(batch)))), (len(distinct), len(batch)))
+            total = averaging @ batch.astype(np.float64) + (0 if total is None else total)
+        return cls(distinct, np.asarray(total))
+
+
+def bag_keys(data: Dataset) -> np.ndarray:
+    """A bag is a group's rows of one condition: a person's mix of task labels is what the task explains."""
+    assert data.groups is not None
+    n_conditions = len(data.task.names) if data.conditional and data.task else 1
+    return np.where(
+        data.groups.known, data.groups.values * n_conditions + data.conditions, -1 - np.arange(len(data))
+    )
+
+
+@dataclass(frozen=True)
+class People:
+    """The bags whose rows mostly have one value of the attribute. A site with people of every class is no person."""
+
+    labels: Dataset  # a row for each
+    rows: np.ndarray  # one of each one's rows
+    averaging: csr_array  # from rows to people
+    share: float  # of the rows that belong to one
+
+    @classmethod
+    def of(cls, data: Dataset, keys: np.ndarray) -> "People":
+        _, first, bag, sizes = np.unique(keys, return_index=True, return_inverse=True, return_counts=True)
+        averaging = csr_array((1 / sizes[bag], (bag, np.arange(len(data)))))
+        values = data.attribute.values
+        if data.n_classes:
+            shares = csr_array((1 / sizes[bag], (bag, values)))
+            typical, purity = shares.argmax(1), shares.max(1).toarray().ravel()
+        else:
+            typical = averaging @ values
+            purity = 1 - averaging @ (values - typical[bag]) ** 2 / (values.var() or 1)
+        kept = np.flatnonzero(purity >= MIN_PURITY - 1e-9)
+        labels = replace(data, linked=data.group_ids)[first[kept]]
+        labels = replace(labels, attribute=Labels(np.ravel(typical)[kept], data.attribute.names))
+        return cls(labels, first[kept], averaging[kept], float(sizes[kept].sum() / len(data)))
+
+
+def summed(data: Dataset, outputs: Outputs, averaging: csr_array) -> Outputs:
+    """Each adversary's mean output over each bag. If one row gives an edge of ε, n rows give about ε √n.
+
+    Its bias towards one class goes first, since pooling magnifies that too.
+    """
+    members = csr_array((data.weights, (data.conditions, np.arange(len(data)))))
+    totals = members.sum(1).clip(1e-30)[:, None]
+    return {
+        key: averaging @ (each - (members @ each / totals)[data.conditions]) for key, each in outputs.items()
+    }
+
+
+def random_bags(data: Dataset, size: int, rng: np.random.Generator) -> People | None:
+    """Bags of this many rows of one class and condition. None if the rows fill too few."""
+    cell = data.conditions * data.n_classes + data.attribute.values
+    bags = People.of(data, cell * len(data) + random_ranks(cell, rng) // size)
+    full = np.flatnonzero(np.diff(bags.averaging.indptr) == size)
+    if len(full) < MIN_RANDOM_BAGS or len(np.unique(bags.labels.target[full])) < data.n_classes:
+        return None
+    return People(replace(bags.labels[full], linked=None), bags.rows[full], bags.averaging[full], 1.0)

@@ -3,7 +3,7 @@
 from dataclasses import fields, is_dataclass
 from typing import Any, ClassVar
 
-from efface._utils.atomic import StrPath
+from efface._utils.paths import StrPath
 
 SCHEMA_VERSION = 1
 

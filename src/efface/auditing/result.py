@@ -6,12 +6,11 @@ from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
 from efface._utils.checks import NOT_NEGATIVE, SWITCH, check_settings
-from efface.auditing.adversaries.attack import CurvePoint
 from efface.auditing.alignment import AlignmentReport
 from efface.auditing.certificate import Certificate
 from efface.auditing.maps import Map
 from efface.auditing.reportable import Result
-from efface.auditing.scores import AttributeAudit, Score, ScoreTable
+from efface.auditing.scores import AttributeAudit, CurvePoint, Score, ScoreTable
 from efface.auditing.utility import Measurement
 from efface.auditing.utility.fairness import HeadResult
 from efface.auditing.utility.search import SearchResult

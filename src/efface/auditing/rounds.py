@@ -3,13 +3,12 @@
 import numpy as np
 
 from efface._data.dataset import Dataset
-from efface._data.split import Split
-from efface._numerics.neighbours import unit_rows
-from efface.auditing.adversaries.attack import quick_scores
+from efface._data.reader import Split
+from efface._utils.linalg import unit_rows
 from efface.auditing.adversaries.lineup import LIGHT_ADVERSARIES
 from efface.auditing.result import RoundPoint
-from efface.auditing.utility.task import Task
-from efface.auditing.utility.vectors import Neighbours
+from efface.auditing.scorer import quick_scores
+from efface.auditing.utility.measures import Neighbours, Task
 from efface.eraser import Eraser
 
 ROWS, SHARES = 1_500, (0, 0.03, 0.1, 0.25, 0.5, 1)

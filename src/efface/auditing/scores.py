@@ -12,7 +12,6 @@ CLASS, CLASSES, RANGE, TASK_LABEL = EXPOSURES = "class", "classes", "range", "ta
 SUBGROUP, UNMERGED, FITTED_ROWS = "subgroup", "unmerged", "fitted"
 RECURRING = "recurring"  # all rows, if an adversary may also look a row up among its duplicates
 UNCONDITIONAL = "unconditional"  # all rows, with what the task label explains; no verdict rests on it
-
 NEED_ERASER = ("copies_match", "denoised_vote", "informed_mlp")
 
 
@@ -239,3 +238,12 @@ class AttributeAudit:
     @property
     def was_readable(self) -> bool:
         return any(level.found for level in self.before.levels)
+
+
+@dataclass(frozen=True)
+class CurvePoint:
+    """A score, against a number of rows: those that an adversary is trained on, or those that it pools."""
+
+    rows: int
+    score: float
+    interval: tuple[float, float]

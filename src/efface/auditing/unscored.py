@@ -4,15 +4,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from efface._data.attributes import Attribute
-from efface._data.dataset import Dataset, labelled_mask
-from efface._data.labels import Labels
+from efface._data.dataset import Dataset
+from efface._data.labels import Attribute, Labels
 from efface._data.reader import Reader, Rows
-from efface.auditing.adversaries.attack import quick_scores
 from efface.auditing.adversaries.lineup import FAST_ADVERSARIES, TREES
 from efface.auditing.duplicates import copy_sets
 from efface.auditing.erasure import Erasure
-from efface.auditing.sample import MIN_AUDITED_ROWS
+from efface.auditing.sampling import MIN_AUDITED_ROWS
+from efface.auditing.scorer import quick_scores
 from efface.auditing.scores import FITTED_ROWS, Score, Unlabelled
 from efface.auditing.settings import AuditSettings
 
@@ -27,18 +26,21 @@ def compare_unlabelled(
 
     An erased file also holds the fitted rows, and perhaps rows that match no original one.
     """
-    labels, population = attribute.of(audited.labels), attribute.of(settings.population or audited.labels)
+    labels, population = (
+        audited.labels.read_as(attribute),
+        (settings.population or audited.labels).read_as(attribute),
+    )
     others: list[tuple[Reader, np.ndarray]] = []  # each with a mask of its unlabelled rows
     if fitted is not None and fitted.erased is not None:
-        others.append((fitted.erased, _unscored(attribute.of(fitted.labels))))
+        others.append((fitted.erased, _unscored(fitted.labels.read_as(attribute))))
     if (unmatched := audited.unmatched_erased) is not None:
         others.append((unmatched.original, np.ones(len(unmatched.labels), bool)))
     sources = [(erasure.reader, _unscored(labels)), *others]
     if not (n_lacking := sum(int(mask.sum()) for _, mask in sources)):
         return None
     rng, parts, chosen = np.random.default_rng(settings.seed), list[np.ndarray](), []
-    shares = [COMPARED_ROWS / labelled_mask(labels).sum(), *[COMPARED_ROWS / n_lacking] * len(sources)]
-    for (read, mask), share in zip([(erasure.reader, labelled_mask(labels)), *sources], shares, strict=True):
+    shares = [COMPARED_ROWS / labels.is_labelled.sum(), *[COMPARED_ROWS / n_lacking] * len(sources)]
+    for (read, mask), share in zip([(erasure.reader, labels.is_labelled), *sources], shares, strict=True):
         rows = np.flatnonzero(mask & (rng.random(len(mask)) < share))
         parts += erasure.served(read)(rows) if len(rows) else []
         chosen.append(rows)
@@ -54,12 +56,12 @@ def compare_unlabelled(
 
 def _unscored(labels: Dataset) -> np.ndarray:
     """The rows that should have a label, and lack it. A row that is only a query need not have one."""
-    return np.asarray(~labelled_mask(labels) & (labels.matches is None or labels.matches.is_document))
+    return np.asarray(~labels.is_labelled & (labels.matches is None or labels.matches.is_document))
 
 
 def score_fitted_rows(erased: Dataset, seed: int) -> list[Score]:
     """An eraser overfits the rows that it was fitted on. Someone who has some of their labels can use that."""
-    erased = erased[labelled_mask(erased)].sample(SCORED_FITTED_ROWS, np.random.default_rng(seed))
+    erased = erased.labelled_rows().sample(SCORED_FITTED_ROWS, np.random.default_rng(seed))
     if len(np.unique(erased.group_ids)) < MIN_AUDITED_ROWS:
         return []
     worst = max(quick_scores(erased, FAST_ADVERSARIES, seed).scores, key=lambda each: each.excess)

@@ -4,18 +4,17 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from efface._data.attributes import is_ordered
-from efface._data.dataset import Dataset, labelled_mask
-from efface._data.reader import Rows
-from efface._data.split import Split
+from efface._data.dataset import Dataset
+from efface._data.labels import is_ordered
+from efface._data.reader import Rows, Split
 from efface._utils.messages import some
 from efface.auditing.result import Kept
 from efface.auditing.scores import AttributeAudit
 from efface.auditing.thresholds import MAX_FITTED_SHARE, MAX_IDENTICAL_SHARE, MAX_RESOLUTION
-from efface.auditing.utility.vectors import N_NEIGHBOURS
+from efface.auditing.utility.measures import N_NEIGHBOURS
 from efface.auditing.verdict import AuditWarning, rows_needed, too_few_rows, unproved_levels
 from efface.eraser import Eraser
-from efface.eraser.sketch import row_hashes
+from efface.eraser.fitted_rows import row_hashes
 
 NOTED_FITTED_SHARE, NOTED_DUPLICATE_SHARE, NOTED_MERGED_SHARE = 0.05, 0.01, 0.005
 ROUNDING, JITTER = 1e-6, 1e-2  # spreads of the rows, relative to the length of their mean
@@ -92,9 +91,7 @@ def about_absent_classes(known: Dataset, scored: Dataset) -> Iterator[AuditWarni
     """`known` are other rows that will be erased. A class that only they have was not judged."""
     for own, audited in zip(known.by_attribute().values(), scored.by_attribute().values(), strict=True):
         if own.n_classes and audited.n_classes and not is_ordered(own.attribute):
-            present, judged = (
-                each.attribute[labelled_mask(each)].compacted().names for each in (own, audited)
-            )
+            present, judged = (each.attribute[each.is_labelled].compacted().names for each in (own, audited))
             if absent := sorted(set(present) - set(judged)):
                 message = (
                     f"There are too few rows to tell whether these classes are exposed, since no scored row has "

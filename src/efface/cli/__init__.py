@@ -9,23 +9,65 @@ import warnings
 from typing import Any
 
 import typer
+from typer.core import TyperCommand
 
 from efface._version import __version__
-from efface.cli import demo, erasers, evidence, export, fit, scrub, text, words
-from efface.cli.headings import GroupedCommand
-from efface.cli.options import with_reading_flags
+from efface.cli import erasers, evidence, fit, scrub, text, words
+from efface.cli.options import with_shared_flags
 from efface.cli.output import INTERRUPTED, say
 from efface.errors import EffaceWarning, InputError, MissingExtra
 
-app = typer.Typer(
-    help="Remove an attribute from embeddings, and measure how much is left.",
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-)
-for command in (
-    demo.demo,
+# In `--help`, the flags that no heading names come first.
+HEADINGS = {
+    "Rows and labels": (
+        "labels id_column split_column group_column conditional attribute_type separate describe vectors max_rows"
+    ),
+    "Search": "goal queries match_column query_column qrels",
+    "Tuning": (
+        "reference head min_task min_neighbours time_limit single_pass preset settings certified normalize "
+        "erased_vectors batches pooling prompt route max_length"
+    ),
+    "Running": "seed seeds batch_size device ray",
+    "Reading files": "encoding separator quoting header_row decimal sheet files unpack_bits",
+}
+
+
+class Command(TyperCommand):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        """Refuse a flag that takes one value and is given twice. Click would keep the last in silence."""
+        given = self.make_parser(ctx).parse_args(list(args))[2]
+        for flag in given:
+            if given.count(flag) > 1 and not (flag.multiple or getattr(flag, "is_flag", False)):
+                raise InputError(f"{max(flag.opts, key=len)} takes one value, but was given more than once.")
+        return super().parse_args(ctx, args)
+
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        parameters = self.get_params(ctx)
+        heading_of = {name: heading for heading, names in HEADINGS.items() for name in names.split()}
+        if any(parameter.name == "describe" for parameter in parameters):
+            heading_of["model"] = heading_of["describe"]
+        groups: dict[str, list[Any]] = {heading: [] for heading in ("Arguments", "Options", *HEADINGS)}
+        for parameter in parameters:
+            if record := parameter.get_help_record(ctx):
+                is_option = parameter.param_type_name == "option"
+                heading = heading_of.get(parameter.name or "", "Options") if is_option else "Arguments"
+                groups[heading].append(record)
+        for heading, records in groups.items():
+            if records:
+                with formatter.section(heading):
+                    formatter.write_dl(records)
+
+
+def _group(description: str, *commands: Any, **options: Any) -> typer.Typer:
+    group = typer.Typer(help=description, no_args_is_help=True, rich_markup_mode=None, **options)
+    for command in commands:
+        group.command(cls=Command)(with_shared_flags(command))
+    return group
+
+
+app = _group(
+    "Remove an attribute from embeddings, and measure how much is left.",
+    fit.demo,
     fit.fit,
     erasers.apply,
     erasers.check,
@@ -34,14 +76,15 @@ for command in (
     erasers.inspect,
     erasers.pick,
     erasers.chain,
-    export.export,
+    erasers.export,
     text.encode,
     text.redact,
     text.finetune,
     scrub.scrub,
-):
-    app.command(cls=GroupedCommand)(with_reading_flags(command))
-app.add_typer(words.app, name="words")
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+app.add_typer(_group("Debias and test word vectors.", words.debias, words.audit), name="words")
 
 
 def _print_version(asked: bool) -> None:

@@ -2,6 +2,7 @@
 
 import functools
 import json
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -10,6 +11,8 @@ import efface
 from efface.cli import options as o
 from efface.cli.output import describe, load_to_use, save_eraser, say, wrote
 from efface.errors import InputError
+
+RECORDED = "As for encode. By default the one that the eraser records."
 
 
 def apply(
@@ -39,7 +42,8 @@ def apply(
     id_column: o.IdColumn = None,
     vectors: o.Vectors = None,
     ray: o.Ray = None,
-    reading: o.Reading = o.READING,
+    *,
+    reading: o.Reading,
 ) -> None:
     """Erase the vectors in a file or a folder. An eraser with a target writes only them and the ids."""
     from efface.workflows.apply import ApplyOptions, RowsRejected, apply_file
@@ -56,9 +60,7 @@ def apply(
     wrote(output, f"{count:,} rows")
 
 
-def check(
-    eraser: o.EraserFile, data: o.Data, vectors: o.Vectors = None, reading: o.Reading = o.READING
-) -> None:
+def check(eraser: o.EraserFile, data: o.Data, vectors: o.Vectors = None, *, reading: o.Reading) -> None:
     """Exit 1 if the vectors are unlike those that the eraser was fitted on. Needs no labels."""
     from efface.io.formats import open_vectors
     from efface.workflows.check import check_source
@@ -104,3 +106,37 @@ def chain(
     """Join erasers into one that applies each in turn."""
     o.check_apart(output, *erasers)
     save_eraser(functools.reduce(efface.Eraser.then, map(efface.load, erasers)), output)
+
+
+def export(
+    eraser: o.EraserFile,
+    output: o.Output,
+    model: Annotated[
+        str | None, o.option("A text encoder to put before the eraser. The output is then a folder.")
+    ] = None,
+    pooling: Annotated[str | None, o.option(RECORDED)] = None,
+    prompt: Annotated[str | None, o.option(RECORDED, metavar="TEXT")] = None,
+    max_length: Annotated[int | None, o.option(RECORDED, min=2)] = None,
+    with_batches: Annotated[
+        bool, o.option("For an aligner, add an input for each row's batch.", "--with-batches")
+    ] = False,
+) -> None:
+    """Write an eraser as an ONNX model, alone or in one graph with its text encoder."""
+    from efface.integrations.onnx import export_onnx
+
+    o.check_apart(output, eraser)
+    if model is not None and with_batches:
+        raise InputError(
+            "--with-batches is for an aligner alone. With --model, each row's batch is predicted."
+        )
+    if model is not None:
+        from efface.text.encoder import EncoderSpec
+        from efface.text.export import export_with_encoder
+
+        spec = EncoderSpec(model, pooling, max_length, prompt=prompt)
+        export_with_encoder(load_to_use(eraser), spec, Path(output))
+    elif (pooling, prompt, max_length) != (None, None, None):
+        raise InputError("--pooling, --prompt and --max-length are an encoder's settings. Give its --model.")
+    else:
+        export_onnx(load_to_use(eraser), output, with_batches)
+    wrote(output)

@@ -5,17 +5,8 @@ from typing import Annotated, Any
 
 import typer
 
-from efface._utils.paths import StrPath
 from efface.cli import options as o
-from efface.cli.output import report, say
-from efface.report import check_report_path
-
-VERDICTS = {"passed": "Passed", "failed": "Failed", "inconclusive": "Inconclusive, so it does not pass"}
-
-
-def _check_report(output: StrPath | None, *inputs: StrPath | None) -> None:
-    if output is not None:
-        o.check_apart(check_report_path(output), *inputs)
+from efface.cli.output import exit_with_verdict, report
 
 
 def audit(
@@ -23,20 +14,11 @@ def audit(
     data: o.Data,
     attribute: o.DescribedAttribute = None,
     output: o.Report = None,
-    labels: o.LabelTable = None,
-    id_column: o.IdColumn = None,
     describe: o.Describe = None,
     model: o.DescriptionModel = None,
-    task: o.Task = None,
-    conditional: o.Conditional = False,
-    split_column: o.SplitColumn = None,
-    group_column: o.GroupColumn = None,
     queries: Annotated[
         Any, o.path_option("Vectors that search the rows, for MaxSkew. They are not erased.")
     ] = None,
-    match_column: o.MatchColumn = None,
-    query_column: o.QueryColumn = None,
-    qrels: o.Qrels = None,
     eraser: Annotated[Any, o.path_option("An eraser file to apply first.")] = None,
     erased: Annotated[Any, o.path_option("The same rows after erasure by any tool.")] = None,
     erased_vectors: Annotated[
@@ -65,37 +47,19 @@ def audit(
     head: o.Head = None,
     device: o.Device = None,
     seed: o.Seed = 0,
-    attribute_type: o.AttributeType = None,
-    vectors: o.Vectors = None,
-    reading: o.Reading = o.READING,
+    *,
+    selection: o.Selection,
 ) -> None:
     """Measure how much of an attribute adversaries can read, before and after erasure."""
     from efface.auditing.settings import AuditSettings
     from efface.workflows.audit import audit_file
 
-    _check_report(output, data, labels, erased, eraser, qrels, head, queries)
-    selection = o.selection(context, reading)
-    settings = AuditSettings(
-        seed=seed,
-        normalize=normalize,
-        quick=quick,
-        batches=batches,
-        max_rows=max_rows,
-        max_leakage=max_leakage,
-        certified=certified,
-        head=head,
-        device=device,
-        verbose=True,
-    )
+    o.check_report(output, *selection.files.values(), erased, eraser, head, queries)
+    settings = o.from_flags(AuditSettings, context.params, verbose=True)
     command = o.command_line(context) if output else None
     result = audit_file(selection, settings, eraser, erased, command, queries)
     report(result, output)
-    if (gate := result.gate) is not None:
-        limit = f"--max-leakage {gate.threshold:g}"
-        if certified:
-            limit += " --certified"
-        say(f"{VERDICTS[gate.verdict]} {limit}. {gate.reason}")
-        raise typer.Exit(0 if gate.passed else 1)
+    exit_with_verdict(result.gate)
 
 
 def compare(
@@ -103,15 +67,6 @@ def compare(
     data: o.Data,
     attribute: o.Attribute,
     output: o.Report = None,
-    labels: o.LabelTable = None,
-    id_column: o.IdColumn = None,
-    task: o.Task = None,
-    conditional: o.Conditional = False,
-    split_column: o.SplitColumn = None,
-    group_column: o.GroupColumn = None,
-    match_column: o.MatchColumn = None,
-    query_column: o.QueryColumn = None,
-    qrels: o.Qrels = None,
     method: Annotated[
         list[str] | None, o.option("Repeat it, or use commas. All by default.", "--method", "--methods")
     ] = None,
@@ -122,28 +77,20 @@ def compare(
     seeds: Annotated[int, o.option("How many seeds, counting from --seed.", min=1)] = 3,
     seed: o.Seed = 0,
     quick: o.Quick = False,
-    attribute_type: o.AttributeType = None,
-    vectors: o.Vectors = None,
-    reading: o.Reading = o.READING,
+    *,
+    selection: o.Selection,
 ) -> None:
     """Fit and audit several methods over several seeds. Run it again to resume."""
     from efface.auditing.settings import AuditSettings
     from efface.methods.registry import COMPARED_METHODS
     from efface.workflows.audit import compare_file
 
-    _check_report(output, data, labels, qrels)
+    o.check_report(output, *selection.files.values())
     methods = [name.strip() for names in method or COMPARED_METHODS for name in names.split(",")]
     settings = AuditSettings(seed, quick=quick, max_leakage=max_leakage, verbose=True)
     resume = output if isinstance(output, Path) else None
     command = o.command_line(context) if output else None
     report(
-        compare_file(
-            o.selection(context, reading),
-            command,
-            methods=methods,
-            seeds=seeds,
-            settings=settings,
-            resume=resume,
-        ),
+        compare_file(selection, command, methods=methods, seeds=seeds, settings=settings, resume=resume),
         output,
     )

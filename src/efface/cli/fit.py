@@ -1,9 +1,10 @@
-"""The command that fits an eraser."""
+"""The commands that fit an eraser: `fit`, and `demo` on the data that ships with the package."""
 
 import copy
 import math
 import warnings
 from collections.abc import Iterator
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -12,12 +13,10 @@ from efface._utils.atomic import check_destination
 from efface.cli import options as o
 from efface.cli.output import INTERRUPTED, save_eraser, say, show_fit, show_line, wrote
 from efface.errors import FitShortfall, InputError, TargetNotMet
-from efface.report import check_report_path
 
 if TYPE_CHECKING:
     from efface.auditing.result import Audit
     from efface.eraser import Eraser
-
 USABLE_NEIGHBOURS = 50.0  # percent; an eraser that keeps fewer has given up search
 
 
@@ -26,8 +25,6 @@ def fit(
     data: o.Data,
     output: o.Output,
     attribute: o.DescribedAttribute = None,
-    task: o.Task = None,
-    conditional: o.Conditional = False,
     max_leakage: Annotated[
         str | None,
         o.option(
@@ -35,14 +32,6 @@ def fit(
         ),
     ] = None,
     report: Annotated[Any, o.path_option("Write the fit's audit: .html or .json.")] = None,
-    group_column: o.GroupColumn = None,
-    split_column: o.SplitColumn = None,
-    labels: o.LabelTable = None,
-    id_column: o.IdColumn = None,
-    attribute_type: o.AttributeType = None,
-    match_column: o.MatchColumn = None,
-    query_column: o.QueryColumn = None,
-    qrels: o.Qrels = None,
     method: Annotated[
         str, o.option("shield; align for a batch; or codebook, igbp, inlp, rlace, kernel or leace.")
     ] = "shield",
@@ -71,17 +60,18 @@ def fit(
     seed: o.Seed = 0,
     device: o.Device = None,
     ray: o.Ray = None,
-    vectors: o.Vectors = None,
-    reading: o.Reading = o.READING,
+    *,
+    selection: o.Selection,
 ) -> None:
     """Fit an eraser of an attribute, audit it and save it. Exits 1 if it did not do what was asked."""
     from efface.eraser import load
     from efface.io.locks import locked
+    from efface.methods.align import Align
     from efface.methods.registry import build
     from efface.report.terminal import show_grids
     from efface.workflows.fit import fit_file
 
-    o.check_apart(check_destination(output), data, labels, qrels, head, reference)
+    o.check_apart(check_destination(output), *selection.files.values(), head, reference)
     budget = {"min_task": min_task, "min_neighbours": min_neighbours, "time_limit": time_limit}
     pairs = list(settings or ())
     if max_leakage is not None:
@@ -89,18 +79,14 @@ def fit(
     chosen = o.parse_settings(pairs, single_pass=single_pass, device=device, goal=goal, head=head, **budget)
     if reference is not None:
         chosen["reference"] = load(reference)
-    if separate and method != "align":  # it always does
-        chosen["combine"] = False
-    # Every method can do without a target, whether or not it has the setting.
-    no_target = {"max_leakage": chosen.pop("max_leakage")} if chosen.get("max_leakage", 0) is None else {}
-    estimator = build(method, chosen, preset, random_state=seed, verbose=True, **no_target)
-    if report is not None:
-        o.check_apart(check_report_path(report), data, labels, qrels, output)
-        if not estimator.audits and method != "align":  # it has a report of its own
-            raise InputError(
-                "This fit runs no audit, so it has no --report. Run `efface audit` on other rows."
-            )
-    selection = o.selection(context, reading)
+    # Every method can do without a target, and erase attributes in turn, whether or not it has the setting.
+    if_taken = {"max_leakage": chosen.pop("max_leakage")} if chosen.get("max_leakage", 0) is None else {}
+    estimator = build(
+        method, chosen, preset, random_state=seed, verbose=True, combine=not separate, **if_taken
+    )
+    o.check_report(report, *selection.files.values(), output)
+    if report is not None and not (estimator.audits or isinstance(estimator, Align)):  # it has its own report
+        raise InputError("This fit runs no audit, so it has no --report. Run `efface audit` on other rows.")
     warnings.simplefilter("ignore", FitShortfall)  # it is printed last, after the tables
     with locked(output):
         try:
@@ -140,20 +126,14 @@ def _next_steps(context: typer.Context, eraser: "Eraser", audit: "Audit | None")
         yield f"To erase only what the task does not explain: {_changed(context, conditional=True)}"
     elif not record.target_met and limit:
         yield f"To fit to a limit that these rows can meet: {_changed(context, max_leakage=limit)}"
-    if (
-        audit is not None
-        and audit.kept is not None
-        and audit.kept.neighbours >= USABLE_NEIGHBOURS
-        and record.target_met
-    ):
+    if record.target_met and audit and audit.kept and audit.kept.neighbours >= USABLE_NEIGHBOURS:
         return
     if eraser.method == "shield":
         yield (
             "To keep most of each vector and promise nothing, use --max-leakage none. "
             "For search that ignores the attribute, use --goal search."
         )
-    encoder = eraser.info.get("encoder") or {}
-    if encoder.get("max_length") and not encoder.get("redacted"):
+    if eraser.encoder.get("max_length") and not eraser.encoder.get("redacted"):
         yield (
             "These vectors came from text. To hide much of the attribute and keep search, remove the words that "
             "give it away before encoding: see `efface redact`."
@@ -175,3 +155,25 @@ def _changed(context: typer.Context, **flags: Any) -> str:
     pairs = [pair for pair in context.params["settings"] or () if pair.partition("=")[0] not in flags]
     other.params = context.params | flags | {"settings": pairs}
     return o.command_line(other)
+
+
+def demo(
+    output: Annotated[Path, o.option("The folder to write in.", "-o", "--output")] = Path("efface-demo"),
+    seed: o.Seed = 0,
+    max_leakage: Annotated[float, o.option("The target, in points over chance.", min=0)] = 5,
+) -> None:
+    """Hide the speaker in real recordings' vectors, keep the spoken digit, and write the report. Needs no network."""
+    from efface.workflows.demo import ERASER, REPORT, run_demo
+
+    show_line("Hiding the speaker in 2,400 recordings of spoken digits, and keeping the digit.")
+    try:
+        eraser, audit = run_demo(output, seed, max_leakage)
+        written = [ERASER, REPORT]
+    except TargetNotMet as error:
+        eraser, audit, written = error.eraser, error.report, []
+    show_fit(eraser, audit)
+    for name in written:
+        wrote(output / name)
+    if eraser.record.failure is not None:
+        say(eraser.record.failure)
+        raise typer.Exit(1)

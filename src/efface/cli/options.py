@@ -4,30 +4,18 @@ import ast
 import functools
 import inspect
 import shlex
-from collections.abc import Callable
-from dataclasses import fields
-from typing import TYPE_CHECKING, Annotated, Any
+from collections.abc import Callable, Mapping
+from inspect import Parameter
+from typing import Annotated, Any, TypeVar, get_args
 
 import typer
-from typer.core import TyperCommand
 
 from efface._utils.paths import StrPath, is_within, locate
 from efface.errors import InputError
-from efface.io.options import DEFAULT_READING, ReadOptions
+from efface.io.options import ReadOptions
+from efface.report import check_report_path
 
-if TYPE_CHECKING:
-    from efface.workflows.labelled_file import Selection
-
-
-class StrictCommand(TyperCommand):
-    """Refuses a flag that takes one value and is given twice. Click would keep the last in silence."""
-
-    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        given = self.make_parser(ctx).parse_args(list(args))[2]
-        for flag in given:
-            if given.count(flag) > 1 and not (flag.multiple or getattr(flag, "is_flag", False)):
-                raise InputError(f"{max(flag.opts, key=len)} takes one value, but was given more than once.")
-        return super().parse_args(ctx, args)
+T = TypeVar("T")
 
 
 def option(text: str, *names: str, **more: Any) -> Any:
@@ -73,15 +61,6 @@ IdColumn = Annotated[
         metavar="COL",
     ),
 ]
-MatchColumn = Annotated[
-    str | None, option("Rows that share an id here are relevant to each other in search.", metavar="COL")
-]
-QueryColumn = Annotated[
-    str | None, option("Marks each row as 'query', 'document' or 'both', for search.", metavar="COL")
-]
-Qrels = Annotated[
-    Any, path_option("TREC or BEIR relevance judgements, which name rows by --id-column.", metavar="FILE")
-]
 Task = Annotated[str | None, option("The column of the task that must be kept.", metavar="COL")]
 Head = Annotated[
     Any, path_option("Your own model of the task, which is not retrained.", metavar="MODEL.onnx")
@@ -107,9 +86,9 @@ Settings = Annotated[
     list[str] | None, option("Any setting of the method. Repeatable.", "--set", metavar="NAME=VALUE")
 ]
 
-# A command that declares `reading: o.Reading = o.READING` gets these flags in its place.
+# A command's parameter `reading` or `selection` stands for a set of flags, and is given what they say.
 Reading = ReadOptions
-READING = DEFAULT_READING
+Selection = Any  # workflows.labelled_file.Selection, which is slow to import
 READING_FLAGS = {
     "encoding": Annotated[
         str | None, option("The encoding of text files that are not UTF-8, such as cp1252.")
@@ -124,26 +103,57 @@ READING_FLAGS = {
 }
 
 
-def with_reading_flags(command: Callable[..., None]) -> Callable[..., None]:
-    """Replace the command's `reading` parameter, if it has one, by a flag for each field of ReadOptions."""
+SELECTION_FLAGS = {
+    "task": Task,
+    "conditional": Conditional,
+    "labels": LabelTable,
+    "id_column": IdColumn,
+    "split_column": SplitColumn,
+    "group_column": GroupColumn,
+    "attribute_type": AttributeType,
+    "vectors": Vectors,
+    "match_column": Annotated[
+        str | None, option("Rows that share an id here are relevant to each other in search.", metavar="COL")
+    ],
+    "query_column": Annotated[
+        str | None, option("Marks each row as 'query', 'document' or 'both', for search.", metavar="COL")
+    ],
+    "qrels": Annotated[
+        Any, path_option("TREC or BEIR relevance judgements, which name rows by --id-column.", metavar="FILE")
+    ],
+    **READING_FLAGS,
+}
+SHARED_FLAGS = {"reading": READING_FLAGS, "selection": SELECTION_FLAGS}
+
+
+def with_shared_flags(command: Callable[..., None]) -> Callable[..., None]:
+    """Replace the command's `reading` or `selection` parameter, if it has one, by its flags."""
     signature = inspect.signature(command, eval_str=True)
-    if "reading" not in signature.parameters:
+    if (shared := next((name for name in SHARED_FLAGS if name in signature.parameters), None)) is None:
         return command
 
     @functools.wraps(command)
-    def wrapper(**arguments: Any) -> None:
-        flags = {name: arguments.pop(name) for name in READING_FLAGS}
-        command(**arguments, reading=ReadOptions(**flags))
+    def wrapper(**flags: Any) -> None:
+        value: Any = from_flags(ReadOptions, flags)
+        if shared == "selection":
+            from efface.workflows import labelled_file
 
-    parameters = [parameter for name, parameter in signature.parameters.items() if name != "reading"]
-    for name, annotation in READING_FLAGS.items():
-        default = getattr(DEFAULT_READING, name)
-        parameters.append(
-            inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=annotation)
-        )
+            value = from_flags(labelled_file.Selection, flags, reading=value)
+        command(**{name: (flags | {shared: value})[name] for name in signature.parameters})
+
+    parameters = [parameter for name, parameter in signature.parameters.items() if name != shared]
+    for name, annotation in SHARED_FLAGS[shared].items():
+        default = False if get_args(annotation)[0] is bool else None
+        parameters.append(Parameter(name, Parameter.KEYWORD_ONLY, default=default, annotation=annotation))
     wrapper.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
     wrapper.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     return wrapper
+
+
+def from_flags(settings: type[T], flags: Mapping[str, Any], **more: Any) -> T:
+    """A dataclass whose fields are named as the flags are."""
+    names = inspect.signature(settings).parameters
+    return settings(**{name: flags[name] for name in names if flags.get(name) is not None}, **more)
 
 
 def parse_settings(pairs: list[str] | None, **flags: Any) -> dict[str, Any]:
@@ -173,6 +183,11 @@ def check_apart(output: StrPath | None, *inputs: StrPath | None) -> None:
         raise InputError(f"{output} is also an input. Name another file to write.")
 
 
+def check_report(report: StrPath | None, *inputs: StrPath | None) -> None:
+    if report is not None:
+        check_apart(check_report_path(report), *inputs)
+
+
 def command_line(context: typer.Context) -> str:
     """The command, rebuilt from what was parsed so that a store's credentials stay out of the report."""
     words = context.command_path.split()
@@ -184,13 +199,3 @@ def command_line(context: typer.Context) -> str:
         for each in value if isinstance(value, list | tuple) else [value]:
             words += flag if each is True else [*flag, str(each)]
     return shlex.join(words)
-
-
-def selection(context: typer.Context, reading: Reading) -> "Selection":
-    """The flags that choose files and columns have the names of `Selection`'s fields."""
-    from efface.workflows.labelled_file import Selection
-
-    chosen = {
-        field.name: context.params[field.name] for field in fields(Selection) if field.name in context.params
-    }
-    return Selection(**{name: value for name, value in chosen.items() if value is not None}, reading=reading)

@@ -2,28 +2,28 @@
 
 from typing import TYPE_CHECKING, Any
 
+import typer
+
 from efface._utils.paths import Location, StrPath, locate
 from efface.errors import InputError
 
 if TYPE_CHECKING:
     from efface.auditing.result import Audit
+    from efface.auditing.verdict import Gate
     from efface.eraser import Eraser
 
 INTERRUPTED = 130
-
-
-def _print(message: str, stderr: bool) -> None:
-    from efface.report.terminal import print_line
-
-    print_line(message, stderr)
+VERDICTS = {"passed": "Passed", "failed": "Failed", "inconclusive": "Inconclusive, so it does not pass"}
 
 
 def say(message: str) -> None:
-    _print(message, stderr=True)
+    show_line(message, stderr=True)
 
 
-def show_line(message: str) -> None:
-    _print(message, stderr=False)
+def show_line(message: str, stderr: bool = False) -> None:
+    from efface.report.terminal import print_line
+
+    print_line(message, stderr)
 
 
 def wrote(path: StrPath, what: str = "") -> None:
@@ -39,17 +39,16 @@ def describe(eraser: "Eraser") -> None:
 
 def show_fit(eraser: "Eraser", audit: "Audit | None") -> None:
     """The verdict and the figures, as on the report's first screen. After anything but a pass, the ladder too."""
+    from efface.report.document import verdict_title
     from efface.report.eraser import trade_off_grid
-    from efface.report.headline import figures_of, verdict_of
+    from efface.report.headline import figures_of
     from efface.report.terminal import show_grids, show_headline
 
     if audit is None:
         describe(eraser)
         return
-    verdict = verdict_of(audit)
-    show_headline(
-        verdict.title if verdict else "The eraser has no target, and promises nothing.", figures_of(audit)
-    )
+    title = verdict_title(audit.gate) if audit.gate else "The eraser has no target, and promises nothing."
+    show_headline(title, figures_of(audit))
     if audit.gate is not None and audit.gate.passed:
         show_line(audit.gate.reason)
     elif audit.gate is not None and eraser.info.get("point") is not None:
@@ -99,3 +98,10 @@ def report(result: Any, path: StrPath | None = None) -> None:
     show(result)
     if path is not None:
         wrote(path)
+
+
+def exit_with_verdict(gate: "Gate | None", consequence: str = "") -> None:
+    if gate is not None:
+        limit = f"--max-leakage {gate.threshold:g}{' --certified' if gate.certified else ''}"
+        say(f"{VERDICTS[gate.verdict]} {limit}. {gate.reason} {consequence}".strip())
+        raise typer.Exit(0 if gate.passed else 1)

@@ -8,7 +8,6 @@ import typer
 from efface._utils.atomic import check_destination
 from efface.cli import options as o
 from efface.cli import output as out
-from efface.cli.evidence import VERDICTS
 from efface.errors import InputError, TargetNotMet
 
 
@@ -53,7 +52,8 @@ def scrub(
     batch_tokens: Annotated[int, o.option("Tokens in a batch.", min=1)] = 1024,
     seed: o.Seed = 0,
     device: o.Device = None,
-    reading: o.Reading = o.READING,
+    *,
+    reading: o.Reading,
 ) -> None:
     """Erase an attribute from each layer of a language model, and save the erasers as one file.
 
@@ -63,7 +63,6 @@ def scrub(
     from efface.auditing.verdict import FAILED
     from efface.io.texts import TextColumns
     from efface.methods.registry import build
-    from efface.report import check_report_path
     from efface.workflows.scrub import train_and_test
 
     if len(attribute) > 1:
@@ -71,17 +70,15 @@ def scrub(
             "scrub takes one --attribute. To erase several, put their combination in one column."
         )
     o.check_apart(check_destination(output), data, test)
-    if report is not None:
-        o.check_apart(check_report_path(report), data, test, output)
+    o.check_report(report, data, test, output)
     limit: dict[str, Any] = {} if max_leakage is None else {"max_leakage": max_leakage}
     audited = report is not None or test is not None or bool(limit)
     estimator = build(method, o.parse_settings(settings), None, random_state=seed, verbose=False, **limit)
     columns = TextColumns(attribute[0], text, sentence_column, split_column, attribute_type)
     train, held_out = train_and_test(data, columns, test, audited, seed, reading)
 
-    from efface.integrations.huggingface import (
-        load_language_model,  # slow to import, so bad files are refused first
-    )
+    # It is slow to import, so bad files are refused first.
+    from efface.integrations.huggingface import load_language_model
 
     network, tokenizer = load_language_model(model, device)
     shared: dict[str, Any] = {"batch_tokens": batch_tokens, "random_state": seed, "verbose": True}
@@ -113,10 +110,9 @@ def scrub(
     finally:  # an audit that is refused or interrupted must not cost the fit
         if gate is None or gate.verdict != FAILED:
             _save(scrubber, output)
-    if gate is not None:
-        unwritten = f" Nothing was written to {output}." if gate.verdict == FAILED else ""
-        out.say(f"{VERDICTS[gate.verdict]} --max-leakage {gate.threshold:g}. {gate.reason}{unwritten}")
-        raise typer.Exit(0 if gate.passed else 1)
+    out.exit_with_verdict(
+        gate, f"Nothing was written to {output}." if gate and gate.verdict == FAILED else ""
+    )
     for layer, eraser in scrubber.erasers.items():
         if failure := eraser.record.failure:
             out.say(f"The fit of {layer} fell short. {failure}")

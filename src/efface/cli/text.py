@@ -47,7 +47,8 @@ def encode(
     column: Annotated[str, o.option("The name of the new column of vectors.")] = "embedding",
     device: o.Device = None,
     ray: o.Ray = None,
-    reading: o.Reading = o.READING,
+    *,
+    reading: o.Reading,
 ) -> None:
     """Turn text, images or speech into vectors, keeping the other columns. Run it again to resume."""
     columns = {"text": text, "image": image, "audio": audio}
@@ -87,7 +88,8 @@ def redact(
     split_column: o.SplitColumn = None,
     attribute_type: o.AttributeType = None,
     seed: o.Seed = 0,
-    reading: o.Reading = o.READING,
+    *,
+    reading: o.Reading,
 ) -> None:
     """List the words that give an attribute away, for encode --redact."""
     from efface._utils.atomic import check_destination
@@ -140,7 +142,8 @@ def finetune(
     max_length: MaxLength = None,
     seed: o.Seed = 0,
     device: o.Device = None,
-    reading: o.Reading = o.READING,
+    *,
+    reading: o.Reading,
 ) -> None:
     """Train an encoder on a task. Give the folder to encode as its --model."""
     from efface.text.encoder import EncoderSpec

@@ -9,9 +9,7 @@ from efface._utils.atomic import check_destination
 from efface.cli import options as o
 from efface.cli.output import report, say, wrote
 from efface.errors import TargetNotMet
-from efface.report import check_report_path
 
-app = typer.Typer(help="Debias and test word vectors.", no_args_is_help=True, rich_markup_mode=None)
 VectorFile = Annotated[
     Path, typer.Argument(help="GloVe, word2vec or fastText vectors, or a spaCy model folder.")
 ]
@@ -22,7 +20,6 @@ def _list(text: str) -> object:
     return o.option(f"{text} A file, or a published list's name.", metavar="LIST")
 
 
-@app.command(cls=o.StrictCommand)
 def debias(
     vectors: VectorFile,
     output: o.Output,
@@ -92,7 +89,6 @@ def debias(
         raise typer.Exit(1)
 
 
-@app.command(cls=o.StrictCommand)
 def audit(
     vectors: VectorFile,
     output: o.Report = None,
@@ -115,8 +111,7 @@ def audit(
     from efface.words.audit import SHOWN_WORDS
     from efface.words.lists import read_group_test, read_weats
 
-    if output is not None:
-        o.check_apart(check_report_path(output), vectors, against, weat)
+    o.check_report(output, vectors, against, weat)
     sets, published_stereotypes = read_group_test(pairs, encoding) if pairs else (None, None)
     result = words.audit(
         words.load(vectors),

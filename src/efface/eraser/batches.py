@@ -1,17 +1,99 @@
-"""From the batch labels that a caller gives an aligner, to the numbers that its steps take."""
+"""An aligner's steps, and the batch numbers that they take."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from efface._utils.messages import some
-from efface.eraser.cells import as_list, is_missing, label_text, named_columns
-from efface.eraser.steps import PickBatch
+from efface.eraser.inputs import as_list, is_missing, label_text, named_columns
+from efface.eraser.ops import Array, Ops
+from efface.eraser.steps import State, Step
 from efface.errors import InputError
 
 PREDICT = -1
 ARGUMENT = "sensitive_features"
+
+
+@dataclass(frozen=True, eq=False)
+class PickBatch(Step):
+    """Settles each row's batch, for the steps that follow. It moves nothing.
+
+    A row that comes without one gets the `owner` of the highest entry of (x − centre) W + b.
+    """
+
+    kind = "pick_batch"
+    attribute: str
+    batches: Sequence[str]
+    centre: Array
+    weight: Array
+    bias: Array
+    owners: Array
+
+    def run(self, x: Array, state: State) -> Array:
+        def predicted() -> Array:
+            return state.ops.lookup(self.owners, (x - self.centre) @ self.weight + self.bias)
+
+        given = next(state.given_batches, None)
+        state.batch = predicted() if given is None else state.ops.filled(given, predicted)
+        return x
+
+
+@dataclass(frozen=True, eq=False)
+class BatchShift(Step):
+    """x + r(x) S_b, where r(x) = softmax((x − centre) W + b) are the row's shares in soft clusters.
+
+    `shifts` has a matrix S_b for each batch from number `start` on. Rows of other batches stay as they are.
+    """
+
+    kind = "batch_shift"
+    start: int
+    centre: Array
+    weight: Array
+    bias: Array
+    shifts: Array
+
+    def run(self, x: Array, state: State) -> Array:
+        centred, numbers = x - self.centre, state.batch - self.start
+        shares = state.ops.softmax(centred @ self.weight + self.bias)
+        return x + self._change(centred, shares, numbers, state.ops)
+
+    def _change(self, centred: Array, shares: Array, numbers: Array, ops: Ops) -> Array:
+        return ops.times_own(shares, self.shifts, numbers)
+
+
+@dataclass(frozen=True, eq=False)
+class BatchRotation(BatchShift):
+    """x + Σ r_k(x) (z M_bk + s_bk) Vᵀ, with z = (x − centre) V: a linear map for each batch and cluster.
+
+    It works along the axes V. `turns` has each batch's matrices M_bk, one below the other.
+    """
+
+    kind = "batch_turn"
+    axes: Array
+    turns: Array
+
+    def _change(self, centred: Array, shares: Array, numbers: Array, ops: Ops) -> Array:
+        rotated = ops.times_own(ops.outer(shares, centred @ self.axes), self.turns, numbers)
+        return (rotated + ops.times_own(shares, self.shifts, numbers)) @ self.axes.T
+
+
+@dataclass(frozen=True, eq=False)
+class Atlas(Step):
+    """What a later fit needs to add batches to an aligner. It moves nothing, and serving does not read it.
+
+    The aligned rows are a mixture of Gaussians. Each has `sizes` rows, a mean, the covariance RᵀR of its `roots`
+    along the `axes`, and independent `deviations` beyond them. `metric` is the classifier of `PickBatch`'s.
+    """
+
+    kind = "atlas"
+    sizes: Array
+    means: Array
+    axes: Array
+    roots: Array
+    deviations: Array
+    metric: Array
 
 
 def batch_numbers(pickers: Sequence[PickBatch], labels: Any, n_rows: int) -> list[np.ndarray]:

@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from efface.eraser import summary as stats
+from efface.eraser import fitted_rows as stats
+from efface.eraser.fitted_rows import Erase, Summary
 from efface.eraser.grid import jitter_for
+from efface.eraser.record import redacted_words
 from efface.eraser.steps import Jitter, Quantize, Step
-from efface.eraser.summary import Erase, Summary
 
 EVIDENCE = 6.5  # chance alone passes a test of a share at most once in exp(EVIDENCE), or 665, tries
 FEW_ROWS = 50
@@ -59,11 +60,6 @@ class Check:
         return f"No difference from the fitted rows was found in {self.n_rows:,} rows.{caveat}"
 
 
-def fit_records(info: Mapping[str, Any]) -> list[Mapping[str, Any]]:
-    """An eraser's record, and those of the erasers that it chains."""
-    return [info, *(record for part in info.get("parts", ()) for record in fit_records(part))]
-
-
 def other_dimension(found: int, fitted: int) -> Check:
     return Check({"encoder": f"They have dimension {found}, not {fitted}, so they are another encoder's."}, 0)
 
@@ -81,7 +77,7 @@ def compare_encoders(fitted: Mapping[str, Any] | None, given: Mapping[str, Any] 
     for key in ("model", "pooling", "prompt", "route"):
         if key in fitted and key in given and spelling(key, fitted[key]) != spelling(key, given[key]):
             return {"encoder": f"They were encoded with the {key} {given[key]!r}, not {fitted[key]!r}."}
-    needed, removed = (set(record.get("redacted") or ()) for record in (fitted, given))
+    needed, removed = (set(redacted_words(record)) for record in (fitted, given))
     if needed and not removed:
         return {
             "encoder": f"The eraser needs {len(needed):,} words removed from each text, and nothing records that "
@@ -118,13 +114,9 @@ def find_problems(summary: Summary, rows: np.ndarray, erase: Erase) -> dict[str,
     return problems
 
 
-def find_grid(steps: Sequence[Step], info: Mapping[str, Any], rows: np.ndarray) -> dict[str, str]:
-    """An erased row's offset from its grid shows what was removed, unless it is jittered or replaced by a code.
-
-    Only an eraser with a target promises to hide that.
-    """
-    has_target = any("target" in record for record in fit_records(info))
-    if not has_target or len(rows) < stats.MIN_ROWS or any(type(step) is Quantize for step in steps):
+def find_grid(steps: Sequence[Step], rows: np.ndarray) -> dict[str, str]:
+    """An erased row's offset from its grid shows what was removed, unless it is jittered or replaced by a code."""
+    if len(rows) < stats.MIN_ROWS or any(type(step) is Quantize for step in steps):
         return {}
     needed, widths = jitter_for(rows), sum(step.widths for step in steps if isinstance(step, Jitter))
     if needed is None or np.mean(needed.widths > MAX_STEP_RATIO * widths) <= 0.5:

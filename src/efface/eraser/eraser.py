@@ -4,52 +4,21 @@ import copy
 import io
 import json
 from collections.abc import Iterable, Mapping, Sequence
-from functools import partial
-from importlib.util import find_spec
+from functools import partial, reduce
 from typing import IO, Any
 
 import numpy as np
 
-from efface._utils.atomic import StrPath, write_bytes
-from efface._utils.paths import locate
-from efface._utils.threads import parallel_map
+from efface._utils.atomic import write_bytes
+from efface._utils.paths import StrPath, locate
 from efface.eraser import file
-from efface.eraser.batches import batch_numbers, check_same_order
+from efface.eraser.batches import Atlas, BatchShift, PickBatch, batch_numbers, check_same_order
 from efface.eraser.check import Check, compare_encoders, find_grid, find_problems, other_dimension
-from efface.eraser.record import FitRecord
-from efface.eraser.rows import as_floats, check_finite, in_given_order, narrowed
-from efface.eraser.sample import Sample
-from efface.eraser.sketch import Sketch
-from efface.eraser.steps import PickBatch, Step, forward
-from efface.eraser.summary import MIN_ROWS, Summary, summarise
+from efface.eraser.fitted_rows import MIN_ROWS, Sample, Sketch, Summary, summarise
+from efface.eraser.inputs import as_floats, check_finite, in_given_order, narrowed
+from efface.eraser.record import FitRecord, chained_infos
+from efface.eraser.steps import Step, run_steps
 from efface.errors import InputError
-
-BLOCK_ROWS = 512  # a block and its temporaries stay in the processor's cache through every step
-LONG_JOB = 50_000  # rows × steps, from which a thread for each core is worth starting
-
-
-def run_steps(
-    steps: Sequence[Step], rows: np.ndarray, dtype: Any = np.float32, batches: Sequence[np.ndarray] = ()
-) -> np.ndarray:
-    """Take a matrix through steps whose arrays are of `dtype` or wider, block by block. See `forward`."""
-    order = np.argsort(batches[0][:, 0], kind="stable") if batches else None  # so a block has few batches
-
-    def block_at(start: int) -> Any:
-        return slice(start, start + BLOCK_ROWS) if order is None else order[start : start + BLOCK_ROWS]
-
-    def through(start: int) -> np.ndarray:
-        block = np.ascontiguousarray(rows[block_at(start)], dtype)
-        numbers = [column[block_at(start)] for column in batches]
-        return forward(steps, block, cast=lambda x: x.astype(dtype, copy=False), batches=numbers)
-
-    threaded = len(rows) * len(steps) >= LONG_JOB and find_spec("threadpoolctl") is not None
-    starts, result = range(0, max(len(rows), 1), BLOCK_ROWS), None
-    for start, block in zip(starts, (parallel_map if threaded else map)(through, starts), strict=True):
-        if result is None:
-            result = np.empty((len(rows), block.shape[1]), rows.dtype)
-        result[block_at(start)] = block
-    assert result is not None
-    return result
 
 
 def _widened(dtype: Any, array: np.ndarray) -> np.ndarray:
@@ -127,6 +96,17 @@ class Eraser:
         return FitRecord.from_info(self._info)
 
     @property
+    def targets(self) -> list[float]:
+        """The `max_leakage` that it was fitted to, or those of the erasers that it chains."""
+        records = map(FitRecord.from_info, chained_infos(self._info))
+        return [record.target for record in records if record.target is not None]
+
+    @property
+    def encoder(self) -> dict[str, Any]:
+        """What made the fitted vectors, as far as their file said."""
+        return copy.deepcopy(self._info.get("encoder") or {})
+
+    @property
     def method(self) -> str:
         return str(self._info.get("method", "custom"))
 
@@ -155,6 +135,13 @@ class Eraser:
     def batches(self) -> dict[str, list[str]]:
         """The batches that an aligner knows, by attribute. An unnamed attribute is "". Other erasers have none."""
         return {picker.attribute: list(picker.batches) for picker in self.pickers}
+
+    @property
+    def is_aligner(self) -> bool:
+        """Whether it only removes a batch effect, and so hides nothing."""
+        return bool(self._steps) and all(
+            isinstance(step, PickBatch | BatchShift | Atlas) for step in self._steps
+        )
 
     @property
     def pickers(self) -> list[PickBatch]:
@@ -214,8 +201,9 @@ class Eraser:
         if not vectors.size:
             raise InputError("There are no rows to check.")
         rows = Sample(self._checked_rows(vectors)).rows
-        problems = find_grid(self._steps, self._info, rows) | find_problems(summary, rows, self._run)
-        return Check(problems | compare_encoders(self._info.get("encoder"), encoder), len(rows))
+        problems = find_grid(self._steps, rows) if self.targets else {}  # no other promises to hide a grid
+        problems |= find_problems(summary, rows, self._run) | compare_encoders(self.encoder, encoder)
+        return Check(problems, len(rows))
 
     def require_summary(self) -> Summary:
         """Return the summary of its fitted rows, or raise `InputError` if it has none."""
@@ -227,15 +215,7 @@ class Eraser:
         return self._summary
 
     def check_width(self, width: int, source: str = "these vectors") -> None:
-        """Raise `InputError` unless it takes vectors of this dimension.
-
-        Parameters
-        ----------
-        width : int
-            The dimension.
-        source : str
-            Names the vectors in the message.
-        """
+        """Raise `InputError` unless it takes vectors of this dimension. `source` names them in the message."""
         if width != self._width:
             raise InputError(
                 f"The eraser takes vectors of dimension {self._width}, but the dimension of {source} is {width}. "
@@ -275,9 +255,8 @@ class Eraser:
         if all("attribute_columns" in part for part in info["parts"]):
             names = (name for part in info["parts"] for name in part["attribute_columns"])
             info["attribute_columns"] = list(dict.fromkeys(names))
-        fitted = (
-            self._fitted + other._fitted if self._fitted and other._fitted else self._fitted or other._fitted
-        )
+        sketches = [each for each in (self._fitted, other._fitted) if each]
+        fitted = reduce(Sketch.__add__, sketches) if sketches else None
         return self._changed(self._steps + other._steps, info, fitted=fitted)
 
     def first(self, rounds: int) -> "Eraser":

@@ -2,25 +2,34 @@
 
 import hashlib
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import IO, Any, NamedTuple
 
 import numpy as np
 import safetensors
 import safetensors.numpy
 
-from efface.eraser.sketch import Sketch
+from efface.eraser.fitted_rows import Sketch, Summary
 from efface.eraser.steps import KINDS, Step, forward, gather
-from efface.eraser.summary import Summary
 from efface.errors import InputError
 
-FORMAT_VERSION = 5
-KEY = "efface"
 MAX_HEADER_BYTES = 32 * 2**20
 MAX_WIDTH = 65_536
 EXTRA = "-1/"  # starts the names of tensors that belong to no step
 CHECKSUM = f"{EXTRA}sha256"
 SUMMARY = f"{EXTRA}summary."
+
+
+class FileType(NamedTuple):
+    noun: str
+    key: str  # of the metadata
+    version: int
+    command: str  # that writes one
+
+
+ERASER = FileType("an eraser", "efface", 5, "efface fit")
+SCRUBBER = FileType("a scrubber", "efface_scrubber", 2, "efface scrub")
 
 
 class Contents(NamedTuple):
@@ -37,7 +46,7 @@ def encode(contents: Contents) -> bytes:
     distinct = dict.fromkeys(step for route in (contents.steps, *contents.points) for step in route)
     number = {step: index for index, step in enumerate(distinct)}
     header = contents.info | {
-        "format_version": FORMAT_VERSION,
+        "format_version": ERASER.version,
         "width": contents.width,
         "steps": [{"kind": step.kind, **step.settings()} for step in number],
         "route": [number[step] for step in contents.steps],
@@ -48,11 +57,10 @@ def encode(contents: Contents) -> bytes:
     if contents.fitted is not None:
         contents.fitted.store(header, tensors)
     if contents.summary is not None:
-        tensors |= {
-            SUMMARY + name: np.asarray(array, order="C") for name, array in contents.summary.arrays().items()
-        }
+        for name, array in vars(contents.summary).items():
+            tensors[SUMMARY + name] = np.asarray(array, order="C")
     record = json.dumps(header, sort_keys=True)
-    return safetensors.numpy.save(tensors | {CHECKSUM: _checksum(record, tensors)}, {KEY: record})
+    return safetensors.numpy.save(tensors | {CHECKSUM: _checksum(record, tensors)}, {ERASER.key: record})
 
 
 def _checksum(record: str, tensors: dict[str, np.ndarray]) -> np.ndarray:
@@ -66,56 +74,65 @@ def _checksum(record: str, tensors: dict[str, np.ndarray]) -> np.ndarray:
 
 def read(stream: IO[bytes], source: object) -> Contents:
     """`source` names the file in messages."""
-    record, header, size = _read_header(stream, source)
-    stream.seek(0)
-    content = stream.read()
-    if len(content) < size:
-        raise InputError(f"{source} is cut short. Copy or fit the eraser again.")
-    try:
-        tensors = safetensors.numpy.load(content)
+    with opened(stream, source, ERASER) as (record, tensors):
         stored = tensors.pop(CHECKSUM, None)
         if stored is not None and stored.tobytes() != _checksum(record, tensors).tobytes():
             raise ValueError("its checksum does not match")
         if stored is None and any(name.startswith("-") for name in tensors):
             raise ValueError("its checksum is missing")
-        return _decode(header, tensors)
+        return _decode(json.loads(record), tensors)
+
+
+@contextmanager
+def opened(stream: IO[bytes], source: object, kind: FileType) -> Iterator[tuple[str, dict[str, np.ndarray]]]:
+    """Yield a file's record and tensors. What goes wrong in decoding them is reported as damage."""
+    record, size = _read_header(stream, source, kind)
+    stream.seek(0)
+    if len(content := stream.read()) < size:
+        raise InputError(f"{source} is cut short. Copy or fit it again.")
+    try:
+        yield record, safetensors.numpy.load(content)
+    except InputError:
+        raise
     except (safetensors.SafetensorError, AttributeError, LookupError, TypeError, ValueError) as error:
-        raise InputError(f"{source} is a damaged eraser file ({error}). Copy or fit it again.") from error
+        raise InputError(
+            f"{source} is {kind.noun} file, but damaged ({error}). Copy or fit it again."
+        ) from error
 
 
-def _read_header(stream: IO[bytes], source: object) -> tuple[str, dict[str, Any], int]:
-    """The record, as text and parsed, and the file's full size.
+def _read_header(stream: IO[bytes], source: object, kind: FileType) -> tuple[str, int]:
+    """The record, and the file's full size. The rest is not read, since a foreign file may be very large.
 
     safetensors gives the metadata neither of bytes in memory, nor of a file that is cut short.
     """
     start = stream.read(9)
     length = int.from_bytes(start[:8], "little")
-    foreign = InputError(f"{source} is not an eraser file. `efface fit` writes one.")
+    foreign = InputError(f"{source} is not {kind.noun} file. `{kind.command}` writes one.")
     if start[8:] not in (b"", b"{"):
         raise foreign
     if length > MAX_HEADER_BYTES and len(start) == 9:
         raise InputError(f"{source} has a header of {length:,} bytes; the limit is {MAX_HEADER_BYTES:,}.")
     if len(start) < 9 or len(text := b"{" + stream.read(max(length - 1, 0))) < length:
-        raise InputError(f"{source} is cut short. Copy or fit the eraser again.")
-    if b'"efface_scrubber"' in text:
+        raise InputError(f"{source} is cut short. Copy or fit it again.")
+    if kind is ERASER and json.dumps(SCRUBBER.key).encode() in text:
         raise InputError(f"{source} is a scrubber file. Open it with efface.Scrubber.load.")
     try:
         entries = json.loads(text)
-        record = entries.pop("__metadata__")[KEY]
-        header = dict(json.loads(record))
-        version = int(header.pop("format_version"))
+        record = entries.pop("__metadata__")[kind.key]
+        version = int(json.loads(record)["format_version"])
         end = max((int(entry["data_offsets"][1]) for entry in entries.values()), default=0)
     except (LookupError, OverflowError, RecursionError, TypeError, ValueError) as error:
         raise foreign from error
-    if version > FORMAT_VERSION:
+    if version > kind.version:
         raise InputError(
-            f"{source} is in a newer format (version {version}; this efface reads up to {FORMAT_VERSION}). "
+            f"{source} is in a newer format (version {version}; this efface reads up to {kind.version}). "
             "Upgrade efface."
         )
-    return record, header, 8 + length + end
+    return record, 8 + length + end
 
 
 def _decode(header: dict[str, Any], tensors: dict[str, np.ndarray]) -> Contents:
+    del header["format_version"]
     width, fitted = header.pop("width"), Sketch.taken_from(header, tensors)
     if not (isinstance(width, int) and 0 < width <= MAX_WIDTH):
         raise ValueError(f"its dimension is {width}, and the limit is {MAX_WIDTH:,}")

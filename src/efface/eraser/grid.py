@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from efface.eraser.ops import NUMPY
 from efface.eraser.steps import Jitter, Quantize, Step
 
 MAX_ROWS, MAX_TESTED = 2_048, 32
@@ -12,9 +13,7 @@ MIN_SHARE = 0.9  # of the values, which must lie on the grid
 MAX_LEVELS = 1_024  # of a quantiser that has a scale of its own
 LEVEL_TOLERANCE = 0.02  # of a step
 JITTER_STEPS = 4  # the noise's width; with one step, rounding would undo it
-MAX_JITTER_VARIANCE = (
-    0.1  # of the rows' own; a coarser grid, such as that of bits, can be hidden only by codes
-)
+MAX_JITTER_VARIANCE = 0.1  # of the rows' own; only codes can hide a coarser grid, such as that of bits
 JITTER_PROJECTIONS, SCALED_ROWS = 8, 32
 
 
@@ -60,12 +59,7 @@ def level_step(values: np.ndarray) -> float:
     if len(levels) < 2 or (count := np.ptp(levels) / np.diff(levels).min()) > MAX_LEVELS:
         return 0.0
     step = np.ptp(levels) / round(count)
-    return float(step) if off_grid((levels - levels[0]) / step).max() < LEVEL_TOLERANCE else 0.0
-
-
-def off_grid(positions: np.ndarray) -> np.ndarray:
-    """The distance to the nearest integer."""
-    return np.asarray(np.abs(positions - np.rint(positions)))
+    return float(step) if NUMPY.off_grid((levels - levels[0]) / step).max() < LEVEL_TOLERANCE else 0.0
 
 
 def _rounding_step(values: np.ndarray, quantile: float, precision: float) -> float:
@@ -81,5 +75,5 @@ def _rounding_step(values: np.ndarray, quantile: float, precision: float) -> flo
         for base in (2.0, 10.0)
     )
     steps = np.concatenate(list(powers))[:, None]
-    is_multiple = off_grid(sizes / steps) * steps <= precision * sizes
+    is_multiple = NUMPY.off_grid(sizes / steps) * steps <= precision * sizes
     return float(steps[is_multiple.mean(1) >= MIN_SHARE].max(initial=0))

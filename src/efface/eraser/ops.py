@@ -21,7 +21,7 @@ class Ops:
     def sin(self, x: Array) -> Array:
         return np.sin(x)
 
-    def triangle(self, x: Array) -> Array:
+    def off_grid(self, x: Array) -> Array:
         """The distance to the nearest integer. It is continuous, and uniform between 0 and 1/2."""
         return np.abs(x - np.rint(x))
 
@@ -76,7 +76,7 @@ class TorchOps(Ops):
     def sin(self, x: Array) -> Array:
         return x.sin()
 
-    def triangle(self, x: Array) -> Array:
+    def off_grid(self, x: Array) -> Array:
         """It serves as noise, so no gradient flows through it."""
         return (x - x.round()).abs().detach()
 

@@ -1,4 +1,4 @@
-"""How a fit ended. Exit codes, warnings and reports are decided by this, and an eraser's file stores it."""
+"""What an eraser records of its fit. Exit codes, warnings and reports are decided by this."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -48,8 +48,22 @@ class FitRecord:
         target = info.get("target") or {}
         entries = {name: info[name] for name in cls.__dataclass_fields__ if name in info}
         entries.update(target=target.get("max_leakage"), target_met=target.get("met"))
-        if "audit" not in info and info.get("point") is not None and info.get("budget"):  # a picked point
+        if is_picked(info) and info["point"] is not None and info.get("budget"):
             point = info["history"][info["point"]]
             limits = [(point.get(name), floor) for name, floor in info["budget"].items() if floor is not None]
             entries["budget_met"] = all(kept >= floor for kept, floor in limits if kept is not None)
         return cls(**entries)
+
+
+def chained_infos(info: Mapping[str, Any]) -> list[Mapping[str, Any]]:
+    """An eraser's `info`, and those of the erasers that it chains."""
+    return [info, *(record for part in info.get("parts", ()) for record in chained_infos(part))]
+
+
+def is_picked(info: Mapping[str, Any]) -> bool:
+    """Whether the eraser was picked or cut after its fit, so that no audit saw it."""
+    return "point" in info and "audit" not in info
+
+
+def redacted_words(encoder: Mapping[str, Any] | None) -> list[str]:
+    return list((encoder or {}).get("redacted") or ())

@@ -1,12 +1,20 @@
-"""The kinds of step that every eraser is made of. Each maps rows to rows, one row at a time."""
+"""The steps that every eraser is a sequence of. Each maps rows to rows, one row at a time."""
 
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, fields, replace
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from importlib.util import find_spec
 from typing import Any, ClassVar, Self
 
+import numpy as np
+
+from efface._utils.threads import parallel_map
 from efface.eraser.ops import NUMPY, Array, Ops
 
 Layers = tuple[Array, ...]  # weight, bias, weight, bias, ...; a weight is inputs × outputs
+ARRAY_TUPLES = ("layers", "maps")
+KINDS: dict[str, type["Step"]] = {}  # by the name that eraser files give them
+BLOCK_ROWS = 512  # a block and its temporaries stay in the processor's cache through every step
+LONG_JOB = 50_000  # rows × steps, from which a thread for each core is worth starting
 
 
 def activations(layers: Sequence[Array], x: Array, activate: Callable[[Array], Array]) -> list[Array]:
@@ -27,14 +35,33 @@ def input_gradient(layers: Layers, hidden: list[Array], mix: Array, ops: Ops) ->
     return grad
 
 
+@dataclass
+class State:
+    """What earlier steps leave for later ones, in one pass over some rows."""
+
+    ops: Ops
+    given_batches: Iterator[Array]
+    batch: Array = None
+    branches: list[Array] = field(default_factory=list)
+    subspaces: list[tuple[Array, Array]] = field(default_factory=list)
+
+
 @dataclass(frozen=True, eq=False)
 class Step:
     """A field named `layers` or `maps` is a tuple of arrays; any other is an array or a plain setting."""
 
     kind: ClassVar[str]
 
+    def __init_subclass__(cls) -> None:
+        if "kind" in vars(cls):
+            KINDS[cls.kind] = cls
+
     def __call__(self, x: Array, ops: Ops = NUMPY) -> Array:
-        raise NotImplementedError
+        return x
+
+    def run(self, x: Array, state: State) -> Array:
+        """A step that works together with others overrides this, and any other step `__call__`."""
+        return self(x, state.ops)
 
     @property
     def rounds(self) -> int:
@@ -46,28 +73,18 @@ class Step:
         return self
 
     def arrays(self) -> dict[str, Array]:
-        named: dict[str, Array] = {}
-        for field in fields(self):
-            value = getattr(self, field.name)
-            if field.name in ARRAY_TUPLES:
-                named |= {f"{field.name}.{index}": array for index, array in enumerate(value)}
-            elif hasattr(value, "shape"):
-                named[field.name] = value
+        named = {name: value for name, value in vars(self).items() if hasattr(value, "shape")}
+        for group in ARRAY_TUPLES:
+            named |= {f"{group}.{index}": array for index, array in enumerate(getattr(self, group, ()))}
         return named
 
     def settings(self) -> dict[str, Any]:
         taken = {name.partition(".")[0] for name in self.arrays()}
-        return {field.name: getattr(self, field.name) for field in fields(self) if field.name not in taken}
-
-    def with_arrays(self, named: dict[str, Array]) -> Self:
-        return replace(self, **gather(named))
+        return {name: value for name, value in vars(self).items() if name not in taken}
 
     def converted(self, convert: Callable[[Array], Array]) -> Self:
         """The same step over another float type or back end."""
-        return self.with_arrays({name: convert(array) for name, array in self.arrays().items()})
-
-
-ARRAY_TUPLES = ("layers", "maps")
+        return replace(self, **gather({name: convert(array) for name, array in self.arrays().items()}))
 
 
 def gather(named: dict[str, Array]) -> dict[str, Any]:
@@ -225,12 +242,20 @@ class Fork(Step):
 
     kind = "fork"
 
+    def run(self, x: Array, state: State) -> Array:
+        state.branches.append(x)
+        return x
+
 
 @dataclass(frozen=True, eq=False)
 class Switch(Step):
     """Sets the first branch's result aside, and starts the second branch from the row at the `Fork`."""
 
     kind = "switch"
+
+    def run(self, x: Array, state: State) -> Array:
+        at_fork, state.branches[-1] = state.branches[-1], x
+        return at_fork
 
 
 @dataclass(frozen=True, eq=False)
@@ -246,7 +271,8 @@ class QuantizeSome(Step):
     weight: Array
     bias: Array
 
-    def join(self, x: Array, first: Array, ops: Ops) -> Array:
+    def run(self, x: Array, state: State) -> Array:
+        ops, first = state.ops, state.branches.pop()
         above = ops.positive(x @ self.weight + self.bias)
         is_coded = ops.positive(ops.dot(above, above))
         code = Quantize(self.layers, self.codebook)(x, ops)
@@ -267,7 +293,7 @@ class Jitter(Step):
     widths: Array
 
     def __call__(self, x: Array, ops: Ops = NUMPY) -> Array:
-        return x + (ops.triangle(x @ self.read @ self.frequencies) * 2 - 0.5) * self.widths
+        return x + (ops.off_grid(x @ self.read @ self.frequencies) * 2 - 0.5) * self.widths
 
 
 @dataclass(frozen=True, eq=False)
@@ -314,94 +340,21 @@ class EnterSubspace(Affine):
 
     kind = "enter_subspace"
 
+    def run(self, x: Array, state: State) -> Array:
+        state.subspaces.append((x, coordinates := self(x)))
+        return coordinates
+
 
 @dataclass(frozen=True, eq=False)
 class LeaveSubspace(Step):
-    """Maps the change in the subspace's coordinates to a change of the row, which `forward` adds to it."""
+    """Adds the change in the subspace's coordinates to the row that entered it."""
 
     kind = "leave_subspace"
     weight: Array
 
-    def __call__(self, x: Array, ops: Ops = NUMPY) -> Array:
-        return x @ self.weight
-
-
-@dataclass(frozen=True, eq=False)
-class PickBatch(Step):
-    """Settles each row's batch, for the steps that follow. It moves nothing.
-
-    A row that comes without one gets the `owner` of the highest entry of (x − centre) W + b.
-    """
-
-    kind = "pick_batch"
-    attribute: str
-    batches: Sequence[str]
-    centre: Array
-    weight: Array
-    bias: Array
-    owners: Array
-
-    def pick(self, x: Array, given: Array | None, ops: Ops) -> Array:
-        def predicted() -> Array:
-            return ops.lookup(self.owners, (x - self.centre) @ self.weight + self.bias)
-
-        return predicted() if given is None else ops.filled(given, predicted)
-
-
-@dataclass(frozen=True, eq=False)
-class BatchShift(Step):
-    """x + r(x) S_b, where r(x) = softmax((x − centre) W + b) are the row's shares in soft clusters.
-
-    `shifts` has a matrix S_b for each batch from number `start` on. Rows of other batches stay as they are.
-    """
-
-    kind = "batch_shift"
-    start: int
-    centre: Array
-    weight: Array
-    bias: Array
-    shifts: Array
-
-    def move(self, x: Array, batch: Array, ops: Ops) -> Array:
-        centred, numbers = x - self.centre, batch - self.start
-        shares = ops.softmax(centred @ self.weight + self.bias)
-        return x + self._change(centred, shares, numbers, ops)
-
-    def _change(self, centred: Array, shares: Array, numbers: Array, ops: Ops) -> Array:
-        return ops.times_own(shares, self.shifts, numbers)
-
-
-@dataclass(frozen=True, eq=False)
-class BatchTurn(BatchShift):
-    """x + Σ r_k(x) (z M_bk + s_bk) Vᵀ, with z = (x − centre) V: a linear map for each batch and cluster.
-
-    It works along the axes V. `turns` has each batch's matrices M_bk, one below the other.
-    """
-
-    kind = "batch_turn"
-    axes: Array
-    turns: Array
-
-    def _change(self, centred: Array, shares: Array, numbers: Array, ops: Ops) -> Array:
-        turned = ops.times_own(ops.outer(shares, centred @ self.axes), self.turns, numbers)
-        return (turned + ops.times_own(shares, self.shifts, numbers)) @ self.axes.T
-
-
-@dataclass(frozen=True, eq=False)
-class Atlas(Step):
-    """What a later fit needs to add batches to an aligner. It moves nothing, and serving does not read it.
-
-    The aligned rows are a mixture of Gaussians. Each has `sizes` rows, a mean, the covariance RᵀR of its `roots`
-    along the `axes`, and independent `deviations` beyond them. `metric` is the classifier of `PickBatch`'s.
-    """
-
-    kind = "atlas"
-    sizes: Array
-    means: Array
-    axes: Array
-    roots: Array
-    deviations: Array
-    metric: Array
+    def run(self, x: Array, state: State) -> Array:
+        rows, coordinates = state.subspaces.pop()
+        return rows + (x - coordinates) @ self.weight
 
 
 def forward(
@@ -415,55 +368,31 @@ def forward(
 
     `batches` has a column of batch numbers for each `PickBatch`. Those that are negative, or absent, are predicted.
     """
-    entered: list[tuple[Array, Array]] = []
-    set_aside: list[Array] = []
-    given, batch = iter(batches), None
+    state = State(ops, iter(batches))
     for step in steps:
-        if isinstance(step, PickBatch):
-            output, batch = x, step.pick(x, next(given, None), ops)
-        elif isinstance(step, BatchShift):
-            output = step.move(x, batch, ops)
-        elif isinstance(step, Atlas):
-            output = x
-        elif isinstance(step, Fork):
-            set_aside.append(output := x)
-        elif isinstance(step, Switch):
-            output, set_aside[-1] = set_aside[-1], x
-        elif isinstance(step, QuantizeSome):
-            output = step.join(x, set_aside.pop(), ops)
-        elif isinstance(step, LeaveSubspace):
-            rows, coordinates = entered.pop()
-            output = rows + step(x - coordinates, ops)
-        else:
-            output = step(x, ops)
-        if isinstance(step, EnterSubspace):
-            entered.append((x, output))
-        x = cast(output)
+        x = cast(step.run(x, state))
     return x
 
 
-KINDS: dict[str, type[Step]] = {
-    step.kind: step
-    for step in (
-        Affine,
-        LowRankAffine,
-        ProbeProjection,
-        CrossEntropyAscent,
-        Mixture,
-        Network,
-        RoutedAffine,
-        Quantize,
-        Fork,
-        Switch,
-        QuantizeSome,
-        Jitter,
-        Dither,
-        Suppress,
-        EnterSubspace,
-        LeaveSubspace,
-        PickBatch,
-        BatchShift,
-        BatchTurn,
-        Atlas,
-    )
-}
+def run_steps(
+    steps: Sequence[Step], rows: np.ndarray, dtype: Any = np.float32, batches: Sequence[np.ndarray] = ()
+) -> np.ndarray:
+    """Take a matrix through steps whose arrays are of `dtype` or wider, block by block. See `forward`."""
+    order = np.argsort(batches[0][:, 0], kind="stable") if batches else None  # so a block has few batches
+
+    def block_at(start: int) -> Any:
+        return slice(start, start + BLOCK_ROWS) if order is None else order[start : start + BLOCK_ROWS]
+
+    def through(start: int) -> np.ndarray:
+        block = np.ascontiguousarray(rows[block_at(start)], dtype)
+        numbers = [column[block_at(start)] for column in batches]
+        return forward(steps, block, cast=lambda x: x.astype(dtype, copy=False), batches=numbers)
+
+    threaded = len(rows) * len(steps) >= LONG_JOB and find_spec("threadpoolctl") is not None
+    starts, result = range(0, max(len(rows), 1), BLOCK_ROWS), None
+    for start, block in zip(starts, (parallel_map if threaded else map)(through, starts), strict=True):
+        if result is None:
+            result = np.empty((len(rows), block.shape[1]), rows.dtype)
+        result[block_at(start)] = block
+    assert result is not None
+    return result

@@ -5,10 +5,11 @@ import json
 from typing import Any
 
 import numpy as np
-from sklearn.preprocessing import normalize
 
 from efface._data.word_list import WORD, WordList
+from efface._utils.linalg import unit_rows
 from efface.eraser import Eraser
+from efface.eraser.record import redacted_words
 from efface.errors import InputError, MissingExtra, require
 
 library = require("sentence_transformers", "text")
@@ -79,7 +80,7 @@ def normalize_first(tokenizer: Any, *steps: Any) -> None:
 
 def build_in_redaction(model: Any, eraser: Eraser) -> None:
     """Make the model's tokenizers remove the words that the eraser records, unless they already do."""
-    if not (words := (eraser.info.get("encoder") or {}).get("redacted")):
+    if not (words := redacted_words(eraser.encoder)):
         return
     for prompt in filter(None, model.prompts.values()):
         if WORD.match(prompt[-1]):
@@ -114,7 +115,7 @@ def _length_difference(model: Any, eraser: Eraser) -> str | None:
     if not eraser.can_check or routes_of(model) or not model.supports("text"):
         return None
     vectors = model.encode(SAMPLE_TEXTS, show_progress_bar=False)
-    problems, if_normalised = (eraser.check(rows).problems for rows in (vectors, normalize(vectors)))
+    problems, if_normalised = (eraser.check(rows).problems for rows in (vectors, unit_rows(vectors)))
     if "normalised" in problems:
         return "The model normalises its vectors, and the eraser was fitted on vectors of other lengths."
     if "scale" in problems and not {"normalised", "scale"} & set(if_normalised):
@@ -125,7 +126,5 @@ def _length_difference(model: Any, eraser: Eraser) -> str | None:
 def check_suits(model: Any, eraser: Eraser) -> None:
     """On vectors unlike those of its fit, an eraser runs without an error and leaves the attribute."""
     eraser.check_width(dimension_of(model), "the model's embeddings")
-    if difference := pooling_difference(model, eraser.info.get("encoder") or {}) or _length_difference(
-        model, eraser
-    ):
+    if difference := pooling_difference(model, eraser.encoder) or _length_difference(model, eraser):
         raise InputError(f"{difference} Build the model as the vectors were made, or fit the eraser again.")

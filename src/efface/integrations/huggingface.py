@@ -8,7 +8,7 @@ from typing import Any
 
 from safetensors import SafetensorError
 
-from efface._numerics.backend import TorchBackend
+from efface._numerics.networks import TorchBackend
 from efface._utils.atomic import check_destination
 from efface.errors import InputError, require
 

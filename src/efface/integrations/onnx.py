@@ -11,10 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from efface._utils.atomic import StrPath, write_bytes
+from efface._utils.atomic import write_bytes
+from efface._utils.paths import StrPath
 from efface.eraser import Eraser
+from efface.eraser.batches import Atlas
 from efface.eraser.ops import Array, Ops
-from efface.eraser.steps import Atlas, forward
+from efface.eraser.steps import forward
 from efface.errors import InputError, require
 
 onnx = require("onnx", "onnx")
@@ -55,7 +57,7 @@ class _Graph(Ops):
     def sin(self, x: Array) -> Array:
         return self.add("Sin", x)
 
-    def triangle(self, x: Array) -> Array:
+    def off_grid(self, x: Array) -> Array:
         return self.add("Abs", x - self.add("Round", x))
 
     def positive(self, x: Array) -> Array:
@@ -148,18 +150,9 @@ class _Weight(_Node):
 
 
 def add_eraser(model: Any, eraser: Eraser, source: str, result: str, batches: str | None = None) -> None:
-    """Extend an ONNX model with nodes that erase one of its float32 values.
+    """Extend an ONNX model, in place, with nodes that erase its float32 value `source` into a new output `result`.
 
-    Parameters
-    ----------
-    model : onnx.ModelProto
-        It is changed in place.
-    eraser : Eraser
-        The eraser to convert.
-    source, result : str
-        The name of the value to erase, and a name for the erased value, which becomes an output.
-    batches : str, optional
-        For an aligner, the name of a value that holds each row's batch numbers.
+    For an aligner, `batches` may name a value that holds each row's batch numbers.
     """
     graph = _Graph()
     rows = graph.add("Cast", _Node(graph, source), to=DOUBLE)

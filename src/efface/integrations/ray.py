@@ -4,19 +4,20 @@ import logging
 import os
 import warnings
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+from efface._utils.paths import StrPath, locate
 from efface.errors import EffaceWarning, InputError, require, warn
 
 LOOPBACK = "127.0.0.1"
 # Ray reads these when it is imported. The second keeps it on loopback, on Linux too.
 LOCAL_ENVIRONMENT = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
 MAX_ATTEMPTS = 4
-Map = Callable[[Callable[[Any], Any], Sequence[Any]], Iterator[Any]]
+Runner = Callable[[Callable[[Any], Any], Sequence[Any]], Iterable[Any]]  # like `map`, and in order
 
 
 @dataclass(frozen=True)
@@ -39,11 +40,13 @@ class _Attempts:
 
 
 @contextmanager
-def connected(address: str, device: str | None = None) -> Iterator[Map]:
-    """Yield a `map` that runs on the cluster at `address`. "local" starts one, unless this process has one.
+def connected(address: str, folder: StrPath, device: str | None = None) -> Iterator[Runner]:
+    """Yield a `map` over the files of a folder, which runs on the cluster at `address`.
 
-    If the jobs' torch `device` is "cuda", each task asks Ray for a GPU.
+    "local" starts one, unless this process has one. If the torch `device` is "cuda", each task asks for a GPU.
     """
+    if not locate(folder).is_dir():
+        raise InputError(f"--ray distributes the files of a folder, and {folder} is not a folder.")
     if address.startswith("ray://"):
         raise InputError(
             f"{address} is a Ray Client address, which does not work with Ray Data. Run efface on a node of the "

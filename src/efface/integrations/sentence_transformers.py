@@ -30,13 +30,7 @@ class _ErasedFeatures(dict[str, Any]):
 
 
 class Erase(modules.Module):
-    """Erases the sentence embedding. Saved models name this class, so it must keep its name and place.
-
-    Parameters
-    ----------
-    eraser : Eraser
-        The eraser to apply.
-    """
+    """Erases the sentence embedding. Saved models name this class, so it must keep its name and place."""
 
     def __init__(self, eraser: Eraser) -> None:
         super().__init__()
@@ -150,7 +144,7 @@ def append_eraser(
     _check_routes(model, routes)
     if isinstance(prompts, str):
         raise InputError(f"prompts must be a list, such as {[prompts]}.")
-    recorded = (eraser.info.get("encoder") or {}).get("prompt")
+    recorded = eraser.encoder.get("prompt")
     _keep_prompts(model, list(prompts) or [_only_prompt(model) if recorded is None else recorded])
     (erase := Erase(eraser)).on_model_ready(model)  # first, since it may refuse the model
     if model.truncate_dim is not None:

@@ -60,10 +60,8 @@ class EraserModule(torch.nn.Module):
         self.eraser.check_width(vectors.shape[-1] if vectors.ndim else 0)
         rows = vectors.cpu() if vectors.is_mps else vectors  # Apple's GPUs have no float64
         rows = rows.reshape(-1, self.eraser.width).double()
-        batches = []
-        if sensitive_features is not None:
-            numbers = batch_numbers(self.eraser.pickers, sensitive_features, len(rows))
-            batches = [rows.new_tensor(column) for column in numbers]
+        numbers = batch_numbers(self.eraser.pickers, sensitive_features, len(rows))
+        batches = [rows.new_tensor(column) for column in numbers]
         erased = forward(self._steps(rows.device), rows, TORCH, batches=batches)
         dtype = vectors.dtype if vectors.is_floating_point() else torch.float32
         return erased.to(dtype).to(vectors.device).reshape(vectors.shape)
@@ -75,15 +73,7 @@ def _main_key(layer: torch.nn.Module, output: Mapping[str, Any]) -> str | None:
 
 
 def main_output(layer: torch.nn.Module, output: Any) -> torch.Tensor:
-    """The vectors in what a layer returned: the tensor itself, its embeddings, or the first of several.
-
-    Parameters
-    ----------
-    layer : torch.nn.Module
-        The layer that was called.
-    output : object
-        What it returned.
-    """
+    """The vectors in what a layer returned: the tensor itself, its embeddings, or the first of several."""
     vectors = output
     if isinstance(output, Mapping):
         vectors = output.get(_main_key(layer, output))
@@ -141,15 +131,7 @@ def _hook_inside_forward(model: Any, hook: Callable[..., Any]) -> "torch.utils.h
 def map_output(
     layer: torch.nn.Module, function: Callable[[torch.Tensor], torch.Tensor]
 ) -> "torch.utils.hooks.RemovableHandle":
-    """Pass the layer's main output through a function, until the returned handle is removed.
-
-    Parameters
-    ----------
-    layer : torch.nn.Module
-        The layer to hook.
-    function : callable
-        Takes the layer's vectors, and returns those to use in their place.
-    """
+    """Pass the layer's main output through a function, until the returned handle is removed."""
 
     def hook(layer: torch.nn.Module, inputs: Any, output: Any) -> Any:
         vectors = main_output(layer, output)

@@ -10,7 +10,7 @@ import pyarrow as pa
 from efface._utils.messages import some
 from efface.errors import InputError
 from efface.io import limits
-from efface.io.layout import Candidate, Layout, choose
+from efface.io.source import Candidate, Layout, choose
 from efface.io.table import Table
 
 

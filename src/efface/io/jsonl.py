@@ -11,7 +11,7 @@ from efface._utils.messages import some
 from efface._utils.paths import Location, info
 from efface.errors import InputError
 from efface.io import cells, limits
-from efface.io.layout import DEFAULT_NAME
+from efface.io.source import DEFAULT_NAME
 from efface.io.table import Table
 from efface.io.text_files import endings, open_text, read_lines
 

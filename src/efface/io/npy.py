@@ -18,8 +18,7 @@ from efface._utils.paths import info
 from efface.errors import InputError
 from efface.io import cells, limits, metadata
 from efface.io.arrays import ArrayTable, StoredArray
-from efface.io.layout import DEFAULT_NAME
-from efface.io.source import Batch
+from efface.io.source import DEFAULT_NAME, Batch
 from efface.io.table import named_errors, refuse_pickle
 
 HEADER_BYTES = 128  # NumPy pads the header of any matrix to this

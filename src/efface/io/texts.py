@@ -11,7 +11,7 @@ import numpy as np
 
 from efface._utils.messages import some
 from efface._utils.paths import StrPath, locate
-from efface.eraser.cells import is_missing
+from efface.eraser.inputs import is_missing
 from efface.errors import InputError, warn
 from efface.io.cells import normalized
 from efface.io.conllu import read_conllu

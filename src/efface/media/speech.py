@@ -21,15 +21,7 @@ class _Window(NamedTuple):
 
 
 class SpeechEncoder:
-    """The mean of the model's last states over a recording's own frames.
-
-    Parameters
-    ----------
-    name : str
-        The name or folder of a Whisper model, or of one like wav2vec 2.0.
-    device : str or None
-        A torch device. By default a GPU, if there is one.
-    """
+    """The mean of the last states of Whisper, or of a model like wav2vec 2.0, over a recording's own frames."""
 
     def __init__(self, name: str, device: str | None) -> None:
         with safe_loading(name, device):

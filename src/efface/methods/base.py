@@ -10,15 +10,14 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from efface._data.alignment import aligned_columns
 from efface._data.dataset import read_labelled
-from efface._data.reader import Rows
+from efface._data.reader import Rows, named_rows
 from efface._utils.checks import COUNT, SWITCH, Rule, check_settings, optional, seed_from
 from efface._utils.threads import reproducible
 from efface._version import __version__
-from efface.auditing.audit import named_rows
 from efface.auditing.verdict import FAILED
 from efface.eraser import Eraser
 from efface.eraser.grid import jitter_for, with_jitter
-from efface.eraser.rows import check_finite, coordinate_order, in_given_order, unwrapped
+from efface.eraser.inputs import check_finite, coordinate_order, in_given_order, unwrapped
 from efface.errors import FitShortfall, InputError, TargetNotMet, warn
 from efface.methods import outcome
 from efface.methods.fitting import Fit, FitInput
@@ -147,7 +146,7 @@ class Estimator(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
             raise TargetNotMet(str(record.failure), eraser, report)
         self.eraser_, self.n_unlabelled_ = eraser, counts["unlabelled"]
         if self.audits:
-            self.report_ = report
+            self.report_: Any = report
         if not record.finished:
             warn(f"The eraser is unfinished. {record.stopped}")
         elif record.failure is not None:

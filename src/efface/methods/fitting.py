@@ -7,20 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from efface._data.attributes import with_any_label
-from efface._data.dataset import Dataset, labelled, labelled_mask
+from efface._data.dataset import Dataset, checked_labelled
 from efface._data.reader import Rows
 from efface.auditing.result import Audit
-from efface.auditing.splitting import choose_rows, for_fitting
+from efface.auditing.sampling import choose_rows, for_fitting
 from efface.eraser import Eraser
-from efface.eraser.eraser import run_steps
-from efface.eraser.sketch import Sketch
-from efface.eraser.steps import Step
+from efface.eraser.fitted_rows import Sketch
+from efface.eraser.steps import Step, run_steps
+from efface.errors import InputError
 from efface.methods.labelling import with_model_labels
 
-MIN_UNLABELLED_ROWS = (
-    7_500  # that are loaded beyond `max_rows`, so that the audit can compare them with the others
-)
+MIN_UNLABELLED_ROWS = 7_500  # loaded beyond `max_rows`, so that the audit can compare them with the others
 
 
 @dataclass(frozen=True)
@@ -44,52 +41,22 @@ class Trained:
 
 @dataclass
 class Fit:
-    """What a method found.
-
-    Parameters
-    ----------
-    steps : sequence of Step
-        The eraser.
-    stopped : str
-        Why the method went no further. If it is empty, the audit's figures take its place.
-    history : list of dict
-        What it measured on the way.
-    finished : bool
-        False if it was interrupted.
-    points : sequence of sequences of Step
-        Other erasers that it found, one for each entry of `history`.
-    extra : dict
-        More for the eraser's `info`. Nothing is decided by it.
-    failure : str, optional
-        How the fit fell short of what was asked.
-    trained : Trained
-        The rows that it learnt from. `each_attribute` fills it in.
-    hides : bool
-        Whether it aims to hide the attribute. If so, quantised rows are first taken off their grid.
-    audit : callable, optional
-        Audits the finished eraser, on rows that the method reserved.
-    fallback : callable, optional
-        Given an audit that did not pass, it returns a safer fit to audit instead, or None.
-    target, shares : float and mapping, optional
-        What that audit must show: the most leakage, and the least share to keep of each utility.
-    task_leakage : float, optional
-        The points that the task label alone gives away, if that is beyond the target.
-    """
+    """What a method found."""
 
     steps: Sequence[Step]
-    stopped: str
-    history: list[dict[str, Any]] = field(default_factory=list)
-    finished: bool = True
-    points: Sequence[Sequence[Step]] = ()
-    extra: dict[str, Any] = field(default_factory=dict)
-    failure: str | None = None
-    trained: Trained | None = None
-    hides: bool = True
-    audit: Callable[[Eraser], Audit] | None = None
-    fallback: Callable[[Audit], "Fit | None"] | None = None
-    target: float | None = None
-    shares: Mapping[str, float] = field(default_factory=dict)
-    task_leakage: float | None = None
+    stopped: str  # why it went no further; if it is empty, the audit's figures take its place
+    history: list[dict[str, Any]] = field(default_factory=list)  # what it measured on the way
+    finished: bool = True  # false if it was interrupted
+    points: Sequence[Sequence[Step]] = ()  # other erasers, one for each entry of `history`
+    extra: dict[str, Any] = field(default_factory=dict)  # for the eraser's `info`; nothing is decided by it
+    failure: str | None = None  # how it fell short of what was asked
+    trained: Trained | None = None  # `each_attribute` fills it in
+    hides: bool = True  # if it aims to hide the attribute, quantised rows are first taken off their grid
+    audit: Callable[[Eraser], Audit] | None = None  # of the finished eraser, on rows that it reserved
+    fallback: Callable[[Audit], "Fit | None"] | None = None  # a safer fit, after an audit that did not pass
+    target: float | None = None  # the most leakage that the audit may show
+    shares: Mapping[str, float] = field(default_factory=dict)  # the least to keep of each utility
+    task_leakage: float | None = None  # what the task label alone gives away, if that is beyond the target
 
 
 class FitInput:
@@ -103,21 +70,23 @@ class FitInput:
     @cached_property
     def has_label(self) -> np.ndarray:
         """For separate attributes, one label is enough."""
-        return labelled_mask(self.rows.labels) if self.combine else with_any_label(self.rows.labels)
+        return self.rows.labels.is_labelled if self.combine else self.rows.labels.has_any_label
 
-    def check_labels(self) -> None:
+    def check_labels(self, min_rows: int = 0) -> None:
         """Refuse labels from which nothing can be learned."""
         for each in to_erase(self.rows.labels, self.combine).values():
-            labelled(each)
+            checked_labelled(each)
+        if (count := int(self.has_label.sum())) < min_rows:
+            # scikit-learn's checks look for "n_samples =" in this message.
+            raise InputError(f"This method needs at least {min_rows} labelled rows, but n_samples = {count}.")
 
     def choose(self) -> np.ndarray:
         """The numbers of at most `max_rows` labelled rows, and of unlabelled ones in the room that is left."""
         self.check_labels()
         chosen = choose_rows(self.rows.labels, np.flatnonzero(self.has_label), self.max_rows, self.rng)
         others = np.flatnonzero(~self.has_label)
-        if self.max_rows is not None and len(others) > (
-            room := max(self.max_rows - len(chosen), MIN_UNLABELLED_ROWS)
-        ):
+        room = max((self.max_rows or len(self.has_label)) - len(chosen), MIN_UNLABELLED_ROWS)
+        if len(others) > room:
             others = self.rng.permutation(others)[:room]
         return np.union1d(chosen, others)
 
@@ -135,8 +104,8 @@ class FitInput:
         """Those of these rows that have a label, or can be given one."""
         data = self.with_model_labels(for_fitting(data))
         if self.combine or not data.attribute.columns:
-            return labelled(data, allow_lone=True)
-        return data if (usable := with_any_label(data)).all() else data[usable]
+            return checked_labelled(data, allow_lone=True)
+        return data.where(data.has_any_label)
 
 
 def each_attribute(
@@ -164,7 +133,7 @@ def _in_turn(fit_one: Callable[[Dataset], Fit], data: Dataset) -> Fit:
     steps: list[Step] = []
     outcomes, history, failures, X = [], [], [], data.X
     for name, column in data.by_attribute().items():
-        fit = fit_one(labelled(column.with_rows(X)))
+        fit = fit_one(checked_labelled(column.with_rows(X)))
         steps += fit.steps
         outcomes.append(f"{name}: {fit.stopped}")
         history += [entry | {"attribute": name} for entry in fit.history]

@@ -9,17 +9,15 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from efface._data.dataset import Dataset
-from efface._numerics.backend import backend_for
-from efface._numerics.linear_models import MAX_HEAD_ROWS, TaskHead, has_task, task_directions
-from efface._numerics.normalizer import Normalizer
-from efface._numerics.probe import Probe, Schedule
+from efface._numerics.classifiers import MAX_HEAD_ROWS, TaskHead, has_task, task_directions
+from efface._numerics.moments import Normalizer
+from efface._numerics.networks import Probe, Schedule, backend_for
 from efface._utils import checks
 from efface._utils.messages import in_points
 from efface._utils.progress import progress_bar
 from efface._utils.threads import single_threaded
-from efface.eraser.eraser import run_steps
 from efface.eraser.ops import Array
-from efface.eraser.steps import Step
+from efface.eraser.steps import Step, run_steps
 from efface.errors import warn
 from efface.methods.base import Estimator
 from efface.methods.fitting import Fit, each_attribute
@@ -138,11 +136,7 @@ class IGBP(Estimator):
         train, held = self._hold_out(data, rng)
         if self.spare_task and data.conditional:
             normalizer = normalizer.freeze_directions(task_directions(train, normalizer.varying, 1.0, rng))
-        rule = (
-            None
-            if held is None
-            else _ProbeRule(held, backend.put(normalizer.transform(held.X)), self.stop_margin)
-        )
+        rule = held and _ProbeRule(held, backend.put(normalizer.transform(held.X)), self.stop_margin)
         budget = _TaskBudget.if_any(train, held, self.min_task, rng)
         fit = Fit([], f"It ran all {self.rounds} rounds.")
         steps: list[Step] = []
@@ -153,7 +147,7 @@ class IGBP(Estimator):
             with progress_bar("IGBP", self.rounds, self.verbose) as advance:
                 for number, latest in enumerate(rounds, 1):
                     entry: dict[str, Any] = {"round": number}
-                    at_chance = rule is not None and rule.at_chance(latest, entry, rng)
+                    at_chance = rule and rule.at_chance(latest, entry, rng)
                     fit.history.append(entry)
                     steps.append(latest.step)
                     advance(note=f"probe {entry['probe']:.1f}%" if entry.get("probe") else "")

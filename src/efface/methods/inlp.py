@@ -8,8 +8,8 @@ import numpy as np
 from sklearn.linear_model import Ridge
 
 from efface._data.dataset import Dataset
-from efface._numerics.linear_models import fit_logistic
-from efface._numerics.normalizer import Normalizer
+from efface._numerics.classifiers import fit_logistic
+from efface._numerics.moments import Normalizer
 from efface._utils import checks
 from efface._utils.linalg import new_directions
 from efface._utils.messages import in_points

@@ -7,9 +7,8 @@ from typing import Any, ClassVar
 import numpy as np
 
 from efface._data.dataset import Dataset
-from efface._numerics.backend import TorchBackend
-from efface._numerics.normalizer import Normalizer
-from efface._numerics.probe import Schedule, TrainableNetwork
+from efface._numerics.moments import Normalizer
+from efface._numerics.networks import Schedule, TorchBackend, TrainableNetwork
 from efface._utils import checks
 from efface._utils.linalg import matrix_power
 from efface._utils.progress import progress_bar

@@ -6,14 +6,12 @@ import numpy as np
 
 from efface._data.dataset import Dataset
 from efface._data.labels import Labels, combine
-from efface._numerics.linear_models import fit_logistic
+from efface._numerics.classifiers import fit_logistic
 from efface._utils.threads import single_threaded
 
 FOLDS, MAX_ROWS = 5, 10_000
 PRIOR_VARIANCE = 30.0  # of a logit, so that the penalty suits any dimension
-MAX_ERROR = (
-    0.25  # of the error that guessing makes; a classifier's mistakes teach the eraser the wrong classes
-)
+MAX_ERROR = 0.25  # of guessing's error; a classifier's mistakes teach the eraser the wrong classes
 ENOUGH_ROWS = 4  # labelled rows of each class, for each dimension
 
 

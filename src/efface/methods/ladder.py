@@ -12,27 +12,154 @@ from typing import Any
 
 import numpy as np
 
-from efface._data.dataset import Dataset
+from efface._data.dataset import Dataset, check_columns
 from efface._data.reader import Rows
-from efface._numerics.linear_models import has_task
+from efface._numerics.classifiers import has_task
 from efface._utils.progress import Advance, progress_bar
+from efface.auditing.adversaries.lineup import ADVERSARIES
 from efface.auditing.auditor import Auditor
-from efface.auditing.intervals import standard_error
+from efface.auditing.certificate import compute_bound
+from efface.auditing.intervals import noise_level, resolution, standard_error
+from efface.auditing.protocols import MAX_ROWS
 from efface.auditing.result import Audit
+from efface.auditing.sampling import EXTRA_ROWS_FACTOR, check_size, for_fitting, independent_units, people_of
 from efface.auditing.scores import FITTED_ROWS, UNMERGED, AttributeAudit
 from efface.auditing.settings import AuditSettings
-from efface.auditing.splitting import for_fitting
-from efface.auditing.thresholds import DEFAULT_LIMIT, UNMERGED_LIMIT_FACTOR
+from efface.auditing.thresholds import DEFAULT_LIMIT, MAX_RESOLUTION, UNMERGED_LIMIT_FACTOR
 from efface.eraser import Eraser
 from efface.eraser.grid import jitter_for, with_jitter
 from efface.eraser.steps import Quantize, Step
+from efface.errors import InputError, warn
 from efface.methods import outcome
-from efface.methods.feasibility import warn_of_rare_cell, warn_of_tied_task
 from efface.methods.fitting import Fit, FitInput, Trained
-from efface.methods.holdout import Parts, hold_out
 
 MARGIN = 1.0  # standard errors by which a mild eraser must clear the limit. Codes are sized to leave one.
 MAX_MILD_AUDITS = 3  # each look at the reserved rows is another chance of a lucky pass
+FOLDS = 20
+VALIDATION_FOLDS, RESERVED_FOLDS, MAX_RESERVED_FOLDS = 3, 4, 7
+# The share that gives about the tightest certificate. More would leave the codes too few rows to be balanced on.
+CERTIFICATE_FOLDS = 12
+FEWEST_TO_CERTIFY = 125  # rows; fewer would leave too few for two codes
+MANY_ROWS = 5_000  # from here on, a fit without a target holds out one fold fewer
+# Validation rows whose noise is above this many times the target could not check a mild eraser.
+MAX_NOISE = 2.0
+SCORES = 2 * len(ADVERSARIES)  # about, since most are trained on two sets of rows
+SLACK = 0.95  # copies and rounding make the reserved rows worth a little less than expected
+AUDITED_SHARE = MAX_RESERVED_FOLDS / FOLDS  # the most of the rows that a fit reserves for adversaries
+MAX_IMBALANCE = 1.5  # the factor by which unequal classes may shrink the effective number of rows, unremarked
+MIN_AUDITED_CLASS_ROWS = 25
+
+
+@dataclass(frozen=True)
+class Parts:
+    """`used` are the training and the validation rows. Few rows give no validation rows, and fewer no reserved ones."""
+
+    train: Dataset
+    used: Dataset
+    validation: Dataset | None = None
+    reserved: Dataset | None = None
+
+
+def hold_out(data: Dataset, target: float | None, rng: np.random.Generator) -> Parts:
+    """Without a target there is no verdict, so the validation rows serve for the audit too."""
+    units = independent_units(data)
+    n_labelled = int(data.is_labelled.sum())
+    without_target = 0, VALIDATION_FOLDS - (n_labelled >= MANY_ROWS)
+    n_reserved, n_validation = without_target if target is None else _sizes(units, target)
+    # Large inputs need no more rows than an audit scores.
+    limit = MAX_ROWS * (1 if units.groups is None else EXTRA_ROWS_FACTOR)
+    fold = units.folds(max(FOLDS, RESERVED_FOLDS * n_labelled // limit), rng)
+    is_reserved, is_held = fold < n_reserved, fold < n_reserved + n_validation
+    data = replace(data, linked=units.linked)
+    train, validation = data[~is_held], data[is_held & ~is_reserved] if n_validation else None
+    reserved = validation if target is None else data[is_reserved]
+    if not all(_can_be_audited(part) for part in (train, validation, reserved) if part is not None):
+        return Parts(data, data)
+    return Parts(train, train if target is None else data[~is_reserved], validation, reserved)
+
+
+def _sizes(data: Dataset, target: float) -> tuple[int, int]:
+    """How many folds to reserve, and how many to validate on. Few rows get no validation, and go to codes."""
+    columns = list(data.labelled_columns().values())
+    columns += list(filter(None, map(people_of, columns)))
+
+    def sizes(n_folds: int) -> list[tuple[Dataset, float]]:
+        return [(each, n_folds / FOLDS * len(each) / np.mean(each.weights**2)) for each in columns]
+
+    def noise(n_folds: int) -> float:
+        return max(noise_level(each, size) for each, size in sizes(n_folds))
+
+    def suit_adversaries(n_folds: int) -> bool:
+        return all(resolution(each, SLACK * size, SCORES) <= MAX_RESOLUTION for each, size in sizes(n_folds))
+
+    if len(columns[0]) < FEWEST_TO_CERTIFY:
+        return RESERVED_FOLDS, 0
+    if noise(VALIDATION_FOLDS) > MAX_NOISE * target or not suit_adversaries(MAX_RESERVED_FOLDS):
+        larger = range(MAX_RESERVED_FOLDS + 1, CERTIFICATE_FOLDS)
+        return next(filter(suit_adversaries, larger), CERTIFICATE_FOLDS), 0
+    counts = range(RESERVED_FOLDS, MAX_RESERVED_FOLDS)
+    enough = (count for count in counts if noise(count) <= 0.9 * target and suit_adversaries(count))
+    return next(enough, MAX_RESERVED_FOLDS), VALIDATION_FOLDS
+
+
+def _can_be_audited(part: Dataset) -> bool:
+    try:
+        check_size(part)
+        check_columns(part)
+    except InputError:
+        return False
+    return True
+
+
+def warn_of_tied_task(labels: Dataset, name: str, target: float) -> float | None:
+    """If the task label alone gives the attribute away beyond the target, say so, and return those points."""
+    if labels.conditional or not has_task(labels):
+        return None
+    points, name = max(
+        (_task_leakage(each), column or name) for column, each in labels.by_attribute().items()
+    )
+    if points <= target:
+        return None
+    warn(
+        f"The task label alone gives {name} away by {points:.0f} points over chance, and the target is {target:g}. "
+        "An eraser that keeps the task keeps that too. Erase only what the task does not explain (--conditional), "
+        "or let the task lose more (--min-task)."
+    )
+    return points
+
+
+def _task_leakage(data: Dataset) -> float:
+    """The best adversary's points over chance, less what noise would give."""
+    assert data.task is not None
+    data = data[data.attribute.known & data.task.known]
+    if data.task is None or len(data) < 2:
+        return 0.0
+    task = data.task.as_classes().values
+    if data.n_classes:
+        return compute_bound(task, data, data.group_ids).signal
+    sizes = np.bincount(task)
+    explained = np.square(np.bincount(task, data.target)) @ (1 / sizes.clip(1))
+    return 100 * float(explained - np.count_nonzero(sizes) + 1) / len(data)
+
+
+def warn_of_rare_cell(labels: Dataset, name: str, target: float) -> None:
+    """Name the rarest class, or class within a task label, if it leaves the audit too few rows."""
+    for column, each in labels.labelled_columns().items():
+        if not each.n_classes:
+            continue
+        rarest, imbalance = each.weights.argmax(), float(np.mean(each.weights**2))
+        condition, number = each.conditions[rarest], each.attribute.values[rarest]
+        count = int(each.cell_counts[condition, number])
+        is_noisy = noise_level(each, AUDITED_SHARE * len(each) / imbalance) > target
+        if imbalance > MAX_IMBALANCE and (is_noisy or AUDITED_SHARE * count < MIN_AUDITED_CLASS_ROWS):
+            within = ""
+            if each.conditional and each.task:
+                within = f" and the task label {each.task.names[condition]!r}"
+            warn(
+                f"Only {count:,} rows have {column or name} {each.attribute.names[number]!r}{within}. They weigh as "
+                f"much as any other class, so a target of {target:g} may be out of reach. Add such rows, merge "
+                "classes, or raise max_leakage (--max-leakage)."
+            )
 
 
 @dataclass(frozen=True)
@@ -134,8 +261,7 @@ def fit_ladder(given: FitInput, ladder: Ladder, settings: AuditSettings, shares:
 def _auditor(given: FitInput, audited: Dataset, fitted: Dataset, settings: AuditSettings) -> Auditor:
     rows = given.rows
     settings = replace(settings, seed=given.seed, quick=True, verbose=False, population=rows.labels)
-    own = Rows.of(audited, columns=rows.columns, origin=rows.origin, by_position=rows.by_position)
-    return Auditor(own, Rows.of(fitted), settings)
+    return Auditor(rows.with_data(audited), Rows.of(fitted), settings)
 
 
 class _Climb:

@@ -8,20 +8,17 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from efface._data.attributes import with_any_label
-from efface._data.dataset import Dataset, concatenated, labelled_mask
+from efface._data.dataset import Dataset, concatenated
 from efface._data.reader import Rows
 from efface._numerics.moments import Moments, Scatter
 from efface._utils.threads import reproducible
-from efface.eraser.sample import Sample
-from efface.eraser.sketch import Sketch
+from efface.eraser.fitted_rows import Sample, Sketch
 from efface.eraser.steps import LowRankAffine
 from efface.errors import InputError, warn
 from efface.methods.base import Estimator
 from efface.methods.fitting import Fit, FitInput, Trained, class_names, to_erase
 from efface.methods.labelling import wants_labels
-from efface.methods.merged_types import CHECKED_ROWS
-from efface.methods.outcome import ALL_ALIKE
+from efface.methods.outcome import ALL_ALIKE, CHECKED_ROWS
 
 Gathered = tuple["Tally", list[Dataset]]
 MIN_VARIANCE = 1e-4  # of the typical one; whitening magnifies no direction by more than a hundred
@@ -62,50 +59,25 @@ def leace_step(*attributes: Moments) -> LowRankAffine:
 
 @dataclass(frozen=True)
 class Tally:
-    """What LEACE keeps of the rows it has seen. Add two to merge the work of two machines.
+    """What LEACE keeps of the rows it has seen. Add two to merge the work of two machines."""
 
-    Parameters
-    ----------
-    attributes : dict of str to Moments or None
-        The moments of the attribute, or of each column if they are erased separately. None if no row had a label.
-    sketch : Sketch
-        A sketch of the rows.
-    sample : Sample
-        Some of the rows themselves, for the eraser's summary.
-    given, used : int
-        The number of rows seen, and of those that had a label.
-    origin : mapping
-        What the eraser's record says of the labels.
-    """
-
-    attributes: dict[str, Moments | None]
+    attributes: dict[str, Moments | None]  # of each that is erased; None if no row had its label
     sketch: Sketch
-    sample: Sample
-    given: int
-    used: int
-    origin: Mapping[str, Any]
+    sample: Sample  # for the eraser's summary
+    given: int  # rows
+    used: int  # rows that had a label
+    origin: Mapping[str, Any]  # what the eraser's record says of the labels
 
     @classmethod
     def of(cls, given: Dataset, combine: bool = True, origin: Mapping[str, Any] | None = None) -> "Tally":
-        """Gather one batch, which may lack classes or have no labelled row at all.
-
-        Parameters
-        ----------
-        given : Dataset
-            The batch.
-        combine : bool
-            Whether several attribute columns are taken together, or each on its own.
-        origin : mapping, optional
-            What the eraser's record says of the labels.
-        """
+        """Gather one batch, which may lack classes or have no labelled row at all."""
         if given.conditional and given.task is not None and given.task.is_continuous:
             raise InputError(
                 "In batches, conditional erasure needs a task of classes. Use fit, or bin the task."
             )
-        attributes = to_erase(given, combine)
-        usable = np.any([labelled_mask(data) for data in attributes.values()], axis=0)
-        X = given.X if usable.all() else given.X[usable]
-        moments = {name: _moments(data) for name, data in attributes.items()}
+        X = given.where(given.is_labelled if combine else given.has_any_label).X
+        columns = {name: data.labelled_rows() for name, data in to_erase(given, combine).items()}
+        moments = {name: Moments.of(data) if data else None for name, data in columns.items()}
         return cls(moments, Sketch.of(X), Sample(X), len(given), len(X), origin or {})
 
     def __add__(self, other: "Tally") -> "Tally":
@@ -119,11 +91,6 @@ class Tally:
             self.used + other.used,
             {**self.origin, **other.origin},
         )
-
-
-def _moments(given: Dataset) -> Moments | None:
-    usable = labelled_mask(given)
-    return Moments.of(given if usable.all() else given[usable]) if usable.any() else None
 
 
 def _merged(first: Moments | None, second: Moments | None) -> Moments | None:
@@ -172,7 +139,7 @@ class LEACE(Estimator):
         tally, some = reduce(_added, rows.with_labels(rows.labels.with_binned_conditions()).map_parts(work))
         self.tally_ = tally
         checked = concatenated(some)
-        return self._solve(checked[with_any_label(checked)])
+        return self._solve(checked[checked.has_any_label])
 
     def partial_fit(self, X: Any, y: Any = None, *, sensitive_features: Any = None) -> Self:
         """Add a batch of rows to those seen so far.

@@ -1,20 +1,24 @@
-"""How a fit ended: its record, from what the method found and from the audit."""
+"""How a fit ended: its record, from what the method found, from checks of the eraser and from the audit."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from scipy.cluster.hierarchy import fcluster, ward
+from scipy.spatial.distance import squareform
+from sklearn.metrics import euclidean_distances
 
+from efface._data.dataset import Dataset
+from efface._numerics.neighbours import search
+from efface._utils.linalg import centred_and_scaled
 from efface._utils.messages import in_points
 from efface.auditing.result import Audit
 from efface.auditing.utility import floor_for
 from efface.auditing.verdict import FAILED, SINGLE_ROWS, Gate
-from efface.eraser.eraser import run_steps
 from efface.eraser.record import FitRecord
-from efface.eraser.steps import Step
+from efface.eraser.steps import Step, run_steps
 from efface.methods.fitting import Fit
-from efface.methods.merged_types import merged_types
 
 LOSSES = {
     "task": "the task's score",
@@ -24,8 +28,11 @@ LOSSES = {
 RETRAIN = "Retrain the head on erased vectors, and fit without head (--head)."
 ALL_ALIKE = "The eraser makes all rows alike."
 FEWEST_USEFUL_ROWS = 4_000  # for a limit of 5
-CHECKED_ROWS = 256  # enough to see that an eraser gives every row the same output
+COLLAPSE_ROWS = 256  # enough to see that an eraser gives every row the same output
 COLLAPSED = 1e-9  # of the input's variance; what is left below this is rounding
+CHECKED_ROWS, MAX_TYPES, N_VOTERS = 1_000, 12, 10
+MIN_TYPE_ROWS = 30
+APART, MERGED = 0.97, 0.75  # shares of a type's voters that are of that type
 
 
 def record_of(fit: Fit, report: Audit | None) -> FitRecord:
@@ -90,7 +97,7 @@ def figures_of(report: Audit | None) -> dict[str, Any]:
 
 
 def _collapses(steps: Sequence[Step], X: np.ndarray) -> bool:
-    sample = X[:: max(1, len(X) // CHECKED_ROWS)].astype(np.float64)
+    sample = X[:: max(1, len(X) // COLLAPSE_ROWS)].astype(np.float64)
     return bool(run_steps(steps, sample, np.float64).var(0).sum() < COLLAPSED * sample.var(0).sum())
 
 
@@ -164,3 +171,54 @@ def _remedies(fit: Fit, report: Audit) -> Iterator[str]:
         yield "To let search lose more, lower min_task (--min-task), or see goal='search' (--goal search)."
     if "neighbours" in budgets:
         yield "To let neighbours go, lower min_neighbours (--min-neighbours)."
+
+
+def merged_types(steps: Sequence[Step], data: Dataset) -> str | None:
+    """What to tell the user if these steps merge types of row, as erasing batches of unequal make-up does.
+
+    The types need no labels. They are the clusters that lie clearly apart, and that several classes share.
+    """
+    sample = data[np.random.default_rng(0).permutation(len(data))[:CHECKED_ROWS]]
+    if len(sample) < 2 * MIN_TYPE_ROWS or not sample.n_classes:
+        return None
+    X = sample.X.astype(np.float64)
+    before = centred_and_scaled(X)
+    tree, everyone = ward(squareform(euclidean_distances(before), checks=False)), np.arange(len(X))
+    columns = [each.attribute.as_classes().values for each in sample.by_attribute().values()]
+    columns = [
+        each for each in columns if len(each) - np.unique(each, return_counts=True)[1].max() >= N_VOTERS
+    ]
+    if not columns:
+        return None
+    # A type spans the classes of every column. A cluster that one column makes is meant to be merged.
+    voters = [_voters(before, sets) for sets in (everyone, *columns)]
+    voters_after = None
+    for count in range(MAX_TYPES, 1, -1):
+        types = fcluster(tree, count, "maxclust")
+        is_type = np.all([_agreement(types, each) >= APART for each in voters], axis=0)
+        is_type &= np.bincount(types) >= MIN_TYPE_ROWS
+        if is_type.sum() < 2:
+            continue
+        if voters_after is None:
+            after = centred_and_scaled(run_steps(steps, X, np.float64))
+            voters_after = [_voters(after, classes) for classes in columns]
+        if (kept := min(_agreement(types, each)[is_type].mean() for each in voters_after)) < MERGED:
+            return (
+                f"The eraser merges types of row. The classes share {is_type.sum()} clusters that lay apart, "
+                f"and now only {kept:.0%} of a row's neighbours from other classes are of its own. If the "
+                "attribute is a batch, such as a site or donor, use Align (--method align). If not, give the "
+                "types as the task, and erase only what they do not explain (--task COL --conditional)."
+            )
+    return None
+
+
+def _voters(X: np.ndarray, sets: np.ndarray) -> np.ndarray:
+    """Each row's nearest rows outside its own set."""
+    return search(X, X, N_VOTERS, (sets, sets), euclidean=True)[0]
+
+
+def _agreement(types: np.ndarray, voters: np.ndarray) -> np.ndarray:
+    """For each type, the share of its rows' voters that are of that type."""
+    return np.asarray(
+        np.bincount(types, (types[voters] == types[:, None]).mean(1)) / np.bincount(types).clip(1)
+    )

@@ -6,8 +6,8 @@ from typing import Any, ClassVar
 import numpy as np
 
 from efface._data.dataset import Dataset
-from efface._numerics.normalizer import Normalizer
-from efface._numerics.probe import Examples
+from efface._numerics.moments import Normalizer
+from efface._numerics.networks import Examples
 from efface._utils import checks
 from efface._utils.linalg import new_directions
 from efface._utils.progress import progress_bar

@@ -6,9 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from efface._data.dataset import Dataset
-from efface._numerics.backend import Backend
-from efface._numerics.normalizer import Normalizer
-from efface._numerics.probe import Examples, Probe, Schedule
+from efface._numerics.moments import Normalizer
+from efface._numerics.networks import Backend, Examples, Probe, Schedule
 from efface.eraser.ops import Array
 from efface.eraser.steps import CrossEntropyAscent, Layers, ProbeProjection, ProbeStep
 

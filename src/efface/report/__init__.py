@@ -2,8 +2,8 @@
 
 import json
 
-from efface._utils.atomic import StrPath, check_destination, write_bytes
-from efface._utils.paths import Location, locate
+from efface._utils.atomic import check_destination, write_bytes
+from efface._utils.paths import Location, StrPath, locate
 from efface.auditing.reportable import Result
 from efface.errors import InputError
 

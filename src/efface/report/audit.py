@@ -8,7 +8,7 @@ from efface.auditing.result import Audit
 from efface.auditing.utility import TITLES
 from efface.auditing.verdict import describe as describe_score
 from efface.report import alignment, leakage
-from efface.report.batches import batch_section, maps_section
+from efface.report.alignment import batch_section, maps_section
 from efface.report.bound import bound_section, bound_sentence
 from efface.report.document import (
     Document,
@@ -20,7 +20,7 @@ from efface.report.document import (
     rounded_up,
 )
 from efface.report.eraser import model_labels_sentence, trade_off_grid
-from efface.report.headline import figures_of, is_vacuous, verdict_of
+from efface.report.headline import figures_of, is_vacuous
 from efface.report.kept import gaps_section, kept_section
 from efface.report.names import glossary, title_of
 from efface.report.search import search_section, search_sentence, skew_sentence
@@ -74,7 +74,7 @@ def describe(audit: Audit) -> Document:
         list(filter(None, sections)),
         [warning.message for warning in audit.warnings],
         figures_of(audit),
-        verdict_of(audit),
+        audit.gate,
         list(_notes(audit)),
     )
     terms = glossary(document.text(), (score.adversary for score in audit.after.scores))
@@ -92,7 +92,7 @@ def _as_alignment(audit: Audit, document: Document) -> Document:
         finding=finding,
         sections=[*document.sections, *filter(None, more)],
         warnings=[warning.message for warning in audit.warnings],
-        verdict=verdict_of(audit),
+        gate=audit.gate,
         notes=[*document.notes, *list(_finding(audit))[:2], *_rows_notes(audit)],
     )
 

@@ -9,15 +9,7 @@ UNREMARKABLE = ("continuous", "outputs_differ")  # most audits have no bound, fo
 
 
 def bound_sentence(certificate: Certificate, asked: bool = False) -> str | None:
-    """Return a sentence for the finding, or None if nobody would expect a bound.
-
-    Parameters
-    ----------
-    certificate : Certificate
-        The bound, or the reason why there is none.
-    asked : bool
-        Whether the caller gates on the bound, so that its absence always needs a reason.
-    """
+    """None if nobody would expect a bound. If one was `asked` for, its absence always needs a reason."""
     if certificate.bound is not None:
         return (
             f"With {certificate.confidence:.0f}% confidence, no adversary that sees one erased row can score "
@@ -29,17 +21,7 @@ def bound_sentence(certificate: Certificate, asked: bool = False) -> str | None:
 
 
 def bound_section(certificate: Certificate, found: float, conditional: bool) -> Section | None:
-    """Set what the adversaries found beside what none can exceed.
-
-    Parameters
-    ----------
-    certificate : Certificate
-        The bound. If it was withheld there is no section, and `bound_sentence` gives the reason.
-    found : float
-        The strongest adversary's score.
-    conditional : bool
-        Whether rows were compared within task labels.
-    """
+    """Set what the strongest adversary `found` beside what none can exceed."""
     if certificate.bound is None:
         return None
     sides = [

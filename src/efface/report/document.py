@@ -3,7 +3,12 @@
 import importlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+from efface._utils.messages import in_points
+
+if TYPE_CHECKING:  # every message of the command imports this module, so it stays light
+    from efface.auditing.verdict import Gate
 
 MISSING = "–"
 Figures = dict[str, str | tuple[str, str]]  # the headline numbers; a pair is before erasure and after
@@ -29,9 +34,7 @@ class Grid:
     rows: Sequence[Sequence[str | Bar]]
     in_terminal: bool = True
     prose: bool = False  # whether its cells are words rather than numbers
-    folded: bool = (
-        False  # whether the page shows only its caption until it is opened, as it does for long tables
-    )
+    folded: bool = False  # whether the page shows only its caption until it is opened
 
 
 @dataclass(frozen=True)
@@ -52,13 +55,10 @@ class Section:
     folded: bool = False  # whether the page shows only its title until it is opened
 
 
-@dataclass(frozen=True)
-class Verdict:
-    """The outcome of a gate. `state` is "passed", "failed" or "inconclusive"."""
-
-    state: str
-    title: str
-    reason: str
+def verdict_title(gate: "Gate") -> str:
+    subject = "the bound on every adversary" if gate.certified else "leakage"
+    title = f"Gate {gate.verdict}. The limit for {subject} is {in_points(gate.threshold)} from chance"
+    return f"{title}, conditional on the task." if gate.conditional else f"{title}."
 
 
 @dataclass(frozen=True)
@@ -69,12 +69,16 @@ class Document:
     sections: Sequence[Section]
     warnings: Sequence[str] = ()
     figures: Figures = field(default_factory=dict)
-    verdict: Verdict | None = None
+    gate: "Gate | None" = None
     notes: Sequence[str] = ()  # the finding's details, which follow the figures
+
+    @property
+    def verdict(self) -> str:
+        return "" if self.gate is None else verdict_title(self.gate)
 
     def text(self) -> str:
         """The prose and the headings of tables."""
-        words = [*self.finding, *self.notes, *self.figures, self.verdict.title if self.verdict else ""]
+        words = [*self.finding, *self.notes, *self.figures, self.verdict]
         for section in self.sections:
             words += [section.title, section.text]
             for grid in section.grids:

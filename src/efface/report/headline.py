@@ -1,24 +1,13 @@
 """An audit's first screen, on the page and in the terminal: the verdict, and the figures before and after."""
 
-from efface._utils.messages import in_points
 from efface.auditing.result import Audit
 from efface.auditing.utility import TITLES
-from efface.report.document import Figures, Verdict, number, rounded_up
+from efface.report.document import Figures, number, rounded_up
 
 
 def is_vacuous(audit: Audit) -> bool:
     """A bound of 100% is worth showing only to one who asked for it."""
     return audit.after.bound == 100 and not (audit.gate and audit.gate.certified)
-
-
-def verdict_of(audit: Audit) -> Verdict | None:
-    if (gate := audit.gate) is None:
-        return None
-    subject = "the bound on every adversary" if gate.certified else "leakage"
-    title = f"Gate {gate.verdict}. The limit for {subject} is {in_points(gate.threshold)} from chance"
-    return Verdict(
-        gate.verdict, f"{title}, conditional on the task." if audit.conditional else f"{title}.", gate.reason
-    )
 
 
 def figures_of(audit: Audit) -> Figures:

@@ -2,9 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
-from efface.auditing.adversaries.attack import CurvePoint
 from efface.auditing.result import Audit
-from efface.auditing.scores import AttributeAudit, Score, ScoreTable
+from efface.auditing.scores import AttributeAudit, CurvePoint, Score, ScoreTable
 from efface.report.document import MISSING, Bar, Grid, Plot, Section, number
 from efface.report.names import PROTOCOLS, title_of
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from efface.auditing.adversaries.attack import MEAN_ROW
+from efface.auditing.adversaries.lineup import MEAN_ROW
 from efface.report.document import Grid, Section
 
 # Each adversary's title, and what it is.

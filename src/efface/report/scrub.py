@@ -3,7 +3,6 @@
 from functools import partial
 from typing import Any
 
-from efface._utils.messages import in_points
 from efface.auditing.scores import ScoreTable
 from efface.report.document import (
     Bar,
@@ -12,7 +11,6 @@ from efface.report.document import (
     Grid,
     Plot,
     Section,
-    Verdict,
     number,
     repeat_section,
 )
@@ -196,10 +194,6 @@ def describe(audit: ScrubAudit) -> Document:
         repeat_section(audit.provenance),
         glossary("adversary leakage chance " + layer.metric, (score.adversary for score in table.scores)),
     ]
-    verdict = None
-    if (gate := audit.gate) is not None:
-        title = f"Gate {gate.verdict}. The limit for leakage is {in_points(gate.threshold)} from chance."
-        verdict = Verdict(gate.verdict, title, gate.reason)
     return Document(
         "Scrubbed model",
         [_headline(audit), _attack_sentence(layer, table), _cost_sentence(audit.cost)],
@@ -207,6 +201,6 @@ def describe(audit: ScrubAudit) -> Document:
         sections,
         [warning.message for warning in audit.warnings],
         _figures(audit, layer, table),
-        verdict,
+        audit.gate,
         _notes(audit),
     )

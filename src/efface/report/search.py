@@ -12,7 +12,7 @@ LEAN = {
 
 
 def search_sentence(before: SearchResult, centred: SearchResult, after: SearchResult | None) -> str | None:
-    """Return a sentence for the finding, or None without matches. The arguments are `search_section`'s."""
+    """None without matches."""
     if before.map is None:
         return None
     if after is None:
@@ -34,17 +34,7 @@ def skew_sentence(before: SearchResult, after: SearchResult | None) -> str | Non
 
 
 def search_section(before: SearchResult, centred: SearchResult, after: SearchResult | None) -> Section:
-    """Show search before and after erasure, with the control between them.
-
-    Parameters
-    ----------
-    before : SearchResult
-        The scores of the original vectors.
-    centred : SearchResult
-        The scores of the original vectors less their mean.
-    after : SearchResult or None
-        The scores of the erased vectors, or None if nothing was erased.
-    """
+    """Search before and after erasure, with the control between them: the original vectors less their mean."""
     sides = {"As given" if after is None else "Before": before, "Only centred": centred}
     if after is not None:
         sides["After"] = after

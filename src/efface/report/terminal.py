@@ -53,7 +53,7 @@ def show_headline(title: str, figures: Figures, console: Console | None = None) 
 def show(result: Any, console: Console | None = None) -> None:
     console = console or Console()
     document = document_of(result)
-    title, *finding = [document.verdict.title, *document.finding] if document.verdict else document.finding
+    title, *finding = [document.verdict, *document.finding] if document.verdict else document.finding
     show_headline(title, document.figures, console)
     console.print(plain(" ".join([*finding, *document.notes])))
     show_grids((grid for section in document.sections for grid in section.grids if grid.in_terminal), console)

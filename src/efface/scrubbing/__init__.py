@@ -3,7 +3,6 @@
 These two names import without torch, which is needed only once a model is at hand.
 """
 
-from efface.scrubbing.api import scrub
-from efface.scrubbing.scrubber import Scrubber
+from efface.scrubbing.scrubber import Scrubber, scrub
 
 __all__ = ["Scrubber", "scrub"]

@@ -17,7 +17,7 @@ from efface._utils.checks import seed_from
 from efface._utils.progress import progress_bar
 from efface._version import __version__
 from efface.eraser import Eraser
-from efface.eraser.sketch import Sketch
+from efface.eraser.fitted_rows import Sketch
 from efface.errors import InputError, TargetNotMet, warn
 from efface.integrations.huggingface import evaluating, is_causal
 from efface.methods.base import Estimator

@@ -8,10 +8,9 @@ import numpy as np
 
 from efface._data.dataset import Dataset
 from efface._data.labels import Labels
-from efface._data.reader import Rows, array_reader
-from efface._data.split import Split
+from efface._data.reader import Rows, Split, array_reader
 from efface.auditing.protocols import MAX_ROWS
-from efface.auditing.sample import draw_sample
+from efface.auditing.sampling import draw_sample
 from efface.scrubbing.corpus import Corpus, TokenBatch
 from efface.scrubbing.views import View, as_array, labelled_views
 

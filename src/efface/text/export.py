@@ -49,7 +49,7 @@ class _Encoder(torch.nn.Module):
 
 def _fitted_model(eraser: Eraser, spec: EncoderSpec) -> tuple[Any, EncoderSpec]:
     """The model, with the eraser's recorded settings for any that the caller left out."""
-    record = eraser.info.get("encoder") or {}
+    record = eraser.encoder
     model, spec = load_as_recorded(
         replace(spec, max_length=spec.max_length or record.get("max_length")), record
     )
@@ -163,16 +163,9 @@ def _check_agrees(program: Any, tokenizer: Any, model: Any, spec: EncoderSpec) -
 
 
 def export_with_encoder(eraser: Eraser, spec: EncoderSpec, folder: Path) -> None:
-    """Write a folder with the tokenizer, and with one graph from its tokens to erased vectors.
+    """Write a new folder with the tokenizer, and with one graph from its tokens to erased vectors.
 
-    Parameters
-    ----------
-    eraser : Eraser
-        Fitted on the encoder's vectors.
-    spec : EncoderSpec
-        The encoder. Its pooling, prompt and maximum length are by default those that the eraser records.
-    folder : path
-        A new or empty folder.
+    The encoder's pooling, prompt and maximum length are by default those that the eraser records.
     """
     check_is_new(folder)
     model, spec = _fitted_model(eraser, replace(spec, device="cpu"))

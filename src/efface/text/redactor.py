@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -11,11 +12,12 @@ from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.utils.validation import check_is_fitted
 
 from efface._data.alignment import aligned_columns
-from efface._data.dataset import Dataset, labelled, read_labelled
-from efface._data.labels import is_missing
+from efface._data.dataset import Dataset, checked_labelled, read_labelled
 from efface._data.word_list import WordList, check_word_breaks, folded, is_word, words_of
-from efface._utils.atomic import StrPath, write_bytes
+from efface._utils.atomic import write_bytes
 from efface._utils.checks import SWITCH, check_settings, seed_from
+from efface._utils.paths import StrPath
+from efface.eraser.inputs import is_missing
 from efface.errors import InputError, warn
 from efface.io.text_files import read_text
 from efface.text.word_scores import WordCounts, choose_threshold, leans
@@ -24,6 +26,7 @@ MIN_TEXTS_PER_WORD = 10  # a rarer word could identify a person, and the list tr
 MAX_TEXTS = 50_000
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class Redactor(TransformerMixin, BaseEstimator):
     """Removes the words that give an attribute away. It takes texts and returns texts.
 
@@ -50,18 +53,10 @@ class Redactor(TransformerMixin, BaseEstimator):
 
     __metadata_request__fit: ClassVar = {"sensitive_features": True}
 
-    def __init__(
-        self,
-        *,
-        conditional: bool = False,
-        model: str | None = None,
-        attribute_type: str | None = None,
-        random_state: Any = 0,
-    ) -> None:
-        self.conditional = conditional
-        self.model = model
-        self.attribute_type = attribute_type
-        self.random_state = random_state
+    conditional: bool = False
+    model: str | None = None
+    attribute_type: str | None = None
+    random_state: Any = 0
 
     def fit(self, X: Iterable[str], y: Any = None, *, sensitive_features: Any = None) -> Self:
         """Learn the list. Its length is chosen by cross-validation.
@@ -80,7 +75,7 @@ class Redactor(TransformerMixin, BaseEstimator):
         labels = aligned_columns(X, {"sensitive_features": sensitive_features, "y": y})
         rows = np.arange(len(texts))[:, None]
         data = read_labelled(rows, **labels, conditional=self.conditional, attribute_type=self.attribute_type)
-        data = labelled(_without_duplicates(texts, data)).sample(MAX_TEXTS, rng)
+        data = checked_labelled(_without_duplicates(texts, data)).sample(MAX_TEXTS, rng)
         words, corpus = _read_corpus([texts[row] for row in data.X[:, 0]], data, self.model)
         threshold, before, after = choose_threshold(corpus, rng)
         strength = np.linalg.norm(leans(corpus, np.arange(len(data))), axis=1)
@@ -162,9 +157,8 @@ def _read_corpus(texts: list[str], data: Dataset, model: str | None) -> tuple[li
     check_word_breaks(texts)
     split = [words_of(text) for text in texts]
     tokens = [tuple(map(folded, words)) for words in split]
-    distinct = {
-        text: number for number, text in enumerate(tokens)
-    }  # the same words count once, and share a fold
+    # The same words count once, and share a fold.
+    distinct = {text: number for number, text in enumerate(tokens)}
     n_texts = Counter(word for text in distinct for word in set(text))
     spellings = Counter(word for words in split for word in words).most_common()
     listable = [

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from efface._data.word_list import is_word
-from efface._numerics.neighbours import unit_rows
+from efface._utils.linalg import unit_rows
 from efface.integrations._library import fast_tokenizers, tokenizers
 from efface.integrations.huggingface import torch
 from efface.text.encoder import EncoderSpec, load_model

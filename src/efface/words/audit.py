@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass
 from functools import partial
 from typing import Any, ClassVar
 
-from efface._utils.atomic import StrPath
+from efface._utils.paths import StrPath
 from efface._utils.progress import progress_bar
 from efface.auditing import provenance
 from efface.auditing.reportable import Result

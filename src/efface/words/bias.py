@@ -7,8 +7,8 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 from sklearn.cluster import KMeans
 
-from efface._numerics.neighbours import nearest, unit_rows
-from efface._utils.linalg import principal_axes
+from efface._numerics.neighbours import nearest
+from efface._utils.linalg import principal_axes, unit_rows
 from efface.errors import InputError
 from efface.words.groups import as_sets, associations, group_directions, most_associated
 from efface.words.lists import read_rows, read_words

@@ -9,8 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from efface._numerics.neighbours import unit_rows
-from efface._utils.linalg import matrix_power, principal_axes
+from efface._utils.linalg import matrix_power, principal_axes, unit_rows
 from efface._utils.messages import some
 from efface.eraser.steps import Affine, LowRankAffine
 from efface.errors import InputError, warn

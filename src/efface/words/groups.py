@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from efface._numerics.neighbours import unit_rows
+from efface._utils.linalg import unit_rows
 from efface.errors import InputError
 from efface.words.lexicon import check_sets
 from efface.words.vectors import WordSets, WordVectors, set_rows

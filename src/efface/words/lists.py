@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from efface._utils.atomic import StrPath
 from efface._utils.messages import some
+from efface._utils.paths import StrPath
 from efface.errors import InputError, warn
 from efface.io.text_files import read_text
 from efface.words import published

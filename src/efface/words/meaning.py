@@ -7,7 +7,7 @@ import numpy as np
 from scipy.stats import rankdata
 
 from efface._numerics.neighbours import nearest
-from efface._utils.atomic import StrPath
+from efface._utils.paths import StrPath
 from efface.words.bias import FREQUENT, correlation
 from efface.words.lists import read_rows, read_scored_pairs
 from efface.words.vectors import Coverage, NotCovered, WordVectors

@@ -6,8 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from efface._numerics.backend import TorchBackend
-from efface._numerics.probe import Schedule
+from efface._numerics.networks import Schedule, TorchBackend
 from efface.eraser.steps import Network
 from efface.errors import InputError, require
 from efface.words.lexicon import Lexicon

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from efface._numerics.probe import Schedule
+from efface._numerics.networks import Schedule
 from efface._utils.progress import progress_bar
 from efface.eraser.steps import Network
 from efface.words.training import PRETRAINING_BATCH, History, WordTrainer, contrasts, descend, torch

@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from efface._numerics.neighbours import nearest, unit_rows
-from efface._utils.atomic import StrPath
+from efface._numerics.neighbours import nearest
+from efface._utils.linalg import unit_rows
 from efface._utils.messages import some
-from efface.eraser.rows import as_matrix
+from efface._utils.paths import StrPath
+from efface.eraser.inputs import as_matrix
 from efface.errors import InputError, warn
 from efface.words.formats import files, spacy
 from efface.words.formats.detection import TEXT

@@ -11,7 +11,8 @@ from efface._utils.messages import some
 from efface._utils.paths import Location, StrPath, is_within, locate
 from efface.eraser import Eraser
 from efface.eraser.batches import batch_numbers
-from efface.eraser.check import Check, fit_records
+from efface.eraser.check import Check
+from efface.eraser.record import chained_infos, is_picked, redacted_words
 from efface.errors import InputError, warn
 from efface.io import nested
 from efface.io.formats import check_output, open_vectors, output_suffix
@@ -22,10 +23,10 @@ from efface.io.options import DEFAULT_READING, ReadOptions
 from efface.io.parts import PARTITION, file_names
 from efface.io.source import Source
 from efface.workflows.check import check_sample
-from efface.workflows.erasing import Erasing, FileJob
+from efface.workflows.erasing import EraserRun, FileJob
 from efface.workflows.kept_columns import KeptColumns, column_paths, id_columns
 from efface.workflows.labelled_file import LabelledFile, Selection
-from efface.workflows.per_file import Review, convert_folder, wants_folder
+from efface.workflows.per_file import OutputCheck, convert_folder, wants_folder
 from efface.workflows.row_order import check_file_names, check_order, class_words, columns_of_classes
 
 ALL, ORDER, NO_COLUMN = "all", "order", "none"
@@ -74,8 +75,8 @@ class _Application:
         self.eraser, self.data, self.output = eraser, data, output
         self.options, self.announce = options, announce
         self.source = open_vectors(data, options.vectors, options.reading)
-        self.table, self.records = self.source.table, fit_records(eraser.info)
-        self.targets = [info["target"]["max_leakage"] for info in self.records if "target" in info]
+        self.table, self.records = self.source.table, chained_infos(eraser.info)
+        self.targets = eraser.targets
         self.is_copy = not self.targets or options.keep_attribute or ALL in options.keep
         self.to_folder = wants_folder(data, output, options.ray)
         self.suffix = self.table.file.suffix if self.to_folder else output_suffix(check_output(output))
@@ -86,12 +87,12 @@ class _Application:
         eraser, source = self.eraser, self.source
         eraser.check_width(source.width, str(self.data))
         self.announce(f"Erasing {source.description} of {self.data}.")
-        if any("point" in info and "audit" not in info for info in self.records):
+        if any(map(is_picked, self.records)):
             warn("This eraser was not audited, so it promises nothing. Run `efface audit` on it.")
         batches = self._batches()
-        erasing = Erasing(eraser, self._kept_columns(list(batches)), batches)
+        erasing = EraserRun(eraser, self._kept_columns(list(batches)), batches)
         approve = partial(self._approve, erasing)
-        self._refuse_if_binding(check_sample(eraser, source, erasing.sample))  # so far, only by the records
+        self._refuse_unlike_rows(check_sample(eraser, source, erasing.sample))  # so far, only by the records
         if self.to_folder:
             self._write_folder(erasing, approve, verbose)
         else:
@@ -100,7 +101,7 @@ class _Application:
         self._report(erasing.kept)
         return self.table.count_rows()
 
-    def _write_folder(self, erasing: Erasing, approve: Callable[[], None], verbose: bool | None) -> None:
+    def _write_folder(self, erasing: EraserRun, approve: Callable[[], None], verbose: bool | None) -> None:
         job = {
             "eraser": hashlib.sha256(self.eraser.to_bytes()).hexdigest(),
             "columns": [self.source.layout.name, erasing.kept.attribute, erasing.kept.only],
@@ -109,7 +110,7 @@ class _Application:
         names = file_names(self.table)
         if not (self.is_copy or ORDER in self.options.keep):
             names = erasing.kept.without_partitions(names)
-        review = Review(names, erasing.add, approve, self.is_copy)
+        review = OutputCheck(names, erasing.add, approve, self.is_copy)
         convert, ray = FileJob(erasing, self.source), self.options.ray
         convert_folder(self.data, self.output, convert, job, ray, verbose, table=self.table, review=review)
 
@@ -150,7 +151,7 @@ class _Application:
         source, given = self.source, self.options
         wanted = column_paths(source, [name for name in given.keep if name not in (ALL, ORDER)])
         is_whole_file = self.is_copy and self.suffix == ".h5ad"
-        if given.keep_attribute or is_whole_file or self.eraser.method == "align":  # a batch is no secret
+        if given.keep_attribute or is_whole_file or self.eraser.is_aligner:  # a batch is no secret
             return KeptColumns([], None)
         public = (*self.eraser.batches, *batches, NO_COLUMN)
         named = [name for name in given.attribute if name not in public]
@@ -195,25 +196,23 @@ class _Application:
             "Give it with --attribute, and with --labels if it is in another file."
         )
 
-    def _refuse_if_binding(self, check: Check) -> None:
+    def _refuse_unlike_rows(self, check: Check) -> None:
         """An eraser with a target needs rows like the fitted ones, and any eraser needs its words redacted."""
-        lacks_redaction = "encoder" in check.problems and (self.records[0].get("encoder") or {}).get(
-            "redacted"
-        )
+        lacks_redaction = "encoder" in check.problems and redacted_words(self.eraser.encoder)
         if not check.ok and (self.targets or lacks_redaction) and not self.options.no_check:
             raise RowsRejected(
                 f"{self.data}: {check} Nothing was written. --no-check writes them regardless."
             )
 
-    def _approve(self, erasing: Erasing) -> None:
+    def _approve(self, erasing: EraserRun) -> None:
         if check := check_sample(self.eraser, self.source, erasing.sample):
             return
-        self._refuse_if_binding(check)
+        self._refuse_unlike_rows(check)
         risk = "They may be poorly aligned" if self.eraser.batches else "The attribute may still be readable"
         warn(f"{self.data}: {check} {risk} in {self.output}.")
 
     def _report(self, kept: KeptColumns) -> None:
-        dropped, is_aligner = list(kept.dropped), self.eraser.method == "align"
+        dropped, is_aligner = list(kept.dropped), self.eraser.is_aligner
         if self.suffix == ".h5ad":
             self.announce(f"The erased vectors are obsm[{ERASED.format(self.source.layout.name)!r}].")
         if not self.is_copy:

@@ -15,10 +15,12 @@ from efface.auditing.result import Audit
 from efface.auditing.settings import AuditSettings
 from efface.eraser import Eraser, load
 from efface.eraser.check import compare_encoders
-from efface.eraser.rows import as_matrix
+from efface.eraser.inputs import as_matrix
+from efface.eraser.record import redacted_words
 from efface.errors import InputError
 from efface.io.folders import files_under
 from efface.io.formats import open_vectors
+from efface.io.h5ad import AnnDataTable
 from efface.workflows.compare import compare_rows
 from efface.workflows.file_rows import file_rows
 from efface.workflows.labelled_file import LabelledFile, Selection
@@ -40,9 +42,6 @@ def audit_file(
     """
     if selection.erased_vectors is not None:
         erased = erased or selection.data
-    is_cells = erased is not None and str(selection.data).lower().endswith(".h5ad")
-    if is_cells and settings.batches is None and settings.max_leakage is None:
-        settings = replace(settings, batches=True)
     if eraser is not None and erased is not None:
         raise InputError("Give either --eraser or --erased, not both.")
     loaded = None if eraser is None else load(eraser)
@@ -52,6 +51,11 @@ def audit_file(
         _check_redaction(loaded, file)
     if erased is not None:
         file, after = file.paired_with(erased)
+        if isinstance(file.source.table, AnnDataTable) and (settings.batches, settings.max_leakage) == (
+            None,
+            None,
+        ):
+            settings = replace(settings, batches=True)  # cells are nearly always erased to mix their batches
     searches = None if queries is None else _query_vectors(queries, file)
     audited, fitted = _audited_and_fitted(file, after)
     result = warned(Auditor(audited, fitted, settings, searches).run(loaded))
@@ -67,7 +71,7 @@ def _audited_and_fitted(file: LabelledFile, erased: LabelledFile | None) -> tupl
 
 
 def _check_redaction(eraser: Eraser, file: LabelledFile) -> None:
-    if (eraser.info.get("encoder") or {}).get("redacted") and not (file.source.encoder or {}).get("redacted"):
+    if redacted_words(eraser.encoder) and not redacted_words(file.source.encoder):
         raise InputError(
             f"The eraser was fitted on redacted texts, and {file.selection.data} records no redaction. Audit the "
             "vectors of `encode --redact`. For the cost against these vectors, give apply's output as --erased."
@@ -88,7 +92,7 @@ def with_command(result: Report, command: str | None, selection: Selection, **mo
     """With the command, if there is one, and the hashes of its files."""
     if command is None:
         return result
-    inputs = {"data": selection.data, "labels": selection.labels, "qrels": selection.qrels, **more}
+    inputs = selection.files | more
     files = [file_record(role, each) for role, path in inputs.items() if path for each in files_under(path)]
     return replace(result, provenance=result.provenance | {"command": command, "files": files})
 

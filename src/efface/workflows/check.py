@@ -5,8 +5,8 @@ from collections.abc import Generator
 from efface._utils.progress import progress_bar
 from efface.eraser import Eraser
 from efface.eraser.check import Check, compare_encoders, other_dimension
-from efface.eraser.rows import check_finite
-from efface.eraser.sample import Sample
+from efface.eraser.fitted_rows import Sample
+from efface.eraser.inputs import check_finite
 from efface.io.source import Batch, Source
 
 
@@ -25,17 +25,15 @@ def check_sample(eraser: Eraser, source: Source, sample: Sample) -> Check:
     """With no rows or no summary to compare, only the records of the encoder are compared."""
     if len(sample) and eraser.can_check:
         return eraser.check(sample.rows, source.encoder)
-    return Check(compare_encoders(eraser.info.get("encoder"), source.encoder), 0)
+    return Check(compare_encoders(eraser.encoder, source.encoder), 0)
 
 
 def sampled_batches(
     source: Source, sample: Sample, title: str = "", verbose: bool | None = False
 ) -> Generator[tuple[Batch, range], None, None]:
     """Yield each batch with the numbers of its rows, once they are known to be finite and are in the sample."""
-    numbers = range(0)
     with progress_bar(title, source.table.n_rows, verbose) as advance:
-        for batch in source.batches():
-            numbers = range(numbers.stop, numbers.stop + len(batch.vectors))
+        for batch, numbers in source.numbered_batches():
             check_finite(batch.vectors, numbers, str(source.path))
             sample.add(batch.vectors)
             advance(len(numbers))

@@ -8,14 +8,13 @@ import numpy as np
 
 from efface._data.alignment import aligned_rows
 from efface._data.dataset import read_rows
-from efface._data.reader import Rows
-from efface._utils.atomic import StrPath
+from efface._data.reader import Rows, named_rows
 from efface._utils.checks import seed_from
 from efface._utils.messages import in_points
+from efface._utils.paths import StrPath
 from efface._utils.progress import progress_bar
 from efface._version import __version__
 from efface.auditing import provenance
-from efface.auditing.audit import named_rows
 from efface.auditing.comparison import Comparison, MethodSummary, Run
 from efface.auditing.settings import AuditSettings
 from efface.auditing.utility import BATCH_TITLES, TITLES, floor_for

@@ -8,7 +8,7 @@ import numpy as np
 
 from efface._data.described import ModelLabels, label_batches
 from efface.eraser.check import compare_encoders
-from efface.eraser.rows import check_finite
+from efface.eraser.inputs import check_finite
 from efface.errors import InputError
 from efface.io import cells
 from efface.io.source import Source
@@ -53,11 +53,9 @@ def describe_rows(source: Source, is_chosen: np.ndarray, pairs: Sequence[str], m
         raise InputError("Describe at least two classes: repeat --describe.")
 
     def batches() -> Iterator[np.ndarray]:
-        start = 0
-        for batch in source.batches():
-            check_finite(batch.vectors, range(start, start + len(batch.vectors)), str(source.path))
-            yield batch.vectors[is_chosen[start : start + len(batch.vectors)]]
-            start += len(batch.vectors)
+        for batch, numbers in source.numbered_batches():
+            check_finite(batch.vectors, numbers, str(source.path))
+            yield batch.vectors[is_chosen[numbers]]
 
     vectors, name = _embedded(texts, model, source)
     record = {"descriptions": texts, "model": name}

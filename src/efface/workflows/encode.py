@@ -17,21 +17,20 @@ from efface._utils.paths import Location, StrPath, locate
 from efface._utils.progress import Advance, progress_bar
 from efface.errors import InputError, warn
 from efface.integrations.huggingface import check_is_new
+from efface.integrations.ray import connected
 from efface.io.folders import Draft, files_under, stamp
 from efface.io.formats import check_output, open_table, output_suffix, write_vectors
 from efface.io.label_columns import LabelColumns, find_column
-from efface.io.layout import Layout
 from efface.io.locks import locked
 from efface.io.metadata import with_encoder
 from efface.io.options import DEFAULT_READING, ReadOptions
-from efface.io.source import Batch
+from efface.io.source import Batch, Layout
 from efface.io.table import Table
 from efface.text.encoder import EncoderSpec, describe, encode, loaded
 from efface.text.finetune import Training, finetune
 from efface.workflows.media import MediaReader, list_folder
 from efface.workflows.per_file import convert_folder, wants_folder
 from efface.workflows.redact import texts_in
-from efface.workflows.runner import runner_for
 
 CHUNK_ROWS = 1024  # texts that are sorted by length together, and the most that an interruption loses
 MEDIA_CHUNK_ROWS = 128
@@ -122,7 +121,7 @@ class _Job:
         assert self.media is not None
         left = [chunk for _, chunk in self._chunks(table, draft) if not chunk.saved.exists()]
         with (
-            runner_for(ray, self.media.source, self.spec.device) as run,
+            connected(ray, self.media.source, self.spec.device) as run,
             progress_bar("Encoding", len(left), verbose) as advance,
         ):
             for chunk, vectors in zip(left, run(self._encode, left), strict=True):

@@ -11,8 +11,8 @@ import numpy as np
 from efface._utils.paths import Location
 from efface._utils.threads import parallel_map
 from efface.eraser import Eraser
-from efface.eraser.rows import narrowed
-from efface.eraser.sample import Sample
+from efface.eraser.fitted_rows import Sample
+from efface.eraser.inputs import narrowed
 from efface.io.formats import open_table, write_vectors
 from efface.io.nested import FieldPath
 from efface.io.parts import FolderTable, Part
@@ -25,7 +25,7 @@ FileResult = tuple[Sample, dict[str, FieldPath]]
 
 
 @dataclass
-class Erasing:
+class EraserRun:
     """One run of an eraser. It gathers a `sample` of the original rows, for the check."""
 
     eraser: Eraser
@@ -70,7 +70,7 @@ class Erasing:
 class FileJob:
     """Erases one file of a folder. Ray sends it to each worker."""
 
-    def __init__(self, erasing: Erasing, source: Source) -> None:
+    def __init__(self, erasing: EraserRun, source: Source) -> None:
         assert isinstance(source.table, FolderTable)
         self._eraser, self._kept, self._batches = erasing.eraser, erasing.kept, erasing.batches
         self._layout, self._reading = source.layout, source.table.options
@@ -89,7 +89,7 @@ class FileJob:
         file = open_table(data, self._reading, vectors=self._layout.name)
         source = Source(Part(file, "", logged) if logged else file, self._layout)
         batches = {name: column[rows] for name, column in self._batches.items()}
-        erasing, packing = Erasing(self._eraser, self._kept, batches), endings(data.name)[1]
+        erasing, packing = EraserRun(self._eraser, self._kept, batches), endings(data.name)[1]
         if output.exists():  # an earlier run wrote it, and its rows count in this run's check
             for batch, _ in sampled_batches(source, erasing.sample):
                 self._kept.without(batch)

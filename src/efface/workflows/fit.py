@@ -1,15 +1,16 @@
 """Fitting an eraser on a file of any size."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import replace
 
 from efface.errors import InputError
+from efface.integrations.ray import connected
 from efface.methods.base import Estimator
 from efface.methods.codebook import Codebook
 from efface.report.document import Grid
 from efface.workflows.file_rows import file_rows
 from efface.workflows.labelled_file import LabelledFile, Selection
-from efface.workflows.runner import runner_for
 
 
 def fit_file(
@@ -39,5 +40,5 @@ def fit_file(
         show(file.described.grid())
     if isinstance(estimator, Codebook) and estimator.audit_rows is None and file.is_test.any():
         estimator.set_params(audit_rows=int(file.is_test.sum()))
-    with runner_for(ray, selection.data) as run:
+    with connected(ray, selection.data) if ray else nullcontext(map) as run:
         estimator.fit(file_rows(file, numbers, labels, run=run))

@@ -1,7 +1,7 @@
-"""Vectors in a file, with their labels, read without holding more than a sample in memory."""
+"""A file of vectors, with its labels: from its own columns, from a second table, or from descriptions."""
 
 import copy
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
@@ -11,7 +11,6 @@ from efface._data.dataset import Dataset, read_labelled
 from efface._data.labels import Labels, combine, read_labels
 from efface._data.matches import Matches, read_matches
 from efface._utils.paths import StrPath
-from efface.eraser.rows import check_finite
 from efface.errors import InputError, warn
 from efface.io.formats import open_table, open_vectors
 from efface.io.h5ad import ERASED, AnnDataTable
@@ -22,50 +21,11 @@ from efface.io.qrels import read_qrels
 from efface.io.source import Source
 from efface.io.table import Table
 from efface.workflows.describe import Described, describe_rows
-from efface.workflows.runner import Runner
 
 
 @dataclass(frozen=True)
 class Selection:
-    """The files of a command, and the columns to use.
-
-    Parameters
-    ----------
-    data : path or URI
-        The vectors.
-    attribute : sequence of str
-        The columns of the attribute.
-    labels : path or URI, optional
-        A second table that holds the columns, if `data` does not.
-    task : str, optional
-        The column of task labels.
-    split_column : str, optional
-        The column that marks test rows.
-    group_column : str, optional
-        Rows with the same value here stay on one side of each split.
-    vectors : str, optional
-        The vectors' column, dotted path, prefix or array.
-    attribute_type : str, optional
-        Overrides the type that the attribute's values suggest.
-    conditional : bool
-        Whether only what the task does not explain counts.
-    id_column : str, optional
-        Matches rows between files. By default the evident one; "none" matches by position.
-    match_column : str, optional
-        Rows that share an id here are relevant to each other.
-    query_column : str, optional
-        Marks each row as a query, a document or both.
-    reading : ReadOptions
-        What the user stated about the files' format.
-    qrels : path or URI, optional
-        Relevance judgements that name rows by `id_column`, in place of `match_column`.
-    describe : sequence of str, optional
-        CLASS=TEXT pairs, from which the rows are model-labelled. `attribute` then only names the result.
-    model : str, optional
-        The encoder of those texts.
-    erased_vectors : str, optional
-        Like `vectors`, for the erased rows of an audit.
-    """
+    """The files of a command, and the columns to use. Each field is a flag that cli/options.py describes."""
 
     data: StrPath
     attribute: Sequence[str] = ()
@@ -96,57 +56,20 @@ class Selection:
             raise InputError("With --describe, --attribute only names the classes. Give one, and no type.")
 
     @property
-    def name(self) -> str:
-        return " × ".join(self.attribute) or "the attribute"
-
-    @property
     def label_columns(self) -> list[str]:
         attribute = () if self.describe else self.attribute
         return [*attribute, *filter(None, (self.task, self.split_column, self.query_column))]
 
-
-@dataclass(frozen=True)
-class Shard:
-    """The rows to take from one file, by their numbers in it, with their labels."""
-
-    source: Source
-    rows: np.ndarray
-    labels: Dataset
-
-    def __str__(self) -> str:
-        return str(self.source.path)
-
-    def batches(self) -> Iterator[Dataset]:
-        source, start = self.source, 0
-        for batch in source.batches():
-            first, last = np.searchsorted(self.rows, [start, start + len(batch.vectors)])
-            if last > first:
-                vectors = batch.vectors[self.rows[first:last] - start]
-                check_finite(vectors, self.rows[first:last], str(source.path))
-                yield self.labels[first:last].with_rows(vectors)
-            start += len(batch.vectors)
-            if last == len(self.rows):
-                return
-
-    def vectors(self) -> np.ndarray:
-        return np.concatenate([batch.X for batch in self.batches()])
+    @property
+    def files(self) -> dict[str, StrPath | None]:
+        return {"data": self.data, "labels": self.labels, "qrels": self.qrels}
 
 
 class LabelledFile:
     """The rows of a file of vectors, each with its labels.
 
-    Parameters
-    ----------
-    selection : Selection
-        The files and columns.
-
-    Attributes
-    ----------
-    unmatched : dict of str to int
-        What a join by id left over, if anything: `vectors_without_labels`, `labels_without_vectors`,
-        `vectors_without_erased` and `erased_without_vectors`.
-    by_position : bool
-        Whether the labels come from a second file, and were matched by position.
+    `unmatched` counts what a join by id left over, under keys such as `vectors_without_labels`. `by_position`
+    says whether the labels come from a second file, and were matched by position.
     """
 
     def __init__(self, selection: Selection) -> None:
@@ -211,13 +134,7 @@ class LabelledFile:
             warn(f"{note} They were in another order. To match by position, give --id-column none.")
 
     def paired_with(self, erased: StrPath) -> tuple["LabelledFile", "LabelledFile"]:
-        """Return this file and its erased copy, cut to the rows that both hold and numbered alike.
-
-        Parameters
-        ----------
-        erased : path or URI
-            The same rows after erasure, in any order if they have an id.
-        """
+        """This file and its erased copy, cut to the rows that both hold and numbered alike."""
         before, after = copy.copy(self), copy.copy(self)
         reading = self.selection.reading
         after.source = open_vectors(erased, self._erased_name(erased), replace(reading, unpack_bits=False))
@@ -242,14 +159,6 @@ class LabelledFile:
         after.unmatched = before.unmatched
         return before, after
 
-    def unmatched_part(self) -> "LabelledFile | None":
-        """Of an erased copy from `paired_with`: its rows that matched no original one. They have no labels."""
-        if self._positions is None or not self.unmatched.get("erased_without_vectors"):
-            return None
-        rest = copy.copy(self)
-        rest._positions = np.setdiff1d(np.arange(self.source.table.count_rows()), self._positions)
-        return rest
-
     def _erased_name(self, erased: StrPath) -> str | None:
         """An .h5ad file from `apply` has the erased vectors beside the original ones."""
         if self.selection.erased_vectors is not None:
@@ -265,13 +174,14 @@ class LabelledFile:
         if chosen.model is None:
             return None
         if any(self.source.table.matching_names(name) for name in chosen.attribute):
-            warn(f"The classes come from --describe. The column {chosen.name!r} was not read.")
+            warn(f"The classes come from --describe. The column {chosen.attribute[0]!r} was not read.")
         is_chosen, roles = np.zeros(count, bool), self._matches(None)
-        is_chosen[self._file_rows] = True if roles is None else roles.is_document
+        is_chosen[self.file_numbers] = True if roles is None else roles.is_document
         return describe_rows(self.source, is_chosen, chosen.describe, chosen.model)
 
     @property
-    def _file_rows(self) -> np.ndarray:
+    def file_numbers(self) -> np.ndarray:
+        """Each row's number in the file of vectors."""
         return np.arange(len(self.columns)) if self._positions is None else self._positions
 
     def _attribute(self, rows: np.ndarray | None) -> Labels:
@@ -282,7 +192,7 @@ class LabelledFile:
             )
         labels, values = read_labels(described.labels, "classes"), np.full(self.source.table.count_rows(), -1)
         values[described.rows] = labels.values
-        return replace(labels, values=values[self._file_rows if rows is None else self._file_rows[rows]])
+        return replace(labels, values=values[self.file_numbers if rows is None else self.file_numbers[rows]])
 
     @property
     def is_test(self) -> np.ndarray:
@@ -333,26 +243,3 @@ class LabelledFile:
             ids = self.columns.values(chosen.match_column) if chosen.match_column else None
             matches = read_matches(ids, roles, split=True)
         return matches if matches is None or rows is None else matches[rows]
-
-    def shards(self, rows: np.ndarray, labels: Dataset) -> list[Shard]:
-        """Divide rows among the files that hold them, in the files' order."""
-        source = self.source
-        if self._positions is not None:
-            order = np.argsort(self._positions[rows], kind="stable")
-            rows, labels = self._positions[rows][order], labels[order]
-        parts = source.table.parts
-        starts = np.cumsum([0, *(part.count_rows() for part in parts)])
-        cuts = np.searchsorted(rows, starts)
-        return [
-            Shard(Source(part, source.layout), rows[first:last] - start, labels[first:last])
-            for part, start, first, last in zip(parts, starts, cuts, cuts[1:], strict=False)
-            if last > first
-        ]
-
-    def load(self, rows: np.ndarray, labels: Dataset, run: Runner = map) -> Dataset:
-        """The labels of these rows, with their vectors."""
-        X = np.concatenate(list(run(Shard.vectors, self.shards(rows, labels))))
-        if self._positions is not None:
-            file_order = np.argsort(self._positions[rows], kind="stable")
-            X = X[np.argsort(file_order)]
-        return replace(labels, X=X)

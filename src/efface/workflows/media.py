@@ -51,23 +51,11 @@ def list_folder(folder: Location, kind: str, column: str) -> pa.Table | None:
 
 @dataclass(frozen=True)
 class MediaReader:
-    """Reads cells that hold a file's bytes, its path, or a Hugging Face dataset's record of those or of samples.
+    """Reads cells that hold a file's bytes, its path, or a Hugging Face dataset's record of those or of samples."""
 
-    Parameters
-    ----------
-    kind : {"image", "audio"}
-        What the files hold.
-    source : path or URI
-        The table or folder that the cells are from.
-    folders : tuple of paths
-        Where a relative path is looked for, in order.
-    image_bits : int, optional
-        How many of a 16-bit image's bits are in use.
-    """
-
-    kind: str
-    source: Location
-    folders: tuple[Location, ...]
+    kind: str  # "image" or "audio"
+    source: Location  # the table or folder that the cells are from
+    folders: tuple[Location, ...]  # where a relative path is looked for, in order
     image_bits: int | None = None
 
     def _content(self, cell: Any, row: int) -> bytes | Location | dict[str, Any]:

@@ -2,12 +2,14 @@
 
 import json
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Any, NamedTuple
 
 from efface._utils.atomic import write_bytes
 from efface._utils.paths import Location, StrPath, is_within, locate
 from efface._utils.progress import progress_bar
 from efface.errors import InputError, warn
+from efface.integrations.ray import connected
 from efface.io.folders import FolderDraft, stamp
 from efface.io.formats import open_table, output_suffix
 from efface.io.locks import locked
@@ -15,7 +17,6 @@ from efface.io.options import ReadOptions
 from efface.io.parquet import ParquetTable
 from efface.io.parts import FolderTable, Part
 from efface.io.table import Table, named_errors
-from efface.workflows.runner import runner_for
 
 # What a saved Hugging Face dataset keeps beside its rows.
 SIDECARS = ("dataset_dict.json", "dataset_info.json", "state.json")
@@ -23,7 +24,7 @@ SIDECARS = ("dataset_dict.json", "dataset_info.json", "state.json")
 Convert = Callable[[tuple[Any, Any]], Any]
 
 
-class Review(NamedTuple):
+class OutputCheck(NamedTuple):
     """For a job that keeps its input's format, and is judged as a whole. Other jobs write Parquet.
 
     Its `convert` is also called for the files that an earlier run wrote.
@@ -51,7 +52,7 @@ def convert_folder(
     *,
     table: Table,
     device: str | None = None,
-    review: Review | None = None,
+    review: OutputCheck | None = None,
 ) -> int:
     """Convert each file of the folder `data`, which is open as `table`, and return the number of rows.
 
@@ -61,7 +62,8 @@ def convert_folder(
     data, output = locate(data).resolve(), locate(output)
     if is_within(output, data) or is_within(data, output):
         raise InputError(f"{output} and {data} overlap. Name a separate folder to write.")
-    with runner_for(ray, data, device) as run, locked(output) as check_lock:
+    runner = connected(ray, data, device) if ray else nullcontext(map)
+    with runner as run, locked(output) as check_lock:
         assert isinstance(table, FolderTable)
         parts = dict(
             zip(review.names if review else map(_parquet_name, table.parts), table.parts, strict=True)

@@ -16,8 +16,8 @@ from efface.auditing import provenance
 from efface.auditing.auditor import Auditor
 from efface.auditing.comparison import Run
 from efface.auditing.result import Audit
+from efface.auditing.sampling import independent_units
 from efface.auditing.settings import AuditSettings
-from efface.auditing.splitting import independent_units
 from efface.auditing.utility import TITLES
 from efface.eraser import Eraser
 from efface.errors import EffaceWarning, InputError, TargetNotMet
@@ -45,7 +45,7 @@ class Trial:
         self.train, self._held, self._settings = data[~is_test], data[is_test], settings
         self.hashes = provenance.fingerprint(self.train)
         self.hashes["test"] = provenance.sha256(self._held.X, self._held.attribute.values)
-        audited = Rows.of(self._held, columns=rows.columns, origin=rows.origin, by_position=rows.by_position)
+        audited = rows.with_data(self._held)
         self._auditor = Auditor(audited, Rows.of(self.train), replace(settings, quick=True, verbose=False))
         self.untouched = self._auditor.run()
 

@@ -4,17 +4,19 @@
 """
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 from scipy.special import log_softmax
 from sklearn.tree import DecisionTreeRegressor
 
-from efface._numerics.kernel import gaussian_kernel, solve_kernel
-from efface._numerics.linear_models import fit_logistic
-from efface._numerics.probe import Examples, Probe, Schedule
+from efface._numerics.classifiers import fit_logistic
+from efface._numerics.networks import Backend, Examples, Probe, Schedule
 from efface._utils.linalg import ridge
-from efface.auditing.adversaries.targets import TrainingSet
-from efface.eraser.ops import NUMPY
+from efface.auditing.adversaries.evidence import Evidence, View, Views, Work
+from efface.auditing.adversaries.targets import TrainingSet, n_outputs
+from efface.auditing.protocols import Protocols
+from efface.eraser.ops import NUMPY, Array
 from efface.eraser.steps import activations
 
 MLP_HIDDEN, SMALL_HIDDEN = (512, 512), (192, 96)
@@ -24,9 +26,62 @@ TREE_COORDINATES, TREE_BINS, TREE_ROWS = 48, 16, 2_000
 PREDICTED_BLOCK = 6_144
 QUADRATIC_AXES = 256  # along more, the noise in the covariances would swamp their difference
 UNSEEN_CLASS = -30.0  # the log-probability of a class that the training rows lack
-
-
 Predict = Callable[[TrainingSet, np.ndarray, np.random.Generator], np.ndarray]
+KERNEL_BLOCK = 256
+KERNEL_ITERATIONS, KERNEL_TOLERANCE = 200, 0.02
+
+
+@dataclass(frozen=True)
+class ModelWork:
+    """A model of one view of the rows, which with `unit` are first scaled to unit length.
+
+    With `by_task`, one is trained for each task label, and only in a conditional audit.
+    """
+
+    model: Predict
+    view: View = "rotated"
+    unit: bool = False
+    by_task: bool = False
+
+    def __call__(self, protocols: Protocols, evidence: Evidence) -> Work | None:
+        labels, views = protocols.labels, evidence.erased_views(self.unit)
+        if views is None or (self.by_task and not labels.conditional):
+            return None
+        if self.view == "codes" and len(views.distinct) == len(views.numbers):
+            return None  # no row repeats
+        predict = _predicting(self.model, getattr(views, self.view), views, protocols, evidence)
+
+        def predict_by_task(train: np.ndarray, scored: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+            output, conditions = np.zeros((len(scored), n_outputs(labels))), labels.conditions
+            for condition in np.unique(conditions[scored]):
+                own, members = train[conditions[train] == condition], conditions[scored] == condition
+                if protocols.can_learn(own):
+                    output[members] = predict(own, scored[members], rng)
+            return output
+
+        return predict_by_task if self.by_task else predict
+
+
+def quadratic_work(protocols: Protocols, evidence: Evidence) -> Work | None:
+    views, axes = evidence.erased.features, evidence.erased.axes
+    if not axes.variances.size:
+        return None
+    whitened = axes.scores[:, :QUADRATIC_AXES] / np.sqrt(axes.variances[:QUADRATIC_AXES], dtype=np.float32)
+    return _predicting(quadratic, whitened[views.first], views, protocols, evidence)
+
+
+def _predicting(
+    model: Predict, view: np.ndarray, views: Views, protocols: Protocols, evidence: Evidence
+) -> Work:
+    """`view` has a row for each of the distinct rows."""
+    numbers = views.numbers[protocols.rows]
+
+    def predict(train: np.ndarray, scored: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        asked, inverse = np.unique(numbers[scored], return_inverse=True)
+        training = TrainingSet.of(view, numbers[train], protocols.labels[train], evidence.backend)
+        return model(training, view[asked], rng)[inverse]
+
+    return predict
 
 
 def linear(train: TrainingSet, X_test: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -197,3 +252,34 @@ def _regression_mlp(
         elif (stale := stale + 1) == 2:
             break
     return np.asarray(activations(layers, X_test, NUMPY.relu)[-1])
+
+
+def gaussian_kernel(A: Array, B: Array, gamma: float, backend: Backend) -> Array:
+    """exp(−γ ‖a − b‖²) for each pair. It is finished block by block, to stay in the cache."""
+    kernel = A @ B.T  # NumPy halves the work if B is A
+    first, second = (gamma * backend.ops.dot(rows, rows) for rows in (A, B))
+    for start in range(0, len(A), KERNEL_BLOCK):
+        block = kernel[start : start + KERNEL_BLOCK]
+        block *= 2 * gamma
+        block -= first[start : start + KERNEL_BLOCK]
+        block -= second.T
+        backend.xp.exp(backend.xp.clip(block, -30, 0, out=block), out=block)
+    return kernel
+
+
+def solve_kernel(kernel: Array, ridges: np.ndarray, right_sides: np.ndarray, backend: Backend) -> np.ndarray:
+    """(K + diag(ridges))⁻¹ right_sides, by conjugate gradients on all the columns at once."""
+    ridges, residual = ridges[:, None], right_sides.astype(np.float64)
+    solution, goal = np.zeros_like(residual), KERNEL_TOLERANCE**2 * np.square(residual).sum(0)
+    direction = residual / ridges
+    size = (residual * direction).sum(0)
+    for _ in range(KERNEL_ITERATIONS):
+        image = backend.get(backend.put(direction.T) @ kernel).T + ridges * direction
+        step = size / ((direction * image).sum(0) + 1e-300)
+        solution += step * direction
+        residual -= step * image
+        if (np.square(residual).sum(0) <= goal).all():
+            break
+        last, size = size, (residual**2 / ridges).sum(0)
+        direction = residual / ridges + direction * (size / (last + 1e-300))
+    return solution

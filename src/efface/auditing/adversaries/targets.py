@@ -11,7 +11,8 @@ from scipy.sparse import csr_array
 from scipy.stats import rankdata
 
 from efface._data.dataset import Dataset
-from efface._numerics.backend import CPU, Backend
+from efface._numerics.moments import group_means
+from efface._numerics.networks import CPU, Backend
 
 Key = tuple[str, str]  # an adversary's name and its protocol
 Outputs = dict[Key, np.ndarray]
@@ -55,9 +56,7 @@ def ranks_within(values: np.ndarray, conditions: np.ndarray) -> np.ndarray:
 
 def standardised_within(values: np.ndarray, conditions: np.ndarray) -> np.ndarray:
     centred = values.astype(np.float64)
-    for condition in np.unique(conditions):
-        members = conditions == condition
-        centred[members] -= centred[members].mean(0)
+    centred -= group_means(centred, conditions)[conditions]
     deviation = centred.std(0)
     return np.asarray(centred / np.where(deviation > 1e-12, deviation, np.inf))
 
@@ -88,6 +87,13 @@ def calibrated(candidates: np.ndarray, target: np.ndarray, parts: np.ndarray) ->
     return predictions
 
 
+def chosen_on_other_parts(gains: np.ndarray, weights: np.ndarray, parts: np.ndarray) -> np.ndarray:
+    """`gains` has a row for each candidate. For each row, the candidate that gained most on the other parts."""
+    in_part = parts[:, None] == np.arange(parts.max() + 1)
+    by_part = gains.astype(np.float32) @ (in_part * weights[:, None]).astype(np.float32)
+    return np.asarray((by_part.sum(1, keepdims=True) - by_part).argmax(0)[parts])
+
+
 def best_on_other_parts(data: Dataset, candidates: np.ndarray, parts: np.ndarray) -> np.ndarray:
     """One output from several: each part of the rows gets the one that did best on the other parts."""
     if len(candidates) == 1:
@@ -96,13 +102,11 @@ def best_on_other_parts(data: Dataset, candidates: np.ndarray, parts: np.ndarray
         [(each - each.mean(0) * (not data.n_classes)) / (each.std() or 1) for each in candidates]
     )
     if data.n_classes:
-        gains = np.stack([predicted_classes(data, each) == data.target for each in outputs]) * data.weights
+        gains = np.stack([predicted_classes(data, each) == data.target for each in outputs])
     else:
         columns = outputs[:, :, RANK]
         gains = columns / (columns.std(1, keepdims=True) + 1e-12) * targets(data)[:, RANK]
-    by_part = gains @ (parts[:, None] == np.arange(parts.max() + 1))
-    best = (by_part.sum(1, keepdims=True) - by_part).argmax(0)
-    return np.asarray(outputs[best[parts], np.arange(len(parts))])
+    return np.asarray(outputs[chosen_on_other_parts(gains, data.weights, parts), np.arange(len(parts))])
 
 
 @dataclass(frozen=True)

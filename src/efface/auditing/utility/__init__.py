@@ -1,9 +1,7 @@
 """What erasure keeps. A fit's budgets, the audit and `compare` all take it from `Auditor.kept`."""
 
-from efface.auditing.utility.base import Measurement, Utility
 from efface.auditing.utility.batches import BATCH_UTILITIES
-from efface.auditing.utility.task import Task
-from efface.auditing.utility.vectors import Neighbours, RetainedVariance
+from efface.auditing.utility.measures import Measurement, Neighbours, RetainedVariance, Task, Utility
 
 __all__ = ["BATCH_TITLES", "BATCH_UTILITIES", "TITLES", "UTILITIES", "Measurement", "Utility", "floor_for"]
 

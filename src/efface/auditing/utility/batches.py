@@ -10,9 +10,10 @@ from operator import attrgetter
 import numpy as np
 
 from efface._data.dataset import Dataset
-from efface._data.split import Split
+from efface._data.reader import Split
 from efface._numerics.neighbours import nearest
-from efface.auditing.utility.base import Measurement, Utility
+from efface._utils.linalg import centred_and_scaled
+from efface.auditing.utility.measures import Measurement, Utility
 
 N_NEIGHBOURS, N_VOTERS, N_LOCAL = 30, 15, 10
 MIN_TYPE_ROWS = 10  # of a type, or of a type in a batch, for it to be scored
@@ -35,7 +36,7 @@ class _BatchMeasure(Utility):
         return bool(_batches(original.test))
 
     def _rows(self, split: Split) -> np.ndarray:
-        return centred(split.test.X[self._order])
+        return centred_and_scaled(split.test.X[self._order])
 
     def _measurement(self, types: np.ndarray, values: np.ndarray, balanced: bool) -> Measurement:
         """The values' mean in percent. If `balanced`, each type that has enough rows weighs the same."""
@@ -152,12 +153,6 @@ class Local(_BatchMeasure):
 
 
 BATCH_UTILITIES: tuple[type[Utility], ...] = (Mixing, Purity, Transfer, Local)
-
-
-def centred(X: np.ndarray) -> np.ndarray:
-    """And scaled, so that distances in single precision are accurate."""
-    X = X - X.mean(0, dtype=np.float64)
-    return np.asarray(X / (np.abs(X).max() or 1), np.float32)
 
 
 def _batches(data: Dataset) -> dict[str, np.ndarray]:

@@ -7,7 +7,7 @@ from scipy.special import ndtri
 
 from efface._data.dataset import Dataset
 from efface._data.labels import Labels
-from efface._numerics.linear_models import task_score
+from efface._numerics.classifiers import task_score
 
 
 @dataclass(frozen=True)

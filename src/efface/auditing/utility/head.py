@@ -12,12 +12,12 @@ from scipy.optimize import linear_sum_assignment
 
 from efface._data.dataset import Dataset
 from efface._data.labels import Labels, read_labels
-from efface._data.split import Split
-from efface._numerics.linear_models import has_task, task_score
+from efface._data.reader import Split
+from efface._numerics.classifiers import has_task, task_score
 from efface._utils.messages import some
 from efface._utils.paths import Location, locate
-from efface.auditing.utility.base import Measurement
 from efface.auditing.utility.fairness import evaluate_head
+from efface.auditing.utility.measures import Measurement, Utility
 from efface.errors import InputError, require
 
 Predict = Callable[[np.ndarray], Any]
@@ -64,7 +64,7 @@ def _run_onnx(session: Any, X: np.ndarray) -> np.ndarray:
     return np.concatenate(outputs)[: len(X)]
 
 
-class FrozenHead:
+class FrozenHead(Utility):
     """The accuracy, or R², of the caller's head. The detail is a `HeadResult`.
 
     The head may give a label, a score for each class, or one logit or probability for the second of two.

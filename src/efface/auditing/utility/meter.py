@@ -7,28 +7,25 @@ from functools import cached_property
 import numpy as np
 
 from efface._data.dataset import Dataset
-from efface._data.reader import Reader, Rows
-from efface._data.split import Split
-from efface._numerics.linear_models import MAX_HEAD_ROWS
-from efface._numerics.neighbours import unit_rows
+from efface._data.reader import Reader, Rows, Split
+from efface._numerics.classifiers import MAX_HEAD_ROWS
+from efface._utils.linalg import unit_rows
 from efface.auditing.erasure import Erasure
 from efface.auditing.result import Kept
-from efface.auditing.sample import (
+from efface.auditing.sampling import (
     AuditSample,
     complete_rows,
     draw_sample,
+    has_matches,
     mostly_unlabelled,
     with_unlabelled_class,
 )
 from efface.auditing.scorer import Scorer
 from efface.auditing.settings import AuditSettings
-from efface.auditing.splitting import has_matches
 from efface.auditing.utility import BATCH_UTILITIES, UTILITIES, Measurement, Utility
 from efface.auditing.utility.head import FrozenHead, as_head
-from efface.auditing.utility.search import SearchResult
-from efface.auditing.utility.search_audit import SearchAudit
-from efface.auditing.utility.task import Task
-from efface.auditing.utility.vectors import movement
+from efface.auditing.utility.measures import Task, movement
+from efface.auditing.utility.search import SearchAudit, SearchResult
 
 MIN_CLASS_ROWS = 20  # for a class's share of merged rows to be given
 
@@ -60,7 +57,7 @@ class UtilityMeter:
         self._baseline = baseline = self._original(sample)
         whole = baseline if self._whole is sample else self._original(self._whole)
         kinds = UTILITIES if self._in_fit else UTILITIES + BATCH_UTILITIES
-        self._utilities: dict[str, Utility | FrozenHead] = {
+        self._utilities: dict[str, Utility] = {
             each.name: each(whole if each.of_vectors else baseline, seed)
             for each in kinds
             if each.applies(baseline)
@@ -86,7 +83,7 @@ class UtilityMeter:
     @cached_property
     def before(self) -> dict[str, Measurement]:
         measured = {
-            name: Measurement(100.0) if _is_of_vectors(each) else each.measure(self._baseline)
+            name: Measurement(100.0) if each.of_vectors else each.measure(self._baseline)
             for name, each in self._utilities.items()
         }
         return measured | self._searched(self._baseline, self._audited.original)
@@ -101,7 +98,7 @@ class UtilityMeter:
         rows = self._prepared(self._sample, erasure.of(self._sample))
         whole = rows if self._whole is self._sample else self._prepared(self._whole, erasure.of(self._whole))
         measured = {
-            name: each.measure(whole if _is_of_vectors(each) else rows)
+            name: each.measure(whole if each.of_vectors else rows)
             for name, each in self._utilities.items()
             if only in ("", name)
         }
@@ -130,10 +127,6 @@ class UtilityMeter:
             frozen_task=frozen,
             head_before=self.before["head"].detail if "head" in measured else None,
         )
-
-
-def _is_of_vectors(utility: Utility | FrozenHead) -> bool:
-    return not isinstance(utility, FrozenHead) and utility.of_vectors
 
 
 def _by_class(data: Dataset, attribute: str, marked: np.ndarray) -> dict[str, float]:

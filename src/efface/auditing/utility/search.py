@@ -1,6 +1,7 @@
-"""How well a cosine search works, and how far its results bias towards the query's own class."""
+"""How well a cosine search works, and how far its results favour some classes."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -8,32 +9,29 @@ from scipy.sparse import csr_array
 from efface._data.dataset import Dataset
 from efface._data.labels import Labels
 from efface._data.matches import Matches
-from efface._data.reader import Reader
+from efface._data.reader import Reader, Rows, Split, array_reader, mapped_reader
+from efface._numerics.neighbours import largest
 from efface._numerics.ranking import Ranking, rank
+from efface._utils.linalg import unit_rows
 from efface.errors import InputError
 
 # Every document is ranked. Queries are sampled, to keep the time and the memory bounded.
 MIN_QUERIES, MAX_QUERIES = 1_000, 10_000
 MAX_SCORED_PAIRS = 200_000_000
 MAX_RELEVANT_PAIRS = 2_000_000
+UNJUDGED_ROWS = 2_000  # without matches, search is scored on this many rows
+DEPTH, MAX_SHARE = 100, 0.25  # the first results, and the most of the documents that they may be
+MAX_SKEW_QUERIES, RANDOM_RANKINGS = 1_000, 2_000
+BLOCK_ROWS = 2_048
+JITTER = 1e-6  # above the rounding of a cosine, so that ties are broken at random
 
 
 @dataclass(frozen=True)
 class SearchScores:
-    """Means over some queries, in percent. The first three are None without matches.
+    """Means over some `queries`, in percent. `map`, and the first ten results' `ndcg` and `recall`, need matches.
 
-    Parameters
-    ----------
-    map : float or None
-        Mean average precision over the whole ranking.
-    ndcg, recall : float or None
-        nDCG and recall of the first ten results.
-    own : float or None
-        The share of the first ten results that have the query's own class.
-    even : float or None
-        What `own` would be if the attribute played no part: the share of that class among the documents.
-    queries : int
-        How many queries were scored.
+    `own` is the share of the first ten results that have the query's class, and `even` is that class's share of
+    all the documents.
     """
 
     map: float | None
@@ -46,16 +44,9 @@ class SearchScores:
 
 @dataclass(frozen=True)
 class SearchResult(SearchScores):
-    """The scores over all queries, and by the query's class.
+    """The scores over all queries, and by the query's class or quartile.
 
-    Parameters
-    ----------
-    documents : int
-        How many documents each query ranked.
-    by_class : dict
-        The scores of each class's queries. A continuous attribute is cut into quartiles.
-    skew, skew_floor, skew_depth : float, float and int, or None
-        Those of `Skew`. They are None unless some rows are only queries.
+    The figures of `max_skew` are None unless some rows are only queries.
     """
 
     documents: int
@@ -68,13 +59,8 @@ class SearchResult(SearchScores):
 class SearchBenchmark:
     """Fixed queries and judgements, against which any version of the vectors can be scored.
 
-    Parameters
-    ----------
-    labels : Dataset
-        The attribute and the matches of every row. Its vectors are not used. A row with no attribute is
-        still a query or a document. Without matches, only the bias towards the query's class is measured.
-    seed : int
-        Chooses the queries, if there are too many to score them all.
+    A row with no attribute is still a query or a document. Without matches, only the bias towards the query's
+    class is measured.
     """
 
     def __init__(self, labels: Dataset, seed: int = 0) -> None:
@@ -133,3 +119,77 @@ class SearchBenchmark:
 def _mean_percent(values: np.ndarray) -> float | None:
     known = values[~np.isnan(values)]
     return 100 * float(known.mean()) if len(known) else None
+
+
+class SearchAudit:
+    """`queries` are vectors that search the rows, and are not erased."""
+
+    def __init__(self, audited: Rows, queries: np.ndarray | None, seed: int) -> None:
+        if queries is not None and queries.shape[1] != audited.dimension:
+            raise InputError(
+                f"The queries have dimension {queries.shape[1]}, but the rows have {audited.dimension}. "
+                "Use the rows' own encoder."
+            )
+        self._audited, self._queries, self._seed = audited, queries, seed
+        self._benchmark = None if audited.labels.matches is None else SearchBenchmark(audited.labels, seed)
+
+    def score(self, sample: Split, read: Reader) -> SearchResult:
+        """Some version of the rows. `read` gives all the audited rows, of which `sample` has a part."""
+        if self._benchmark is not None:
+            return self._with_skew(self._benchmark.score(read), read)
+        rows = sample.test.sample_rows(UNJUDGED_ROWS, np.random.default_rng(self._seed))
+        benchmark = SearchBenchmark(sample.test[rows], self._seed)
+        return self._with_skew(benchmark.score(array_reader(sample.test.X[rows])), read)
+
+    def control(self, original: Split) -> SearchResult:
+        """The original rows less their mean. That often helps search, and it erases nothing."""
+        centre = (original.train or original.test).X.mean(0, dtype=np.float64).astype(np.float32)
+        centred = Split(original.test.with_rows(original.test.X - centre))
+        return self.score(centred, mapped_reader(self._audited.original, lambda X: X - centre))
+
+    def _with_skew(self, result: SearchResult, read: Reader) -> SearchResult:
+        """Over all the labelled documents, if there are queries that are not documents too."""
+        labels, queries, seed = self._audited.labels, self._queries, self._seed
+        classes, roles = labels.attribute.as_classes().values, labels.matches
+        documents = np.flatnonzero((classes >= 0) & (roles is None or roles.is_document))
+        if queries is None and roles is not None and not roles.is_document.all():
+            rows = np.random.default_rng(seed).permutation(np.flatnonzero(~roles.is_document))[
+                :MAX_SKEW_QUERIES
+            ]
+            queries = np.concatenate(list(read(np.sort(rows))))
+        if queries is None or not len(documents):
+            return result
+        if next(iter(read(documents[:1]))).shape[1] != queries.shape[1]:
+            raise InputError(
+                "The erased rows have another dimension than the queries, which cannot search them."
+            )
+        skew, floor, depth = max_skew(queries, read(documents), classes[documents], seed)
+        return replace(result, skew=skew, skew_floor=floor, skew_depth=depth)
+
+
+def max_skew(
+    queries: np.ndarray, documents: Iterable[np.ndarray], classes: np.ndarray, seed: int
+) -> tuple[float, float, int]:
+    """MaxSkew (Geyik et al. 2019): its mean over the queries, its mean over random rankings, and its depth.
+
+    It is the log of the largest ratio of a class's share of the first results to its share of all the documents.
+    Those come in batches, and `classes` has each one's class number.
+    """
+    rng, sizes = np.random.default_rng(seed), np.bincount(classes)
+    depth = int(np.clip(MAX_SHARE * len(classes), 1, DEPTH))
+    queries = unit_rows(rng.permutation(queries)[:MAX_SKEW_QUERIES])
+    scores, found, start = np.empty((len(queries), 0)), np.empty((len(queries), 0), int), 0
+    for batch in documents:
+        for block in np.array_split(batch, max(1, len(batch) // BLOCK_ROWS)):
+            cosines = queries @ unit_rows(block).T + JITTER * rng.random((len(queries), len(block)))
+            block_classes = np.broadcast_to(classes[start : start + len(block)], cosines.shape)
+            scores, found, start = np.c_[scores, cosines], np.c_[found, block_classes], start + len(block)
+            if scores.shape[1] > depth:
+                first = largest(scores, depth)
+                scores, found = (np.take_along_axis(each, first, 1) for each in (scores, found))
+
+    def mean_skew(counts: np.ndarray) -> float:
+        return float(np.log((counts / depth / (sizes.clip(1) / len(classes))).max(1)).mean())
+
+    counts = np.array([np.bincount(row, minlength=len(sizes)) for row in found])
+    return mean_skew(counts), mean_skew(rng.multivariate_hypergeometric(sizes, depth, RANDOM_RANKINGS)), depth

@@ -1,24 +1,24 @@
 """The estimator that removes a batch effect. `fit.py` has the algorithm."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from efface._data.alignment import aligned_columns
-from efface._data.attributes import with_any_label
 from efface._data.dataset import Dataset
 from efface._data.labels import Labels
 from efface._numerics.clusters import MIN_MEAN_ROWS
 from efface._utils import checks
 from efface._utils.messages import some
-from efface.auditing.aligned import aligned, with_aligned
 from efface.auditing.alignment import AlignmentReport, alignment_report
+from efface.auditing.erasure import aligned, with_aligned
 from efface.eraser import Eraser, load
-from efface.eraser.rows import in_given_order
-from efface.eraser.steps import Atlas, PickBatch, Step
+from efface.eraser.batches import Atlas, PickBatch
+from efface.eraser.inputs import in_given_order
+from efface.eraser.steps import Step
 from efface.errors import InputError, warn
 from efface.methods.align.batches import UNTYPED
 from efface.methods.align.fit import Alignment, align
@@ -30,6 +30,7 @@ FITTED_ROWS, FITTED_BATCH_ROWS = 20_000, 1_000  # in all, unless that leaves a b
 MEASURED_ROWS = 3_000
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class Align(Estimator):
     """Removes a batch effect: rows of one type come to lie together, whichever site, donor or speaker they are from.
 
@@ -53,22 +54,12 @@ class Align(Estimator):
     method = "align"
     rules: ClassVar = {"smoothness": checks.POSITIVE}
     conditional = combine = False
-    report_: AlignmentReport  # type: ignore[assignment]  # it is no audit
 
-    def __init__(
-        self,
-        *,
-        smoothness: float = 1.0,
-        reference: Any = None,
-        max_rows: int | None = 200_000,
-        attribute_type: str | None = None,
-        random_state: Any = None,
-    ) -> None:
-        self.smoothness = smoothness
-        self.reference = reference
-        self.max_rows = max_rows
-        self.attribute_type = attribute_type
-        self.random_state = random_state
+    smoothness: float = 1.0
+    reference: Any = None
+    max_rows: int | None = 200_000
+    attribute_type: str | None = None
+    random_state: Any = None
 
     def transform(self, X: Any, *, sensitive_features: Any = None) -> np.ndarray:
         """Align vectors.
@@ -113,7 +104,7 @@ class Align(Estimator):
         reference, rng = self._reference(), np.random.default_rng(given.seed)
         numbers = _sampled(labels, self.max_rows, given.rng)
         data = given.with_model_labels(given.rows.load(numbers))
-        data, numbers = data[usable := with_any_label(data)], numbers[usable]
+        data, numbers = data[usable := data.has_any_label], numbers[usable]
         X = data.X.astype(np.float32)
         types = np.full(len(X), UNTYPED) if data.task is None else data.task.as_classes().values
         steps: list[Step] = []
@@ -199,7 +190,7 @@ def _report(
 ) -> AlignmentReport:
     """`numbers` are those of `data` among the given rows."""
     rows = given.rows
-    names = np.arange(len(rows.labels)) if rows.numbers is None else rows.numbers
+    names = rows.numbers_of(np.arange(len(rows.labels)))
     scored = np.sort(given.rng.permutation(len(data))[:MEASURED_ROWS])
     read = with_aligned(rows, eraser, rows.name).erased
     assert read is not None

@@ -13,7 +13,8 @@ from efface._data.labels import Labels
 from efface._numerics.clusters import MIN_MEAN_ROWS, k_means, nearness
 from efface._numerics.neighbours import nearest
 from efface._utils.messages import some
-from efface.eraser.steps import Atlas, BatchShift, BatchTurn, PickBatch, Step
+from efface.eraser.batches import Atlas, BatchRotation, BatchShift, PickBatch
+from efface.eraser.steps import Step
 from efface.errors import InputError
 from efface.methods.align.batches import UNTYPED, Batches, leading_axes, softmax
 from efface.methods.align.mixture import BatchMixture
@@ -148,7 +149,9 @@ def _targets(batches: Batches, axes: np.ndarray, rng: np.random.Generator) -> tu
     return targets, groups
 
 
-def _fit_rotation(batches: Batches, targets: np.ndarray, axes: np.ndarray) -> tuple[BatchTurn, np.ndarray]:
+def _fit_rotation(
+    batches: Batches, targets: np.ndarray, axes: np.ndarray
+) -> tuple[BatchRotation, np.ndarray]:
     """The rotation, scale and shift along the axes that take each batch nearest to its targets (Procrustes)."""
     X, identity, shifts, changes = batches.X.copy(), np.eye(axes.shape[1]), [], []
     for rows in batches.slices[batches.has_reference :]:
@@ -165,7 +168,7 @@ def _fit_rotation(batches: Batches, targets: np.ndarray, axes: np.ndarray) -> tu
         shifts.append([wanted.mean(0) - Z.mean(0) @ matrix])
         X[rows] += (Z @ changes[-1] + shifts[-1]) @ axes.T
     zeros = np.zeros(X.shape[1])
-    return BatchTurn(0, zeros, zeros[:, None], zeros[:1], np.array(shifts), axes, np.array(changes)), X
+    return BatchRotation(0, zeros, zeros[:, None], zeros[:1], np.array(shifts), axes, np.array(changes)), X
 
 
 def _fit_shift(

@@ -12,7 +12,8 @@ import numpy as np
 from scipy.sparse.csgraph import connected_components
 from scipy.spatial.distance import cdist
 
-from efface._numerics.clusters import MIN_MEAN_ROWS, cluster_means, k_means, nearness
+from efface._numerics.clusters import MIN_MEAN_ROWS, k_means, nearness
+from efface._numerics.moments import group_means
 from efface.methods.align.batches import UNTYPED, Batches, softmax
 
 MAX_COMPONENTS = 100
@@ -127,7 +128,7 @@ class BatchMixture:
             component_types += [each] * len(centres)
         labels = batches.types[:, None]
         self._barred = np.nonzero((labels != component_types) & (labels != UNTYPED))
-        self._means = cluster_means(start, member)
+        self._means = group_means(start, member)
         self._variance = max(float(np.square(start - self._means[member]).mean()), 1e-6)
         # With a small share in every component, a batch has its mean shift where it has no rows.
         self._shares = np.eye(len(self._means), dtype=np.float32)[member] + 1e-6
@@ -181,7 +182,7 @@ def _without_offsets(Z: np.ndarray, batch: np.ndarray) -> np.ndarray:
     Along those, batches that hold the types in different proportions have different means with no batch effect.
     "Much" is relative to the offset along the other axes, which can only be a batch effect.
     """
-    means = cluster_means(Z - Z.mean(0), batch)
+    means = group_means(Z - Z.mean(0), batch)
     within, Z = Z - Z.mean(0) - means[batch], Z.copy()
     pooled = within.T @ within / len(Z)
     for number in np.unique(batch):

@@ -8,7 +8,7 @@ import numpy as np
 from efface._numerics.clusters import k_means
 from efface._numerics.neighbours import nearest
 from efface._utils.linalg import principal_axes
-from efface.eraser.steps import Atlas, PickBatch
+from efface.eraser.batches import Atlas, PickBatch
 from efface.errors import InputError
 from efface.methods.align.batches import AXES_ROWS, MAX_AXES, leading_axes
 

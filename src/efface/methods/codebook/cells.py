@@ -12,7 +12,8 @@ import numpy as np
 from scipy.optimize import Bounds, minimize
 from scipy.sparse import csr_array
 
-from efface._data.dataset import Dataset, labelled_mask
+from efface._data.dataset import Dataset
+from efface._numerics.moments import group_means
 from efface._numerics.neighbours import largest
 from efface._utils.threads import parallel_map
 
@@ -103,7 +104,7 @@ class Imbalance:
     """The chi-squared distance between the classes' distributions over cells, within each condition."""
 
     def __init__(self, data: Dataset) -> None:
-        self._rows = np.flatnonzero(labelled_mask(data))
+        self._rows = np.flatnonzero(data.is_labelled)
         data = data[self._rows]
         pairs = data.conditions * data.n_classes + data.attribute.values
         pairs, self._stratum = np.unique(pairs, return_inverse=True)
@@ -140,7 +141,7 @@ def fit_cells(
 ) -> Cells:
     """Place the centres on a sample that takes labelled rows first, and balance the cells on all the rows."""
     count = max(SHAPING_ROWS, SHAPING_ROWS_PER_CODE * n_codes)
-    rows = np.lexsort((rng.random(len(points)), ~labelled_mask(attributes[0])))[:count]
+    rows = np.lexsort((rng.random(len(points)), ~attributes[0].is_labelled))[:count]
     cells = _shaped(points[rows], probabilities[rows], [data[rows] for data in attributes], n_codes, rng)
     # A row pulls its own centre towards it, and a new row does not. The last rounds leave that pull out.
     codes = cells.codes(points, probabilities)
@@ -194,7 +195,7 @@ def _lopsided(data: Dataset, codes: np.ndarray, n_codes: int) -> np.ndarray:
 
 def _pearson(data: Dataset, codes: np.ndarray, n_codes: int) -> tuple[np.ndarray, int, np.ndarray]:
     """Each cell's chi-squared statistic for its mix of classes, the degrees of freedom, and the cells' sizes."""
-    known = labelled_mask(data)
+    known = data.is_labelled
     counts = np.zeros((n_codes, data.conditions.max() + 1, data.n_classes))
     np.add.at(counts, (codes[known], data.conditions[known], data.attribute.values[known]), 1)
     totals = counts.sum(0)
@@ -211,7 +212,7 @@ def balance(
     rounds: Sequence[BalancingRound],
 ) -> Cells:
     """Improve the cells for each of the attributes, which label these rows."""
-    imbalances = [Imbalance(data) for data in attributes if labelled_mask(data).any()]
+    imbalances = [Imbalance(data) for data in attributes if data.is_labelled.any()]
 
     def exact_imbalance(cells: Cells) -> float:
         codes = cells.codes(points, probabilities)[:, None]
@@ -230,9 +231,10 @@ def balance(
 
 def cell_means(X: np.ndarray, codes: np.ndarray, default: np.ndarray) -> np.ndarray:
     """The mean row of each cell. An empty cell gets its row of `default`."""
-    counts = np.bincount(codes, minlength=len(default))[:, None]
-    sums = csr_array((np.ones(len(X)), (codes, np.arange(len(X)))), (len(default), len(X))) @ X
-    return np.where(counts > 0, sums / np.maximum(counts, 1), default).astype(np.float32)
+    is_used = np.bincount(codes, minlength=len(default))[:, None] > 0
+    return np.where(is_used, group_means(X.astype(np.float64), codes, len(default)), default).astype(
+        np.float32
+    )
 
 
 def _fit_biases(

@@ -67,18 +67,13 @@ class Codebook(Estimator):
         return self._target is not None
 
     def _fit(self, given: FitInput) -> Fit:
-        given.check_labels()
-        if (count := int(given.has_label.sum())) < MIN_LABELLED_ROWS:
-            # scikit-learn's checks look for "n_samples =" in this message.
-            raise InputError(
-                f"Codebook needs at least {MIN_LABELLED_ROWS} labelled rows, but n_samples = {count}."
-            )
+        given.check_labels(MIN_LABELLED_ROWS)
         if self.n_codes and self.n_codes > len(given.has_label):
             raise InputError(
                 f"n_codes is {self.n_codes}, but there are only {len(given.has_label)} rows to train on."
             )
         if (target := self._target) is not None:
-            audit_rows = self.audit_rows or math.ceil(AUDIT_SHARE * count)
+            audit_rows = self.audit_rows or math.ceil(AUDIT_SHARE * given.has_label.sum())
             settings = AuditSettings(max_leakage=target, verbose=self.verbose)
             return fit_ladder(
                 given, lambda rows: (iter(()), self._rungs(rows, target, audit_rows)), settings, {}

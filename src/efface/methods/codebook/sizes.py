@@ -9,13 +9,12 @@ from functools import cache
 import numpy as np
 from scipy.stats import norm
 
-from efface._data.dataset import Dataset, labelled_mask
-from efface.auditing.bound import Bound, compute_bound
-from efface.auditing.splitting import for_fitting
+from efface._data.dataset import Dataset
+from efface.auditing.certificate import Bound, compute_bound
+from efface.auditing.sampling import for_fitting
 from efface.auditing.thresholds import DEFAULT_LIMIT
-from efface.eraser.eraser import run_steps
-from efface.eraser.sketch import row_hashes
-from efface.eraser.steps import Step
+from efface.eraser.fitted_rows import row_hashes
+from efface.eraser.steps import Step, run_steps
 from efface.methods.codebook.builder import CodeBuilder
 from efface.methods.fitting import to_erase
 from efface.methods.ladder import LadderInput, Rung
@@ -54,9 +53,8 @@ class Forecast:
         rows = training.labelled if training.validation is None else for_fitting(training.validation.rows)
         codes, bounds = row_hashes(run_steps(steps, rows.X.astype(np.float32, copy=False))), []
         for column in to_erase(rows.labels_only(), combine).values():
-            known = labelled_mask(column)
-            labels = column.with_attribute(column.attribute.as_classes())[known]
-            bounds.append(compute_bound(codes[known], labels, labels.group_ids))
+            labels = column.with_classes().labelled_rows()
+            bounds.append(compute_bound(codes[column.is_labelled], labels, labels.group_ids))
         return cls(bounds, len(training.labelled))
 
     def excess(self, audit_rows: int) -> float:

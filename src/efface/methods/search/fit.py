@@ -6,15 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from efface._data.dataset import Dataset, labelled_mask
+from efface._data.dataset import Dataset
 from efface._data.reader import array_reader
-from efface._numerics.normalizer import Normalizer
-from efface.auditing.adversaries.attack import quick_scores
+from efface._numerics.moments import Normalizer
 from efface.auditing.adversaries.lineup import LIGHT_ADVERSARIES
-from efface.auditing.splitting import has_matches, sample_of, with_matches_grouped
+from efface.auditing.sampling import has_matches, sample_of, with_matches_grouped
+from efface.auditing.scorer import quick_scores
 from efface.auditing.utility.search import SearchBenchmark
-from efface.eraser.eraser import run_steps
-from efface.eraser.steps import Step
+from efface.eraser.steps import Step, run_steps
 from efface.methods.fitting import Fit, to_erase
 from efface.methods.search.maps import (
     align_classes,
@@ -57,22 +56,13 @@ class SearchValidation:
 
 
 def fit_for_search(data: Dataset, rng: np.random.Generator, combine: bool = True) -> Fit:
-    """Fit the eraser that gives the best cosine search.
+    """Fit the eraser that gives the best cosine search. Some rows may lack the attribute.
 
     With matches, cross-validation chooses among candidates that include changing nothing. Without them,
     the eraser is a mild one that needs no choice.
-
-    Parameters
-    ----------
-    data : Dataset
-        The rows. Some may lack the attribute.
-    rng : Generator
-        The source of randomness.
-    combine : bool
-        Whether several attribute columns are taken together, or each on its own.
     """
     data = with_matches_grouped(sample_of(data, MAX_ROWS, rng))
-    data = data.with_rows(data.X.astype(np.float32, copy=False))
+    data = data.as_float32()
     varying = Normalizer.of(data.X).varying
     fold = data.folds(FOLDS, rng)
     splits = [(data[fold != number], data[fold == number]) for number in np.unique(fold)]
@@ -96,7 +86,7 @@ def fit_for_search(data: Dataset, rng: np.random.Generator, combine: bool = True
 
 
 def _can_fit(data: Dataset, combine: bool) -> bool:
-    return all(labelled_mask(each).any() for each in to_erase(data, combine).values())
+    return all(each.is_labelled.any() for each in to_erase(data, combine).values())
 
 
 def _candidates(data: Dataset, combine: bool, learn: bool, rng: np.random.Generator) -> dict[str, list[Step]]:
@@ -145,7 +135,7 @@ def _leakage(
     """What the light adversaries read of each attribute, from rows that these steps were not fitted on."""
     found = []
     for name, rows in to_erase(held, combine).items():
-        rows = rows[labelled_mask(rows)].sample(MAX_ATTACKED_ROWS, rng)
+        rows = rows.labelled_rows().sample(MAX_ATTACKED_ROWS, rng)
         if len(np.unique(rows.group_ids)) < 2 * FOLDS or len(np.unique(rows.attribute.values)) < 2:
             continue
         rows = replace(rows, X=run_steps(steps, rows.X), attribute=rows.attribute.compacted())

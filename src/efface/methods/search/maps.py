@@ -7,11 +7,12 @@ import numpy as np
 from scipy.sparse import csr_array
 from sklearn.utils.extmath import randomized_svd
 
-from efface._data.dataset import Dataset, labelled_mask
+from efface._data.dataset import Dataset
 from efface._data.matches import Matches
-from efface._numerics.neighbours import search, unit_rows
-from efface._numerics.router import fit_router, route
-from efface._utils.linalg import matrix_power
+from efface._numerics.classifiers import fit_router, route
+from efface._numerics.moments import group_means
+from efface._numerics.neighbours import search
+from efface._utils.linalg import matrix_power, unit_rows
 from efface.eraser.steps import LowRankAffine, Mixture, Step
 
 MAX_RANK = 128
@@ -79,17 +80,17 @@ def shrink_class_means(attributes: Iterable[Dataset]) -> tuple[np.ndarray, Resca
     """
     centres, offsets, residuals = [], [], []
     for data in attributes:
-        data = data[labelled_mask(data)]
+        data = data.labelled_rows()
         classes = np.unique(data.attribute.as_classes().values, return_inverse=True)[1]
         counts = np.bincount(classes)
         shares = counts / (counts + RARE_CLASS_ROWS)
         shares /= shares.sum()
-        centres.append(shares @ _means(data.X, classes))
-        conditions = np.unique(data.conditions, return_inverse=True)[1]
-        X = data.X - _means(data.X, conditions).astype(np.float32)[conditions]
-        means = _means(X, classes)
+        X = data.X.astype(np.float64)
+        centres.append(shares @ group_means(X, classes))
+        X -= group_means(X, data.conditions)[data.conditions]
+        means = group_means(X, classes)
         offsets.append((means - shares @ means) * np.sqrt(shares)[:, None])
-        residuals.append(X - means.astype(np.float32)[classes])
+        residuals.append((X - means[classes]).astype(np.float32))
     _, spreads, axes = np.linalg.svd(np.concatenate(offsets), full_matrices=False)
     real = spreads > 1e-6 * spreads[0]
     directions, between = axes[real].T, spreads[real] ** 2
@@ -203,8 +204,3 @@ def _contrastive_gradient(
     for rows, direction, length, grad in zip((queries, documents), unit, lengths, unit_grads, strict=True):
         gradient += rows.T @ ((grad - direction * np.vecdot(grad, direction)[:, None]) / length)
     return np.asarray((gradient + gradient.T) / (2 * TEMPERATURE))
-
-
-def _means(X: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    shares = 1 / np.bincount(labels)[labels]
-    return np.asarray(csr_array((shares, (labels, np.arange(len(X))))) @ X)

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from efface._data.dataset import Dataset, labelled_mask
+from efface._data.dataset import Dataset
 from efface._utils.linalg import ridge
 from efface.eraser.steps import Fork, QuantizeSome, Step, Switch
 from efface.methods.codebook.builder import CodeBuilder
@@ -59,7 +59,7 @@ class Dial:
         """
         features, found = self.codes.features, []
         for attribute in self.codes.attributes:
-            rows = labelled_mask(attribute) & ~self.is_coded
+            rows = attribute.is_labelled & ~self.is_coded
             if rows.any():
                 found.append(_read(attribute[rows], features.values[rows, features.task.start :]))
         return tuple(np.max(found or [(np.inf, 100)], axis=0))
@@ -102,7 +102,7 @@ class _Thresholds:
             classes = 2 * classes // count
         n_classes, probabilities = self.readout.shape[1], features @ self.readout
         conditions = labels.conditions if n_labels > 1 else np.zeros(len(labels), int)
-        self._rows = labelled_mask(labels) & (conditions < n_labels) & (classes < n_classes)
+        self._rows = labels.is_labelled & (conditions < n_labels) & (classes < n_classes)
         self._cells = (conditions * n_classes + classes)[self._rows]
         self._counts = np.bincount(self._cells, minlength=n_labels * n_classes).reshape(n_labels, n_classes)
         self._priors = self._counts / self._counts.sum(1, keepdims=True).clip(1)

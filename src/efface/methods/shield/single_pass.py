@@ -5,9 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from efface._data.dataset import Dataset
-from efface._numerics.backend import Backend
-from efface._numerics.normalizer import Normalizer
-from efface._numerics.probe import Examples, Probe, Schedule, TrainableNetwork
+from efface._numerics.moments import Normalizer
+from efface._numerics.networks import Backend, Examples, Probe, Schedule, TrainableNetwork
 from efface.eraser.steps import Network, input_gradient
 
 HIDDEN, CRITIC_HIDDEN = 384, 256

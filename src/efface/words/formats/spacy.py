@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from efface.eraser.sketch import row_hashes
+from efface.eraser.fitted_rows import row_hashes
 from efface.errors import InputError, require, warn
 
 

@@ -1,18 +1,99 @@
-"""What erasure keeps of the vectors themselves: their neighbours, their variance and their position."""
+"""The protocol of a utility, and those that a fit's budgets can rest on: the task, neighbours and variance."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, ClassVar, Protocol
 
 import numpy as np
 
 from efface._data.dataset import Dataset
-from efface._data.split import Split
-from efface._numerics.neighbours import nearest, unit_rows
-from efface._numerics.scaling import Standardiser
-from efface._utils.linalg import ridge
-from efface.auditing.utility.base import FOLDS, Measurement, Utility
-from efface.eraser.sketch import row_hashes
+from efface._data.reader import Split
+from efface._numerics.classifiers import TaskHead, has_task
+from efface._numerics.moments import Standardiser
+from efface._numerics.neighbours import nearest
+from efface._utils.linalg import ridge, unit_rows
+from efface._utils.threads import parallel_map
+from efface.auditing.utility.fairness import HeadResult, evaluate_head
+from efface.eraser.fitted_rows import row_hashes
 
+FOLDS = 3
+Heads = list[tuple[Callable[[np.ndarray], np.ndarray], np.ndarray]]  # each with the rows that it predicts
 N_NEIGHBOURS, MAX_SEARCHED_ROWS = 10, 5_000
 RIDGE = 10.0
 MAX_EXACT_DIMENSION, SKETCH_DIMENSION = 1024, 256
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """`score` is in percent, and higher is better. `detail` is whatever else a report can show."""
+
+    score: float
+    detail: Any = None
+
+
+class Utility(Protocol):
+    """One thing that erasure should keep. It is built from the original rows, and scores any erased version."""
+
+    name: ClassVar[str]  # its key in results, histories and budgets
+    title: ClassVar[str]  # its name in reports
+    of_vectors: ClassVar[bool] = False  # if so, it needs no labels, and the original rows score 100
+
+    def __init__(self, original: Split, seed: int) -> None: ...
+
+    @staticmethod
+    def applies(original: Split) -> bool:
+        """Whether these rows have the labels that it needs."""
+        return True
+
+    def measure(self, erased: Split) -> Measurement: ...
+
+
+class Task(Utility):
+    """The accuracy, or R², of a head that is retrained on erased rows. The detail is a `HeadResult`."""
+
+    name = "task"
+    title = "Task score"
+
+    def __init__(self, original: Split, seed: int) -> None:
+        self._original, self._seed = original, seed
+
+    @staticmethod
+    def applies(original: Split) -> bool:
+        return has_task(original.test)
+
+    def measure(self, erased: Split) -> Measurement:
+        heads = self._original_heads if erased is self._original else self._train(erased)
+        result = _evaluate(heads, erased.test)
+        return Measurement(result.accuracy, result)
+
+    def frozen(self, erased: Split) -> HeadResult:
+        """A head that was trained before erasure, given the erased rows."""
+        return _evaluate(self._original_heads, erased.test)
+
+    @cached_property
+    def _original_heads(self) -> Heads:
+        return self._train(self._original)
+
+    def _train(self, rows: Split) -> Heads:
+        if rows.train is not None and not has_task(rows.train):
+            rows = Split(rows.test)
+        return list(parallel_map(lambda part: (_head(part[0]), part[1]), rows.parts(FOLDS, self._seed)))
+
+
+def _head(train: Dataset) -> Callable[[np.ndarray], np.ndarray]:
+    if has_task(train):
+        return TaskHead(train).predict
+    assert train.task is not None
+    known = train.task.values[train.task.known]  # one value, or none, when a rare label missed this fold
+    return lambda X: np.full(len(X), known[0] if len(known) else 0)
+
+
+def _evaluate(heads: Heads, test: Dataset) -> HeadResult:
+    predictions = np.zeros(len(test))
+    for predict, mask in heads:
+        predictions[mask] = predict(test.X[mask])
+    return evaluate_head(test, predictions)
 
 
 class Neighbours(Utility):
@@ -34,7 +115,7 @@ class Neighbours(Utility):
         self._before = self._neighbours(original)
 
     def _neighbours(self, split: Split) -> np.ndarray:
-        X = np.concatenate([part.X for part in (split.test, split.train, split.spare) if part])[self._rows]
+        X = split.X[self._rows]
         if (few := _distinct_rows(X)) is not None:
             X = _in_own_span(few[0])[few[1]]
         return nearest(X[self._queries], X, N_NEIGHBOURS, skip=self._queries)
