@@ -58,6 +58,7 @@ WHOLE = {
     "joined flacs": sound_file(HISS, "FLAC") + sound_file(TONE, "FLAC"),
     "chained oggs": sound_file(HISS, "OGG") + sound_file(TONE, "OGG"),
     "wav from a pipe": WAV[:4] + b"\x24\0\0\0" + WAV[8:40] + bytes(4) + WAV[44:],
+    "wav of unknown length": WAV[:4] + b"\xff" * 4 + WAV[8:40] + b"\xff" * 4 + WAV[44:],
     "wav with a tag": WAV + COVER_ART,
     "a title in Latin-1": WAV[:4]
     + struct.pack("<I", len(WAV) + 18)
@@ -136,6 +137,7 @@ REFUSED = {
     "floats": ("image", image_file(GREY.convert("F"), "tiff"), "no fixed range"),
     "a box": ("image", {"path": "a.png", "box": [0, 0, 2, 2]}, "also holds 'box'"),
     **{kind: ("audio", 2 * sound_file(HISS, kind), "bytes follow") for kind in ("WAV", "AIFF", "RF64")},
+    **{f"cut {kind}": ("audio", sound_file(SOUND, kind)[:30_000], "cut short") for kind in ("WAV", "AIFF")},
     "cut flac": ("audio", FLAC[:30_000], "damaged"),
     "playlist": ("audio", b"ffconcat version 1.0\nfile a.wav\n", "no known audio format"),
     "a span": ("audio", {"path": "a.wav", "start": 0, "end": 1.5}, "also holds 'start', 'end'"),

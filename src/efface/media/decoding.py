@@ -14,6 +14,7 @@ from efface.errors import require
 FORMATS = "aac,aiff,au,caf,flac,ircam,matroska,mov,mp3,nistsphere,ogg,voc,w64,wav"
 ID3_HEADER = re.compile(rb"ID3[\x02-\x04]\x00.([\x00-\x7f]{4})", re.DOTALL)
 MAX_TRAILING_BYTES = 512  # padding, or an old ID3 tag
+UNKNOWN_LENGTH = 0x7F00_0000  # or more, in the header of a file that was written to a pipe
 MIN_SECONDS = 0.05  # a speech model's first frame needs most of this
 
 
@@ -41,7 +42,7 @@ def decode_audio(content: bytes) -> Clip:
         raise ValueError(f"it is damaged, or in no known audio format: {error.strerror}") from error
     if not parts:
         raise ValueError("it holds no sound")
-    _check_nothing_follows(content, max((packet.pos or 0) + packet.size for packet in packets))
+    _check_length(content, max((packet.pos or 0) + packet.size for packet in packets))
     rate = parts[0].rate
     return _checked(np.concatenate([resample_poly(part.samples, rate, part.rate) for part in parts]), rate)
 
@@ -66,11 +67,13 @@ def _mono(frames: list[Any]) -> Clip:
     return Clip(np.concatenate(blocks), frames[0].sample_rate)
 
 
-def _check_nothing_follows(content: bytes, end_of_sound: int) -> None:
-    """WAV and its like are read only as far as their header says."""
+def _check_length(content: bytes, end_of_sound: int) -> None:
+    """FFmpeg reads WAV and its like only as far as their header says, or as far as the file goes, in silence."""
     magic, rest = content[:4], content[end_of_sound:]
     if magic in (b"RIFF", b"FORM"):
         stated_end = 8 + int.from_bytes(content[4:8], "little" if magic == b"RIFF" else "big")
+        if len(content) + MAX_TRAILING_BYTES < stated_end < UNKNOWN_LENGTH:
+            raise ValueError(f"it is cut short: it has {len(content):,} of its {stated_end:,} bytes")
         rest = _without_id3_tags(content[max(stated_end, end_of_sound) :])
     elif magic not in (b"RF64", b"riff", b"caff") or magic not in rest:
         return
