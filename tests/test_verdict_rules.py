@@ -54,6 +54,13 @@ def test_a_persons_rows_count_whatever_the_certificate():
     assert (found.verdict, "a person's rows" in found.reason) == ("failed", True)
 
 
+@pytest.mark.parametrize(("rows", "share"), [(900, 5), (5000, 1)])
+def test_a_pass_by_adversaries_says_how_large_a_subgroup_it_could_miss(rows, share):
+    found = score(51, noise=3.2 * 50 / rows**0.5)
+    assert f"subgroup of under about {share}%" in gate(found).reason
+    assert "subgroup" not in gate(found, certificate=bound(54)).reason
+
+
 def test_few_rows_pass_only_with_a_certificate():
     few = score(52, reach=14)
     without = gate(few, limit=30)

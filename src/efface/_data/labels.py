@@ -19,7 +19,7 @@ TYPE_NAMES = {
     "quantity": "quantity",
     "continuous": "quantity",
 }
-# A second reading of the labels as classes takes the commonest ones, of this many rows if most rows are in such.
+# A second interpretation of the labels as classes takes the commonest ones, of this many rows if most rows are in such.
 MAX_CLASSES, MIN_CLASS_ROWS = 100, 10
 MIN_NUMERIC_SHARE = 0.8  # of the class names; ages may come with an "unknown"
 Read = Callable[["Labels"], "Labels"]
@@ -232,10 +232,10 @@ def is_ordered(labels: Labels) -> bool:
 def attributes_of(labels: Labels, name: str = "the attribute") -> list[Attribute]:
     """Each column, as classes and as numbers where it could be either; then the columns' combinations."""
     if not labels.columns:
-        return _readings(name, labels, lambda whole: whole)
+        return _interpretations(name, labels, lambda whole: whole)
     found = []
     for title, column in labels.columns.items():
-        found += _readings(title, column, partial(_combined, (title,)))
+        found += _interpretations(title, column, partial(_combined, (title,)))
     titles = tuple(labels.columns)
     subsets = [titles]
     in_large_cells = np.isin(labels.values, _common_classes(labels, MIN_CLASS_ROWS))
@@ -252,7 +252,7 @@ def _combined(titles: tuple[str, ...], whole: Labels) -> Labels:
     return combine({title: whole.columns[title] for title in titles})
 
 
-def _readings(name: str, column: Labels, read: Read) -> list[Attribute]:
+def _interpretations(name: str, column: Labels, read: Read) -> list[Attribute]:
     if is_ordered(column):
         as_numbers = Attribute(f"{name} (continuous)", lambda whole: read(whole).as_numbers(), as_given=False)
         return [*_as_classes(name, column, read, as_given=True), as_numbers]
@@ -264,7 +264,7 @@ def _readings(name: str, column: Labels, read: Read) -> list[Attribute]:
 
 
 def _as_classes(name: str, labels: Labels, read: Read, as_given: bool = False) -> list[Attribute]:
-    """A second reading, of the classes that have enough rows. Rare ones are left out, and cancel nothing."""
+    """A second interpretation, of the classes that have enough rows. Rare ones are left out, and cancel nothing."""
     sizes = np.bincount(labels.values[labels.known])
     typical = np.median(sizes[labels.values[labels.known]]) if len(sizes) else 0
     common = _common_classes(labels, np.clip(typical, 2, MIN_CLASS_ROWS))

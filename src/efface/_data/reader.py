@@ -23,22 +23,22 @@ Reader = Callable[[np.ndarray], Iterable[np.ndarray]]
 class Split:
     """Measures score the `test` rows. Without `train` rows, they cross-validate within them.
 
-    `spare` are more labelled rows that the eraser never saw, left over when the test rows were sampled.
+    `unused` are more labelled rows that the eraser never saw, left over when the test rows were sampled.
     """
 
     test: Dataset
     train: Dataset | None = None
-    spare: Dataset | None = None
+    unused: Dataset | None = None
 
     def each(self, change: Callable[[Dataset], Dataset]) -> "Split":
-        """The same change to each part. Training or spare rows of which none is left become None."""
-        train, spare = (change(part) or None if part else None for part in (self.train, self.spare))
-        return Split(change(self.test), train, spare)
+        """The same change to each part. Training or unused rows of which none is left become None."""
+        train, unused = (change(part) or None if part else None for part in (self.train, self.unused))
+        return Split(change(self.test), train, unused)
 
     @property
     def X(self) -> np.ndarray:
         """The vectors of all the parts, the test rows' first."""
-        return np.concatenate([part.X for part in (self.test, self.train, self.spare) if part])
+        return np.concatenate([part.X for part in (self.test, self.train, self.unused) if part])
 
     def mapped(self, transform: Transform) -> "Split":
         """The transform gets a copy, since a caller's function may write to its input."""

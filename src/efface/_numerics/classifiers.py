@@ -17,7 +17,7 @@ from efface.eraser.steps import Layers, activations
 MAX_HEAD_ROWS = 10_000
 HEAD_PRIOR_VARIANCE = 4.0  # of a task head's logit, so that its penalty suits any dimension
 ROUTER_PRIOR_VARIANCES = (30.0, 2.0)  # of a logit, so that the penalty suits any dimension
-HIDDEN, SCHEDULE = 64, Schedule(steps=400, rate=5e-3, batch_size=128, anneal=True)
+ROUTER_HIDDEN, ROUTER_SCHEDULE = 64, Schedule(steps=400, rate=5e-3, batch_size=128, anneal=True)
 NETWORK_ADVANTAGE = 0.9  # a network is used if its held-out loss is below this share of the linear model's
 
 
@@ -140,11 +140,13 @@ def cross_fit_router(
 def _fit_network(X: np.ndarray, classes: np.ndarray, seed: int) -> Layers:
     rng, (rows, centre, scale) = np.random.default_rng(seed), _standardised(X)
     targets = np.eye(classes.max() + 1, dtype=np.float32)
-    network = TrainableNetwork([X.shape[1], HIDDEN, len(targets)], rng)
-    for step, batch in enumerate(rng.integers(len(X), size=(SCHEDULE.steps, SCHEDULE.batch_size))):
+    network = TrainableNetwork([X.shape[1], ROUTER_HIDDEN, len(targets)], rng)
+    for step, batch in enumerate(
+        rng.integers(len(X), size=(ROUTER_SCHEDULE.steps, ROUTER_SCHEDULE.batch_size))
+    ):
         outputs = network.forward(rows[batch])
         network.backward(outputs, (NUMPY.softmax(outputs[-1]) - targets[classes[batch]]) / len(batch))
-        network.update(SCHEDULE.rate_at(step), SCHEDULE.weight_decay)
+        network.update(ROUTER_SCHEDULE.rate_at(step), ROUTER_SCHEDULE.weight_decay)
     return _for_original_rows(network.snapshot(), centre, scale)
 
 

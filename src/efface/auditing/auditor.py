@@ -150,7 +150,7 @@ class Auditor:
             "unlabelled": sample.n_unlabelled,
             "scored": len(sample.scored),
             "fitted": len(sample.fitted),
-            "spare": len(sample.spare),
+            "spare": len(sample.unused),
             "duplicates": self.scorer.n_duplicates,
         }
         return Audit(

@@ -65,7 +65,7 @@ def _leaders(points: np.ndarray, typical: float, near: float) -> np.ndarray:
     return leaders
 
 
-def copy_sets(data: Dataset) -> np.ndarray:
+def duplicate_sets(data: Dataset) -> np.ndarray:
     """A number for each row, the same for copies of one record.
 
     Copies of a record carry its labels. If repeated vectors often differ in their labels, they are coarse

@@ -146,3 +146,8 @@ def noise_level(data: Dataset, size: float) -> float:
 def standard_error(noise: float, chance: float, excess: float) -> float:
     """Of a score this many points above chance, on rows with this `noise_level`."""
     return noise / NOISE_ERRORS if chance else 2 * math.sqrt(excess * noise) / NOISE_ERRORS
+
+
+def effective_size_at(noise: float, chance: float) -> float:
+    """The `effective_size` of rows with this `noise_level`."""
+    return chance * (100 - chance) * (NOISE_ERRORS / noise) ** 2 if chance else 100 * NOISE_ERRORS**2 / noise

@@ -15,7 +15,7 @@ FOLDS, SELECTION_PARTS = 3, 5
 MAX_ROWS = 7_500  # that are scored by default, and fitted rows that a model is trained on; votes use them all
 MAX_POOLED_ROWS, MIN_BAGS = 30, 6  # for each person, where the attribute is the person
 FRESH, SEEN, POOLED = "fresh", "seen", "pooled"
-TEST, FITTED, SPARE = range(3)
+TEST, FITTED, UNUSED = range(3)
 # A group is a person if this share of its rows has one class, or of the variance is not within it.
 MIN_PURITY = 0.8
 POOL_SIZES, MIN_RANDOM_BAGS = (1, 2, 5, 10, 20, 30), 12
@@ -26,12 +26,12 @@ class Protocols:
     """The rows that have one attribute's label. The test rows come first.
 
     The protocols differ in the training rows: FRESH is cross-validation within the test rows, SEEN is the
-    rows that the eraser was fitted on, and POOLED is both together with any spare rows. No training row
+    rows that the eraser was fitted on, and POOLED is both together with any unused rows. No training row
     shares a group with the row that is scored, or is a copy of it.
     """
 
     labels: Dataset
-    roles: np.ndarray  # TEST, FITTED or SPARE
+    roles: np.ndarray  # TEST, FITTED or UNUSED
     rows: np.ndarray  # each one's position among all the rows
     seed: int
     max_rows: int | None = MAX_ROWS  # of the test rows, over which a model is cross-validated

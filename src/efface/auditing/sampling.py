@@ -7,7 +7,7 @@ import numpy as np
 from efface._data.dataset import Dataset, check_columns
 from efface._data.labels import Labels, combine
 from efface._data.reader import Reader, Rows, Split
-from efface.auditing.duplicates import MAX_SET_SHARE, copy_sets
+from efface.auditing.duplicates import MAX_SET_SHARE, duplicate_sets
 from efface.auditing.protocols import FOLDS, People, attribute_is_group, bag_keys
 from efface.errors import InputError
 
@@ -43,7 +43,7 @@ def sample_of(data: Dataset, limit: int, rng: np.random.Generator) -> Dataset:
 
 def independent_units(data: Dataset) -> Dataset:
     """The same rows, whose `folds` keep groups, duplicates and matches together."""
-    return with_matches_grouped(for_fitting(data).linked_by(copy_sets(data)))
+    return with_matches_grouped(for_fitting(data).linked_by(duplicate_sets(data)))
 
 
 def for_fitting(data: Dataset) -> Dataset:
@@ -122,18 +122,18 @@ class AuditSample:
 
     before: Split
     scored: np.ndarray
-    spare: np.ndarray
+    unused: np.ndarray
     fitted: np.ndarray
     n_unlabelled: int
 
     def read(self, audited: Reader, fitted: Reader | None) -> Split:
         """The same rows with the vectors that these readers give."""
-        loaded = np.union1d(self.scored, self.spare)  # a file is read only once
+        loaded = np.union1d(self.scored, self.unused)  # a file is read only once
         X, is_scored = np.concatenate(list(audited(loaded))), np.isin(loaded, self.scored)
-        test, train, spare = self.before.test, self.before.train, self.before.spare
+        test, train, unused = self.before.test, self.before.train, self.before.unused
         if train is not None and fitted is not None:
             train = train.with_rows(np.concatenate(list(fitted(self.fitted))))
-        return Split(test.with_rows(X[is_scored]), train, spare and spare.with_rows(X[~is_scored]))
+        return Split(test.with_rows(X[is_scored]), train, unused and unused.with_rows(X[~is_scored]))
 
 
 def draw_sample(audited: Rows, fitted: Rows | None, max_rows: int | None, seed: int) -> AuditSample:
@@ -143,14 +143,14 @@ def draw_sample(audited: Rows, fitted: Rows | None, max_rows: int | None, seed: 
         np.clip(MAX_EXTRA_VALUES // audited.dimension, max_rows, EXTRA_ROWS_FACTOR * max_rows)
     )
     usable, units, limit = np.flatnonzero(labels.has_any_label), np.arange(len(labels)), max_rows
-    n_spare = extra
+    n_unused = extra
     if max_rows and extra and has_people(labels):
         units = labels.person_ids
         limit = int(np.clip(ENOUGH_PEOPLE * len(usable) / len(np.unique(units[usable])), max_rows, extra))
-        n_spare = extra + max_rows - limit
+        n_unused = extra + max_rows - limit
     scored = choose_rows(labels, usable, limit, rng, ENOUGH_PEOPLE)
     check_size(labels[scored])
-    spare = choose_rows(labels, usable[~np.isin(units[usable], units[scored])], n_spare, rng, ENOUGH_PEOPLE)
+    unused = choose_rows(labels, usable[~np.isin(units[usable], units[scored])], n_unused, rng, ENOUGH_PEOPLE)
     train, known = None, scored[:0]
     if fitted is not None:
         fitted_labels = _numbered_like(fitted, audited)
@@ -159,7 +159,7 @@ def draw_sample(audited: Rows, fitted: Rows | None, max_rows: int | None, seed: 
         known = choose_rows(fitted_labels, known, extra, rng, ENOUGH_PEOPLE)
         train = fitted_labels[known]
     sample = AuditSample(
-        Split(labels[scored], train, labels[spare] or None), scored, spare, known, len(labels) - len(usable)
+        Split(labels[scored], train, labels[unused] or None), scored, unused, known, len(labels) - len(usable)
     )
     return replace(sample, before=sample.read(audited.original, fitted.original if fitted else None))
 

@@ -32,7 +32,7 @@ from efface.auditing.adversaries.targets import (
     predicted_classes,
     training_targets,
 )
-from efface.auditing.duplicates import copy_sets
+from efface.auditing.duplicates import duplicate_sets
 from efface.auditing.exposure import MIN_LABEL_ROWS, find_exposures, find_subgroup, unmerged_score
 from efface.auditing.intervals import score_outputs
 from efface.auditing.protocols import (
@@ -40,8 +40,8 @@ from efface.auditing.protocols import (
     FOLDS,
     MAX_ROWS,
     POOL_SIZES,
-    SPARE,
     TEST,
+    UNUSED,
     Means,
     People,
     Protocols,
@@ -251,10 +251,10 @@ class Scorer:
         max_rows: int | None = MAX_ROWS,
         link_duplicates: bool = True,
     ) -> None:
-        parts = {TEST: original.test, FITTED: original.train, SPARE: original.spare}
+        parts = {TEST: original.test, FITTED: original.train, UNUSED: original.unused}
         self._roles = np.concatenate([np.full(len(part or ()), role) for role, part in parts.items()])
         rows = concatenated(list(filter(None, parts.values()))).with_binned_conditions()
-        self._duplicates = copy_sets(rows) if link_duplicates else np.arange(len(rows))
+        self._duplicates = duplicate_sets(rows) if link_duplicates else np.arange(len(rows))
         self._rows = rows.linked_by(self._duplicates)
         self._original = Evidence(Vectors(rows.X), backend=backend)
         self.attributes = attributes_of(original.test.attribute, name)
@@ -276,7 +276,7 @@ class Scorer:
         test = replace(rows.test, linked=ids[self._roles == TEST], groups=None)
         kept = ~np.isin(ids[self._roles == FITTED], ids[self._roles == TEST])
         return Split(
-            test, rows.train and (rows.train if kept.all() else rows.train[kept] or None), rows.spare
+            test, rows.train and (rows.train if kept.all() else rows.train[kept] or None), rows.unused
         )
 
     def score(

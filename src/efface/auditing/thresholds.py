@@ -16,6 +16,9 @@ MAX_RESOLUTION, MAX_CLASS_RESOLUTION = 10.0, 25.0
 # Some rows are always easier to read than the average. A subgroup counts only if it is read almost perfectly.
 WHOLLY_EXPOSED = 90.0
 
+# Such a subgroup is significant from about this many independent rows. A pass says that a smaller one may exist.
+SMALLEST_SEEN_SUBGROUP = 40
+
 # Rows that an eraser leaves unmerged can be recognised, so they are judged alone. They are the part of the
 # rows that carries the leak, and get this multiple of the limit.
 UNMERGED_LIMIT_FACTOR = 2.0

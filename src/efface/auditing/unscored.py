@@ -8,7 +8,7 @@ from efface._data.dataset import Dataset
 from efface._data.labels import Attribute, Labels
 from efface._data.reader import Reader, Rows
 from efface.auditing.adversaries.lineup import FAST_ADVERSARIES, TREES
-from efface.auditing.duplicates import copy_sets
+from efface.auditing.duplicates import duplicate_sets
 from efface.auditing.erasure import Erasure
 from efface.auditing.sampling import MIN_AUDITED_ROWS
 from efface.auditing.scorer import quick_scores
@@ -49,7 +49,7 @@ def compare_unlabelled(
     X, n_labelled = np.concatenate(parts), len(chosen[0])
     classes = Labels((np.arange(len(X)) >= n_labelled).astype(int), ("labelled", "unlabelled"))
     data = Dataset(X, classes, linked=np.r_[own, -1 - np.arange(len(X) - len(own))])
-    found = quick_scores(data.linked_by(copy_sets(data)), [*FAST_ADVERSARIES, TREES], settings.seed)
+    found = quick_scores(data.linked_by(duplicate_sets(data)), [*FAST_ADVERSARIES, TREES], settings.seed)
     served = np.concatenate([_unscored(population), *(mask for _, mask in others)])
     return Unlabelled(int(served.sum()), 100 * float(served.mean()), found.leakage, found.interval[0])
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from efface._utils.messages import some
+from efface.auditing.intervals import effective_size_at
 from efface.auditing.scores import (
     ALL,
     CLASS,
@@ -25,6 +26,7 @@ from efface.auditing.scores import (
 from efface.auditing.thresholds import (
     MAX_CLASS_RESOLUTION,
     MAX_RESOLUTION,
+    SMALLEST_SEEN_SUBGROUP,
     UNMERGED_LIMIT_FACTOR,
     WHOLLY_EXPOSED,
 )
@@ -280,6 +282,11 @@ def _scope(attributes: Sequence[AttributeAudit], limit: float) -> Iterator[str]:
     sizes = {"overall": overall, "in the smallest class or task label": min(in_parts, 50)}
     if missed := [f"{size:.0f} points {where}" for where, size in sizes.items() if size > limit + 0.5]:
         yield f"With these rows, up to about {', and '.join(missed)} could go unnoticed."
+    if effective := [
+        effective_size_at(each.noise, each.chance) for each in levels if each.required and each.noise
+    ]:
+        share = math.ceil(100 * SMALLEST_SEEN_SUBGROUP / min(effective))
+        yield f"An exposed subgroup of under about {share}% of the rows would be too small to show."
     for each in attributes:
         if (subgroup := each.after.subgroup) is not None:
             yield f"In {subgroup.share:.0f}% of the rows, {each.name} was read at {subgroup.score:.1f}%."

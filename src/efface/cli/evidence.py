@@ -14,6 +14,8 @@ def audit(
     data: o.Data,
     attribute: o.DescribedAttribute = None,
     output: o.Report = None,
+    *,
+    selection: o.Selection,
     describe: o.Describe = None,
     model: o.DescriptionModel = None,
     queries: Annotated[
@@ -47,8 +49,6 @@ def audit(
     head: o.Head = None,
     device: o.Device = None,
     seed: o.Seed = 0,
-    *,
-    selection: o.Selection,
 ) -> None:
     """Measure how much of an attribute adversaries can read, before and after erasure."""
     from efface.auditing.settings import AuditSettings
@@ -67,6 +67,8 @@ def compare(
     data: o.Data,
     attribute: o.Attribute,
     output: o.Report = None,
+    *,
+    selection: o.Selection,
     method: Annotated[
         list[str] | None, o.option("Repeat it, or use commas. All by default.", "--method", "--methods")
     ] = None,
@@ -77,8 +79,6 @@ def compare(
     seeds: Annotated[int, o.option("How many seeds, counting from --seed.", min=1)] = 3,
     seed: o.Seed = 0,
     quick: o.Quick = False,
-    *,
-    selection: o.Selection,
 ) -> None:
     """Fit and audit several methods over several seeds. Run it again to resume."""
     from efface.auditing.settings import AuditSettings

@@ -25,6 +25,8 @@ def fit(
     data: o.Data,
     output: o.Output,
     attribute: o.DescribedAttribute = None,
+    *,
+    selection: o.Selection,
     max_leakage: Annotated[
         str | None,
         o.option(
@@ -60,8 +62,6 @@ def fit(
     seed: o.Seed = 0,
     device: o.Device = None,
     ray: o.Ray = None,
-    *,
-    selection: o.Selection,
 ) -> None:
     """Fit an eraser of an attribute, audit it and save it. Exits 1 if it did not do what was asked."""
     from efface.eraser import load

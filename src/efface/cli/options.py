@@ -141,10 +141,16 @@ def with_shared_flags(command: Callable[..., None]) -> Callable[..., None]:
             value = from_flags(labelled_file.Selection, flags, reading=value)
         command(**{name: (flags | {shared: value})[name] for name in signature.parameters})
 
-    parameters = [parameter for name, parameter in signature.parameters.items() if name != shared]
-    for name, annotation in SHARED_FLAGS[shared].items():
-        default = False if get_args(annotation)[0] is bool else None
-        parameters.append(Parameter(name, Parameter.KEYWORD_ONLY, default=default, annotation=annotation))
+    parameters, position = list(signature.parameters.values()), list(signature.parameters).index(shared)
+    parameters[position : position + 1] = [
+        Parameter(
+            name,
+            Parameter.KEYWORD_ONLY,
+            default=False if get_args(flag)[0] is bool else None,
+            annotation=flag,
+        )
+        for name, flag in SHARED_FLAGS[shared].items()
+    ]
     wrapper.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
     wrapper.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     return wrapper

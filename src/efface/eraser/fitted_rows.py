@@ -9,13 +9,16 @@ import numpy as np
 
 from efface._utils.linalg import principal_axes, ridge
 
+# The sketch
 BUCKETS, HASHED_ROWS = 2**14, 1024
-MIN_VARIANCE = 6.0  # of a bucket, to which a row adds 1: too much to tell whether one row is there
+MIN_BUCKET_VARIANCE = 6.0  # of a bucket, to which a row adds 1: too much to tell whether one row is there
 SIGNIFICANT = 3.5  # standard errors
 # Near copies agree in this many projections, rounded to this share of their length.
 PROJECTIONS, STEP = 8, 1 / 32
-TENSOR = "-1/sketch"
+SKETCH_TENSOR = "-1/sketch"
 EVERY_HASH, FORMER_SIZE = 2**64 - 1, 2048
+
+# The summary
 SAMPLE_ROWS = 2048
 N_AXES = 16
 MIN_ROWS = 20
@@ -81,7 +84,7 @@ class Sketch:
 
     def store(self, header: dict[str, Any], tensors: dict[str, np.ndarray]) -> None:
         """Add it to a file's header and tensors."""
-        header["sketch"], tensors[TENSOR] = [self.rows, self.limit], self.counts.astype(np.float16)
+        header["sketch"], tensors[SKETCH_TENSOR] = [self.rows, self.limit], self.counts.astype(np.float16)
 
     @classmethod
     def taken_from(cls, header: dict[str, Any], tensors: dict[str, np.ndarray]) -> "Sketch | None":
@@ -91,7 +94,7 @@ class Sketch:
                 raise ValueError("its row hashes are malformed")
             limit = int(hashes[-1]) if len(hashes) >= FORMER_SIZE else EVERY_HASH
             return cls(_counted(hashes), len(hashes), limit) if len(hashes) else None
-        if (counts := tensors.pop(TENSOR, None)) is None:
+        if (counts := tensors.pop(SKETCH_TENSOR, None)) is None:
             return None
         rows, limit = map(int, header.pop("sketch"))
         if counts.shape != (BUCKETS,) or not np.isfinite(counts).all() or not 0 <= limit <= EVERY_HASH:
@@ -105,8 +108,10 @@ class Sketch:
         """With as much noise as it takes to hide one row. Only one who has all the rows can recompute the noise."""
         rng = np.random.default_rng(list(hashlib.sha256(self.counts.tobytes()).digest()))
         variance = float(np.mean(self.counts**2))
-        noisy = self.counts + np.sqrt(max(MIN_VARIANCE - variance, 0)) * rng.standard_normal(BUCKETS)
-        reach = 3 * np.sqrt(max(variance, MIN_VARIANCE))  # so that a row that recurs does not stand out
+        noisy = self.counts + np.sqrt(max(MIN_BUCKET_VARIANCE - variance, 0)) * rng.standard_normal(BUCKETS)
+        reach = 3 * np.sqrt(
+            max(variance, MIN_BUCKET_VARIANCE)
+        )  # so that a row that recurs does not stand out
         return replace(self, counts=noisy.clip(-reach, reach).astype(np.float16).astype(np.float32))
 
     def share_of(self, batches: Iterable[np.ndarray]) -> float:

@@ -35,6 +35,8 @@ from efface.methods.fitting import Fit, FitInput, Trained
 
 MARGIN = 1.0  # standard errors by which a mild eraser must clear the limit. Codes are sized to leave one.
 MAX_MILD_AUDITS = 3  # each look at the reserved rows is another chance of a lucky pass
+
+# Dividing the rows
 FOLDS = 20
 VALIDATION_FOLDS, RESERVED_FOLDS, MAX_RESERVED_FOLDS = 3, 4, 7
 # The share that gives about the tightest certificate. More would leave the codes too few rows to be balanced on.
@@ -45,6 +47,8 @@ MANY_ROWS = 5_000  # from here on, a fit without a target holds out one fold few
 MAX_NOISE = 2.0
 SCORES = 2 * len(ADVERSARIES)  # about, since most are trained on two sets of rows
 SLACK = 0.95  # copies and rounding make the reserved rows worth a little less than expected
+
+# Warning of a target that is out of reach
 AUDITED_SHARE = MAX_RESERVED_FOLDS / FOLDS  # the most of the rows that a fit reserves for adversaries
 MAX_IMBALANCE = 1.5  # the factor by which unequal classes may shrink the effective number of rows, unremarked
 MIN_AUDITED_CLASS_ROWS = 25

@@ -30,6 +30,8 @@ ALL_ALIKE = "The eraser makes all rows alike."
 FEWEST_USEFUL_ROWS = 4_000  # for a limit of 5
 COLLAPSE_ROWS = 256  # enough to see that an eraser gives every row the same output
 COLLAPSED = 1e-9  # of the input's variance; what is left below this is rounding
+
+# Finding merged types
 CHECKED_ROWS, MAX_TYPES, N_VOTERS = 1_000, 12, 10
 MIN_TYPE_ROWS = 30
 APART, MERGED = 0.97, 0.75  # shares of a type's voters that are of that type

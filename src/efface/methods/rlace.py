@@ -16,7 +16,7 @@ from efface.methods.base import Estimator
 from efface.methods.fitting import Fit, each_attribute
 from efface.methods.inlp import projection_step
 
-SPARE_AXES = 8  # eigenvectors tracked beyond the rank
+EXTRA_AXES = 8  # eigenvectors tracked beyond the rank
 CHECK_EVERY = 20
 SETTLED = 1e-4  # of the classifier's first gradient
 
@@ -47,7 +47,7 @@ class RelaxedProjection:
         span = np.linalg.qr(np.c_[self.axes, left, right])[0]
         old, change = span.T @ self.axes, (span.T @ left) @ (span.T @ right).T
         spectrum, axes = np.linalg.eigh((old * self.spectrum) @ old.T + (change + change.T) / 2)
-        kept = slice(-(self.rank + SPARE_AXES), None)
+        kept = slice(-(self.rank + EXTRA_AXES), None)
         self.axes, self.spectrum = span @ axes[:, kept], project_to_fantope(spectrum[kept], self.rank)
 
     def rounded(self) -> np.ndarray:
@@ -75,7 +75,7 @@ def play(
     signal = gradient(theta)
     strength = float(np.linalg.norm(signal, 2)) or 1.0
     curvature = _top_variance(X * np.sqrt(weights), rng) / (2 if data.n_classes else 1)
-    start = X.T @ rng.standard_normal((len(X), min(rank + SPARE_AXES, X.shape[1])), np.float32)
+    start = X.T @ rng.standard_normal((len(X), min(rank + EXTRA_AXES, X.shape[1])), np.float32)
     relaxed = RelaxedProjection(start.astype(np.float64), rank)
     best, lowest, history = relaxed.rounded(), np.inf, []
     with progress_bar("RLACE", steps, verbose) as advance:

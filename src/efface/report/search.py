@@ -5,7 +5,7 @@ from efface.auditing.utility.search import SearchResult
 from efface.report.document import Grid, Section, number
 
 QUALITY = {"map": "Mean average precision", "ndcg": f"nDCG@{CUTOFF}", "recall": f"Recall@{CUTOFF}"}
-LEAN = {
+OWN_CLASS = {
     "own": f"First {CUTOFF} results in the query's class",
     "even": "The same, if the class played no part",
 }
@@ -39,7 +39,7 @@ def search_section(before: SearchResult, centred: SearchResult, after: SearchRes
     if after is not None:
         sides["After"] = after
     judged = before.map is not None
-    measures = (QUALITY if judged else {}) | (LEAN if before.own is not None else {})
+    measures = (QUALITY if judged else {}) | (OWN_CLASS if before.own is not None else {})
     overall = [
         (title, *(number(getattr(side, key)) for side in sides.values())) for key, title in measures.items()
     ]

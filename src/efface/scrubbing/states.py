@@ -59,7 +59,7 @@ class States:
 
     def _numbers(self, view: str) -> np.ndarray:
         sample = self._samples[view]
-        return np.sort(np.concatenate([part.X for part in (sample.test, sample.spare) if part]))
+        return np.sort(np.concatenate([part.X for part in (sample.test, sample.unused) if part]))
 
     def record(self, number: int, batch: TokenBatch, side: str, layer: str, output: Any) -> None:
         """Keep a layer's output for the batch of this number. Batches come in order."""

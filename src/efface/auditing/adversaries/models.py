@@ -23,12 +23,11 @@ MLP_HIDDEN, SMALL_HIDDEN = (512, 512), (192, 96)
 MLP_FULL_DIMENSION = 1024  # beyond this the first layer narrows, so that its cost stays the same
 MLP_STEPS, MLP_MIN_STEPS, MLP_EPOCHS = 300, 75, 30
 TREE_COORDINATES, TREE_BINS, TREE_ROWS = 48, 16, 2_000
-PREDICTED_BLOCK = 6_144
+PREDICTED_BLOCK, KERNEL_BLOCK = 6_144, 256
+KERNEL_ITERATIONS, KERNEL_TOLERANCE = 200, 0.02
 QUADRATIC_AXES = 256  # along more, the noise in the covariances would swamp their difference
 UNSEEN_CLASS = -30.0  # the log-probability of a class that the training rows lack
 Predict = Callable[[TrainingSet, np.ndarray, np.random.Generator], np.ndarray]
-KERNEL_BLOCK = 256
-KERNEL_ITERATIONS, KERNEL_TOLERANCE = 200, 0.02
 
 
 @dataclass(frozen=True)

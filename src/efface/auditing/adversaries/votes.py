@@ -21,10 +21,10 @@ from efface._numerics.networks import Backend
 from efface._utils.linalg import matrix_power, ridge_predict, unit_rows
 from efface.auditing.adversaries.evidence import WHITENING, WHITENING_FLOOR, Evidence, Work
 from efface.auditing.adversaries.targets import Outputs, training_targets
-from efface.auditing.protocols import FITTED, FRESH, POOLED, SEEN, SPARE, TEST, Protocols
+from efface.auditing.protocols import FITTED, FRESH, POOLED, SEEN, TEST, UNUSED, Protocols
 
 MIN_DISTINCT_SHARE = 0.9
-ROLES = {FRESH: TEST, SEEN: FITTED, POOLED: SPARE}
+ROLES = {FRESH: TEST, SEEN: FITTED, POOLED: UNUSED}
 FIRST_SHARPNESS, DOUBLINGS = 1.25, 3  # of the softmax, on similarities of unit variance
 LEAST_EXPONENT = -80 / 2**DOUBLINGS  # so that no weight becomes a subnormal float, which is slow
 JITTER, MAX_COPIES, TRIAL_ROWS = 0.05, 32, 256

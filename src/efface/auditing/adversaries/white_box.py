@@ -16,17 +16,20 @@ from efface.auditing.protocols import Protocols
 from efface.eraser.grid import grid_steps
 from efface.eraser.ops import NUMPY
 
+# Inversion
 MAX_CLASSES = 8
 MAX_CALLS, MAX_ITERATIONS = 6, 2  # of the eraser, for all the classes and for each
 MAX_VALUES = 2**23  # in the labelled rows that it learns from
 PENALTY = 0.01
+
+# The informed network
 MAX_SYNTHETIC_ROWS, MAX_STEPS = 10_000, 900
 INPUT_NOISES = (0.0, 0.5)  # which is the stronger depends on the rows, so both are tried
-MAX_SYNTHETIC_VALUES = (
-    15_000 * 768
-)  # in all the synthetic rows, which bounds memory and time at any dimension
+MAX_SYNTHETIC_VALUES = 15_000 * 768  # which bounds memory and time at any dimension
 ROWS_PER_LABELLED_ROW = 12
 NOISE_TERMS, MIN_NOISY_DIMENSION = 4, 64
+
+# The offset from a grid
 GRID_QUANTILE = 0.1  # nine in ten values lie on the grid that is attacked
 OFFSET_COORDINATES, SEARCH_COORDINATES = 24, 8
 MIN_AXIS_SHARE = 0.9  # of the moves' variance, for a search along one direction

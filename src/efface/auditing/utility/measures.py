@@ -108,7 +108,7 @@ class Neighbours(Utility):
 
     def __init__(self, original: Split, seed: int) -> None:
         rng, n_test = np.random.default_rng(seed), len(original.test)
-        others = n_test + rng.permutation(len(original.train or ()) + len(original.spare or ()))
+        others = n_test + rng.permutation(len(original.train or ()) + len(original.unused or ()))
         # Shuffled, so that ties do not follow the order of the file.
         self._rows = rng.permutation(np.r_[rng.permutation(n_test), others][:MAX_SEARCHED_ROWS])
         self._queries = np.flatnonzero(self._rows < n_test)

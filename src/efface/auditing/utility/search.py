@@ -20,7 +20,9 @@ MIN_QUERIES, MAX_QUERIES = 1_000, 10_000
 MAX_SCORED_PAIRS = 200_000_000
 MAX_RELEVANT_PAIRS = 2_000_000
 UNJUDGED_ROWS = 2_000  # without matches, search is scored on this many rows
-DEPTH, MAX_SHARE = 100, 0.25  # the first results, and the most of the documents that they may be
+
+# MaxSkew
+SKEW_DEPTH, MAX_DEPTH_SHARE = 100, 0.25  # the first results, and the most of the documents that they may be
 MAX_SKEW_QUERIES, RANDOM_RANKINGS = 1_000, 2_000
 BLOCK_ROWS = 2_048
 JITTER = 1e-6  # above the rounding of a cosine, so that ties are broken at random
@@ -176,7 +178,7 @@ def max_skew(
     Those come in batches, and `classes` has each one's class number.
     """
     rng, sizes = np.random.default_rng(seed), np.bincount(classes)
-    depth = int(np.clip(MAX_SHARE * len(classes), 1, DEPTH))
+    depth = int(np.clip(MAX_DEPTH_SHARE * len(classes), 1, SKEW_DEPTH))
     queries = unit_rows(rng.permutation(queries)[:MAX_SKEW_QUERIES])
     scores, found, start = np.empty((len(queries), 0)), np.empty((len(queries), 0), int), 0
     for batch in documents:

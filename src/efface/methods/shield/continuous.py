@@ -27,9 +27,13 @@ from efface.methods.shield.space import Subspace, TaskBasis
 ROUND_CONFIG = RoundConfig(
     hidden=(128,), schedule=Schedule(60, rate=4e-3, weight_decay=0.3, anneal=True), restart_every=40
 )
-MAX_TRANSPORT_WEIGHTS = 2**24
+
+# Smoothing a continuous attribute
 MAX_KERNEL_ROWS = 6_000
 OWN_SHARE = 0.15  # of a row's own rank, so that probes can still learn what the kernel misses
+
+# The transport
+MAX_TRANSPORT_WEIGHTS = 2**24
 ROUTER_HIDDEN = 128
 MIN_SHRINKAGE = 0.2
 REFINEMENTS = 3

@@ -34,6 +34,8 @@ STAGES = ("task", "transport", "rounds", "suppress", "codes")
 FOR_SEARCH = ("goal", "max_rows", "conditional", "combine", "attribute_type", "verbose", "random_state")
 MIN_LABELLED_ROWS = 8
 AUTO_NEIGHBOURS_ALONE, AUTO_NEIGHBOURS = 0.45, 0.25  # the first when nothing else says what to keep
+
+# The ladder
 TASK_SPENT = 0.85  # of the loss that min_task allows, since a rung's score is only an estimate
 RESTORED = (0.0, 0.2, 0.5, 1.0)
 FIRST_ROUNDS = 20

@@ -11,11 +11,14 @@ from efface._numerics.moments import NEGLIGIBLE, Normalizer, Scatter, class_cont
 from efface._utils.linalg import matrix_power, new_directions
 from efface.eraser.steps import Affine, EnterSubspace, LeaveSubspace
 
+# The subspace
 MAX_FULL_DIMENSION = 768
 MIN_ROWS_PER_DIMENSION = 2  # with fewer, new rows lie mostly outside the span of the training rows
 MAX_AXES, SPREAD_SHARE = 448, 0.25
 MAX_ROWS, POWER_ITERATIONS = 12_000, 2
 MAX_CONTRASTS = 8
+
+# The task basis
 TASK_STRETCH = 6.0  # a task score is this many times as wide as an axis, so moves along it cost more
 VARIANCE_RANGE = (0.1, 300.0)  # times the median; axes outside it are rescaled, or probes would miss them
 HEAD_BALANCE = 0.5  # a head that leans less on the attribute, at little cost
