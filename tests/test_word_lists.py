@@ -39,6 +39,7 @@ def forms(rows):
         "title.csv": f"My list,,\n,,\n{lines([header, *rows], ',')}".encode(),
         "comments.txt": ("# mine\n" + lines(with_column(rows, "# a, b", "", ""), " ")).encode(),
         "named-remarks.csv": lines([(*header, "Notes"), *with_column(rows, "x", "y", "z")], ",").encode(),
+        "named-groups.csv": lines([(*rows[0], "Notes"), *with_column(rows, "x", "y", "z")], ",").encode(),
         "remarks.csv": lines(with_column(rows, "the main one", "", "check this"), ",").encode(),
         "one-remark.csv": lines(rows, ",").replace("\n", ",checked\n", 1).encode(),
         "numbers.csv": lines(with_column(rows, "1", "0.5", "2"), ",").encode(),
@@ -53,7 +54,12 @@ def test_every_form_reads_the_same(here, name, rows):
 
 
 @pytest.mark.parametrize(
-    ("name", "note"), [("title.txt", "taken for a title"), ("remarks.csv", "taken for remarks")]
+    ("name", "note"),
+    [
+        ("title.txt", "taken for a title"),
+        ("remarks.csv", "taken for remarks"),
+        ("named-groups.csv", "taken for a header"),
+    ],
 )
 def test_nothing_is_dropped_in_silence(here, name, note):
     (here / name).write_bytes(forms(PAIRS)[name])

@@ -36,9 +36,9 @@ def table_rows(path: Path, encoding: str | None, uniform: bool = False) -> list[
     while rows and _starts_with_title(rows, has_separator, uniform):
         warn(f"{path}: {' '.join(_filled(rows[0]))!r} was taken for a title.")
         rows = list(itertools.dropwhile(lambda row: not any(row), rows[1:]))
-    return _without_header(
-        [row for row in rows if any(row)], is_table=has_separator or path.suffix.lower() in (".csv", ".tsv")
-    )
+    rows = [row for row in rows if any(row)]
+    is_table = has_separator or path.suffix.lower() in (".csv", ".tsv")
+    return _without_header(rows, path) if is_table and rows and _is_header(rows[0]) else rows
 
 
 def _filled(row: Row) -> Row:
@@ -75,11 +75,11 @@ def _is_header(row: Row) -> bool:
     return bool(names) and all(map(WORD_HEADING.fullmatch, names))
 
 
-def _without_header(rows: list[Row], is_table: bool) -> list[Row]:
-    """Drop a header, and the columns that it names as remarks."""
-    if not (is_table and rows and _is_header(rows[0])):
-        return rows
+def _without_header(rows: list[Row], path: Path) -> list[Row]:
+    """Drop the header, and the columns that it names as remarks."""
     kept = [column for column, name in enumerate(rows[0]) if not REMARK_HEADING.fullmatch(name)]
+    if any(rows[0][column] and not WORD_HEADING.fullmatch(rows[0][column]) for column in kept):
+        warn(f"{path}: {', '.join(rows[0])!r} was taken for a header.")  # "she, he, notes" may be a pair
     if all(rows[0][column][-1:].isdigit() for column in kept):  # word1 is the first group, wherever it stands
         kept.sort(key=lambda column: rows[0][column][-1])
     return [[row[column] for column in kept if column < len(row)] + row[len(rows[0]) :] for row in rows[1:]]
