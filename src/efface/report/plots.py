@@ -167,7 +167,9 @@ def maps(
             axes.label_outer()
     labels = [f" {_short(name)}" for name in names[:MAX_LEGEND]]  # a leading _ would hide the entry
     if len(names) > 1:
-        figure.legend(
+        legend = figure.legend(
             handles[:MAX_LEGEND], labels, loc="outside lower center", ncols=4, frameon=False, markerscale=2
         )
+        if len(names) > MAX_LEGEND:
+            legend.set_title(f"The first {MAX_LEGEND} of {len(names):,}")
     return figure
