@@ -4,6 +4,7 @@ import numpy as np
 import onnxruntime
 import pytest
 import torch
+import transformers
 
 import efface
 from efface.integrations.onnx import to_onnx
@@ -187,3 +188,33 @@ def test_no_square_weight_is_transposed_in_the_graph():
         assert widened and not any(
             widened & set(node.input) for node in graph.node if node.op_type == "Transpose"
         )
+
+
+SMALL_MODEL = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1, "intermediate_size": 8}
+TOKENS = torch.tensor([[1, 2, 3], [4, 5, 6]])
+
+
+@pytest.fixture(scope="module")
+def eraser_of_eight():
+    X = np.random.default_rng(0).normal(size=(200, 8))
+    return efface.LEACE().fit(X, sensitive_features=X[:, 0] > 0).eraser_
+
+
+@pytest.mark.parametrize("return_dict", [True, False])
+@torch.no_grad()
+def test_a_classifier_reads_the_erased_states_of_its_encoder(eraser_of_eight, return_dict):
+    config = transformers.BertConfig(vocab_size=10, initializer_range=0.5, **SMALL_MODEL)
+    model = transformers.BertForSequenceClassification(config).eval()
+    pooled = model.bert.pooler(EraserModule(eraser_of_eight)(model.bert(TOKENS).last_hidden_state))
+    assert not torch.allclose(model(TOKENS).logits, model.classifier(pooled), atol=1e-3)
+    with erase_inside(model.bert, eraser_of_eight):
+        torch.testing.assert_close(model.bert(TOKENS, return_dict=return_dict)[1], pooled)
+        torch.testing.assert_close(model(TOKENS).logits, model.classifier(pooled))
+
+
+@torch.no_grad()
+def test_a_pooled_output_that_cannot_be_computed_again_is_withheld(eraser_of_eight):
+    model = transformers.CLIPTextModel(transformers.CLIPTextConfig(**SMALL_MODEL)).eval()
+    assert model(TOKENS).pooler_output is not None
+    with erase_inside(model, eraser_of_eight):
+        assert model(TOKENS).pooler_output is None

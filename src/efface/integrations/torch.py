@@ -86,7 +86,7 @@ def main_output(layer: torch.nn.Module, output: Any) -> torch.Tensor:
     return vectors
 
 
-def _replaced(output: Any, old: torch.Tensor, new: torch.Tensor) -> Any:
+def _replaced(output: Any, old: torch.Tensor, new: torch.Tensor | None) -> Any:
     """Replace the tensor wherever it occurs: `last_hidden_state` is also the last of `hidden_states`."""
     if output is old:
         return new
@@ -98,6 +98,20 @@ def _replaced(output: Any, old: torch.Tensor, new: torch.Tensor) -> Any:
         if any(item is not former for item, former in zip(items, output, strict=True)):
             return getattr(output, "_make", type(output))(items)  # `_make` builds a named tuple
     return output
+
+
+def _pooled_again(layer: torch.nn.Module, output: Any, states: torch.Tensor) -> Any:
+    """A Hugging Face model pools before the hook runs, and a classifier's head reads that unerased result."""
+    pooler: Any = getattr(layer, "pooler", None)
+    pooled = None
+    if isinstance(output, Mapping):
+        pooled = output.get("pooler_output")
+    elif isinstance(output, tuple) and pooler is not None and hasattr(layer, "base_model_prefix"):
+        pooled = output[1] if len(output) > 1 else None
+    if not isinstance(pooled, torch.Tensor) or pooled is states:
+        return output
+    takes_states = type(pooler).__name__.endswith("Pooler")  # as BertPooler does
+    return _replaced(output, pooled, pooler(states) if takes_states else None)
 
 
 def _make_compiled_code_see_hooks() -> None:
@@ -135,7 +149,10 @@ def map_output(
 
     def hook(layer: torch.nn.Module, inputs: Any, output: Any) -> Any:
         vectors = main_output(layer, output)
-        return _replaced(output, vectors, function(vectors))
+        mapped = function(vectors)
+        if mapped is vectors:
+            return output
+        return _pooled_again(layer, _replaced(output, vectors, mapped), mapped)
 
     layer = getattr(layer, "_orig_mod", layer)  # the methods of torch.compile's wrapper call this one
     if isinstance(layer, torch.jit.ScriptModule) or type(layer).forward is torch.nn.Module.forward:
