@@ -56,7 +56,7 @@ interop: $(VENV)/.dev
 	$(BIN)/python -m benchmarks.round_trip
 	$(BIN)/python -m benchmarks.cluster
 
-# make reproduce ARGS="--quick --glove glove.txt --bios bios.csv"; see docs/results.md
+# make reproduce ARGS="--parts methods --sets dialect"; see docs/papers.md
 reproduce: $(VENV)/.dev
 	$(BIN)/python -m benchmarks.reproduce $(ARGS)
 
