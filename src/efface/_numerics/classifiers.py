@@ -141,9 +141,8 @@ def _fit_network(X: np.ndarray, classes: np.ndarray, seed: int) -> Layers:
     rng, (rows, centre, scale) = np.random.default_rng(seed), _standardised(X)
     targets = np.eye(classes.max() + 1, dtype=np.float32)
     network = TrainableNetwork([X.shape[1], ROUTER_HIDDEN, len(targets)], rng)
-    for step, batch in enumerate(
-        rng.integers(len(X), size=(ROUTER_SCHEDULE.steps, ROUTER_SCHEDULE.batch_size))
-    ):
+    batches = rng.integers(len(X), size=(ROUTER_SCHEDULE.steps, ROUTER_SCHEDULE.batch_size))
+    for step, batch in enumerate(batches):
         outputs = network.forward(rows[batch])
         network.backward(outputs, (NUMPY.softmax(outputs[-1]) - targets[classes[batch]]) / len(batch))
         network.update(ROUTER_SCHEDULE.rate_at(step), ROUTER_SCHEDULE.weight_decay)

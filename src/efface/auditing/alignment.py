@@ -105,12 +105,12 @@ def alignment_report(
         by_type[version] = {name: each.detail for name, each in measured.items()}
     count = min(N_CLUSTERS, len(data) // CLUSTER_ROWS)
     member = k_means(centred_and_scaled(versions["after"]), count, np.random.default_rng(seed))[1]
+    before = centred_and_scaled(data.X)
+    task = data.task and data.task.as_classes()
     clusters = []
     for column in data.by_attribute().values():
-        batch, task = column.attribute.as_classes(), data.task and data.task.as_classes()
-        for rows, distance in _notable(
-            centred_and_scaled(data.X), np.where(batch.known, member, -1), batch.values
-        ):
+        batch = column.attribute.as_classes()
+        for rows, distance in _notable(before, np.where(batch.known, member, -1), batch.values):
             held = np.bincount(batch.values[rows])
             batches = [batch.names[each] for each in np.argsort(-held) if held[each] >= ABSENT * held.max()]
             types = task.values[rows[task.known[rows]]] if task else []

@@ -26,10 +26,8 @@ def compare_unlabelled(
 
     An erased file also holds the fitted rows, and perhaps rows that match no original one.
     """
-    labels, population = (
-        audited.labels.read_as(attribute),
-        (settings.population or audited.labels).read_as(attribute),
-    )
+    labels = audited.labels.read_as(attribute)
+    population = settings.population.read_as(attribute) if settings.population else labels
     others: list[tuple[Reader, np.ndarray]] = []  # each with a mask of its unlabelled rows
     if fitted is not None and fitted.erased is not None:
         others.append((fitted.erased, _unscored(fitted.labels.read_as(attribute))))

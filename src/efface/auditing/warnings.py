@@ -15,6 +15,7 @@ from efface.auditing.utility.measures import N_NEIGHBOURS
 from efface.auditing.verdict import AuditWarning, rows_needed, too_few_rows, unproved_levels
 from efface.eraser import Eraser
 from efface.eraser.fitted_rows import row_hashes
+from efface.eraser.record import redacted_words
 
 NOTED_FITTED_SHARE, NOTED_DUPLICATE_SHARE, NOTED_MERGED_SHARE = 0.05, 0.01, 0.005
 ROUNDING, JITTER = 1e-6, 1e-2  # spreads of the rows, relative to the length of their mean
@@ -146,7 +147,7 @@ def about_eraser(eraser: Eraser | None, audited: Rows) -> Iterator[AuditWarning]
         )
     if eraser is None:
         return
-    if audited.origin.get("encoder", {}).get("redacted"):
+    if redacted_words(audited.origin.get("encoder")):
         message = (
             "These figures leave out what redaction cost. For that, audit the vectors of the whole texts, and give "
             "the erased ones as --erased."

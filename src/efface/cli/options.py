@@ -139,7 +139,8 @@ def with_shared_flags(command: Callable[..., None]) -> Callable[..., None]:
             from efface.workflows import labelled_file
 
             value = from_flags(labelled_file.Selection, flags, reading=value)
-        command(**{name: (flags | {shared: value})[name] for name in signature.parameters})
+        flags[shared] = value
+        command(**{name: flags[name] for name in signature.parameters})
 
     parameters, position = list(signature.parameters.values()), list(signature.parameters).index(shared)
     parameters[position : position + 1] = [

@@ -109,9 +109,8 @@ class Sketch:
         rng = np.random.default_rng(list(hashlib.sha256(self.counts.tobytes()).digest()))
         variance = float(np.mean(self.counts**2))
         noisy = self.counts + np.sqrt(max(MIN_BUCKET_VARIANCE - variance, 0)) * rng.standard_normal(BUCKETS)
-        reach = 3 * np.sqrt(
-            max(variance, MIN_BUCKET_VARIANCE)
-        )  # so that a row that recurs does not stand out
+        # Clipped, so that a row that recurs does not stand out.
+        reach = 3 * np.sqrt(max(variance, MIN_BUCKET_VARIANCE))
         return replace(self, counts=noisy.clip(-reach, reach).astype(np.float16).astype(np.float32))
 
     def share_of(self, batches: Iterable[np.ndarray]) -> float:

@@ -51,10 +51,8 @@ def audit_file(
         _check_redaction(loaded, file)
     if erased is not None:
         file, after = file.paired_with(erased)
-        if isinstance(file.source.table, AnnDataTable) and (settings.batches, settings.max_leakage) == (
-            None,
-            None,
-        ):
+        is_default_report = settings.batches is None and settings.max_leakage is None
+        if is_default_report and isinstance(file.source.table, AnnDataTable):
             settings = replace(settings, batches=True)  # cells are nearly always erased to mix their batches
     searches = None if queries is None else _query_vectors(queries, file)
     audited, fitted = _audited_and_fitted(file, after)

@@ -63,10 +63,8 @@ class FileReader:
     def shards(self, rows: np.ndarray) -> list[Shard]:
         """Divide rows among the files that hold them, in the files' order."""
         positions, parts = np.argsort(self.numbers[rows], kind="stable"), self.source.table.parts
-        numbers, starts = (
-            self.numbers[rows][positions],
-            np.cumsum([0, *(part.count_rows() for part in parts)]),
-        )
+        numbers = self.numbers[rows][positions]
+        starts = np.cumsum([0, *(part.count_rows() for part in parts)])
         cuts = np.searchsorted(numbers, starts)
         return [
             Shard(Source(part, self.source.layout), numbers[first:last] - start, positions[first:last])

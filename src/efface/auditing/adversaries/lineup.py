@@ -37,9 +37,11 @@ class Learner:
     training: Literal["each", "fresh", "first_choice", "widest"] = "each"
 
     def protocols_in(self, protocols: Protocols) -> list[str]:
-        return {"each": [FRESH, SEEN], "fresh": [FRESH]}.get(self.training) or [
-            getattr(protocols, self.training)
-        ]
+        if self.training == "each":
+            return [FRESH, SEEN]
+        if self.training == "fresh":
+            return [FRESH]
+        return [protocols.widest if self.training == "widest" else protocols.first_choice]
 
 
 Adversary = Learner | Vote

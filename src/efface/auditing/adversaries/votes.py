@@ -74,10 +74,8 @@ def vote_outputs(votes: Sequence[Vote], protocols: Protocols, evidence: Evidence
     for unit in {each.unit for each in votes}:
         if (features := evidence.erased_views(unit)) is None:
             continue
-        own, X = (
-            [each for each in votes if each.unit == unit],
-            features.rotated[features.numbers[protocols.rows]],
-        )
+        own = [each for each in votes if each.unit == unit]
+        X = features.rotated[features.numbers[protocols.rows]]
         # Leaving one row out of many equal ones tips their vote against it, so a whole fold is left out.
         has_repeats = len(features.distinct) < MIN_DISTINCT_SHARE * len(features.numbers)
         groups = protocols.fold_ids if has_repeats else labels.group_ids

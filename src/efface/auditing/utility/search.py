@@ -155,9 +155,8 @@ class SearchAudit:
         classes, roles = labels.attribute.as_classes().values, labels.matches
         documents = np.flatnonzero((classes >= 0) & (roles is None or roles.is_document))
         if queries is None and roles is not None and not roles.is_document.all():
-            rows = np.random.default_rng(seed).permutation(np.flatnonzero(~roles.is_document))[
-                :MAX_SKEW_QUERIES
-            ]
+            only_queries = np.flatnonzero(~roles.is_document)
+            rows = np.random.default_rng(seed).permutation(only_queries)[:MAX_SKEW_QUERIES]
             queries = np.concatenate(list(read(np.sort(rows))))
         if queries is None or not len(documents):
             return result

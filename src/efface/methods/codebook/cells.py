@@ -232,9 +232,8 @@ def balance(
 def cell_means(X: np.ndarray, codes: np.ndarray, default: np.ndarray) -> np.ndarray:
     """The mean row of each cell. An empty cell gets its row of `default`."""
     is_used = np.bincount(codes, minlength=len(default))[:, None] > 0
-    return np.where(is_used, group_means(X.astype(np.float64), codes, len(default)), default).astype(
-        np.float32
-    )
+    means = group_means(X.astype(np.float64), codes, len(default))
+    return np.where(is_used, means, default).astype(np.float32)
 
 
 def _fit_biases(
